@@ -1,0 +1,170 @@
+"""Every setting of a fit, with its default and its check. The command and the API share them.
+
+Loads no NumPy, so that `--help` and completion stay quick.
+"""
+
+import math
+import re
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Literal
+
+from fcmseg.errors import OptionError
+
+INITS = ("auto", "distance", "firefly", "pso", "kmeans++", "random")
+SPACES = ("native", "gray", "lab")
+METRICS = ("euclidean", "diagonal", "mahalanobis")
+MOST_CLUSTERS = 1024
+AUTO_CLUSTERS = range(2, 13)
+# A membership's power can be as small as c^-m, which float32 must hold after rescaling.
+MOST_WEIGHT_BITS = 180
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A row of the table of algorithms."""
+
+    rule: Literal["fuzzy", "hard", "entropy"]
+    init: str  # what `init="auto"` stands for
+    separated: bool = False
+    spatial: bool = False
+
+
+ALGORITHMS = {
+    "fcm": Algorithm("fuzzy", "auto"),
+    "ifcm": Algorithm("fuzzy", "distance", separated=True),
+    "kmeans": Algorithm("hard", "auto"),
+    "firefly": Algorithm("hard", "firefly"),
+    "kapur": Algorithm("entropy", "auto"),
+    "sfcm": Algorithm("fuzzy", "auto", spatial=True),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The settings that decide a result. The device and the thread count do not."""
+
+    algo: str = "fcm"
+    clusters: int | Literal["auto"] = 8
+    init: str = "auto"
+    fuzziness: float = 2.0
+    tol: float = 1e-5
+    max_iter: int = 1000
+    seed: int = 0
+    accelerate: bool = True
+    radius: float = 20.0
+    separation: float = 1.0
+    smoothing: float | Literal["auto"] = "auto"
+    bias: bool = False
+    space: str = "native"
+    metric: str = "euclidean"
+    clip: float = 0.0
+    peak: float | None = None
+    fireflies: int = 60
+    swarm_iterations: int = 200
+    beta0: float = 0.2
+    gamma: float = 1.0
+    alpha: float = 0.5
+
+    def __post_init__(self) -> None:
+        self._check_choice("algo", tuple(ALGORITHMS))
+        self._check_choice("init", INITS)
+        self._check_choice("space", SPACES)
+        self._check_choice("metric", METRICS)
+        if self.clusters != "auto":
+            self._check_count("clusters", 2, MOST_CLUSTERS)
+        for name, least in ("max_iter", 1), ("seed", 0), ("fireflies", 2), ("swarm_iterations", 1):
+            self._check_count(name, least)
+        for name in "tol", "radius", "separation", "beta0", "gamma", "alpha":
+            self._check_number(name)
+        self._check_number("clip", below=50)
+        if self.smoothing != "auto":
+            self._check_number("smoothing")
+        if self.peak is not None:
+            self._check_number("peak")
+            if self.peak == 0:
+                raise OptionError("--peak must be above 0.")
+        self._check_fuzziness()
+
+    @property
+    def algorithm(self) -> Algorithm:
+        return ALGORITHMS[self.algo]
+
+    @property
+    def seeding(self) -> str:
+        return self.algorithm.init if self.init == "auto" else self.init
+
+    @property
+    def m(self) -> float | None:
+        """The fuzziness, or None for an algorithm with hard classes."""
+        return self.fuzziness if self.algorithm.rule == "fuzzy" else None
+
+    def unused(self) -> list[str]:
+        """The settings that the chosen algorithm ignores."""
+        algorithm = self.algorithm
+        iterates = algorithm.rule != "entropy"
+        swarm = ("fireflies", "swarm_iterations", "beta0", "gamma", "alpha")
+        used = {
+            ("fuzziness",): algorithm.rule == "fuzzy",
+            ("init", "tol", "max_iter", "seed", "accelerate", "metric"): iterates,
+            ("radius",): iterates and self.seeding == "distance",
+            ("separation",): algorithm.separated,
+            ("smoothing", "bias"): algorithm.spatial,
+            swarm: iterates and self.seeding == "firefly",
+        }
+        return [name for names, is_used in used.items() if not is_used for name in names]
+
+    def warnings(self) -> list[str]:
+        """One for each setting that was changed to no effect."""
+        return [
+            f"{flag(name)} has no effect with --algo {self.algo}."
+            for name in self.unused()
+            if getattr(self, name) != DEFAULTS[name]
+        ]
+
+    def _check_choice(self, name: str, choices: tuple[str, ...]) -> None:
+        if (value := getattr(self, name)) not in choices:
+            raise OptionError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
+
+    def _check_count(self, name: str, least: int, most: float = math.inf) -> None:
+        value = getattr(self, name)
+        if not isinstance(value, Integral) or not least <= int(value) <= most:
+            bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise OptionError(f"{flag(name)} must be a whole number {bounds}, not {value!r}.")
+        object.__setattr__(self, name, int(value))  # a NumPy scalar would not go into JSON
+
+    def _check_number(self, name: str, below: float = math.inf) -> None:
+        value = getattr(self, name)
+        if not isinstance(value, Real) or not 0 <= float(value) < below:
+            bounds = "of at least 0" if below == math.inf else f"from 0 to below {below}"
+            raise OptionError(f"{flag(name)} must be a number {bounds}, not {value!r}.")
+        object.__setattr__(self, name, float(value))
+
+    def _check_fuzziness(self) -> None:
+        if not isinstance(self.fuzziness, Real) or not self.fuzziness > 1:
+            raise OptionError(
+                f"--fuzziness must be above 1, not {self.fuzziness!r}. "
+                "For hard classes, use --algo kmeans."
+            )
+        self._check_number("fuzziness")
+        clusters = AUTO_CLUSTERS[-1] if self.clusters == "auto" else self.clusters
+        most = MOST_WEIGHT_BITS / math.log2(clusters)
+        if self.m is not None and self.m > most:
+            raise OptionError(
+                f"--fuzziness can be at most {math.floor(most)} with {clusters} clusters, "
+                f"not {self.m:g}. Values from 1.5 to 2.5 are usual."
+            )
+
+
+DEFAULTS = {field.name: field.default for field in fields(Options)}
+
+
+def flag(name: str) -> str:
+    """The command's spelling of a setting."""
+    return "--no-accelerate" if name == "accelerate" else "--" + name.replace("_", "-")
+
+
+def check_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise OptionError(f"--device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+    return device
