@@ -1,0 +1,81 @@
+"""Bezdek's fuzzy c-means as the books give it: float64, every pixel, a stored membership matrix.
+
+It is the benchmark's baseline and the tests' oracle, so it shares no code with the solver.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats
+
+
+class Fit(NamedTuple):
+    centers: Floats
+    objective: float
+    iterations: int
+    converged: bool
+
+
+def squared_distances(points: Array, centers: Array) -> Floats:
+    """(n, c) from (n, d) points and (c, d) centers."""
+    channels = np.ascontiguousarray(points.T, dtype=np.float64)
+    distances = np.zeros((len(centers), len(points)))
+    for row, center in zip(distances, centers, strict=True):
+        row += np.square(channels - center[:, None]).sum(axis=0)
+    return distances.T
+
+
+def memberships(points: Array, centers: Array, m: float) -> Floats:
+    """(n, c), each row summing to 1. A point on several centers is shared equally by them."""
+    return _memberships(squared_distances(points, centers), m)
+
+
+def step(
+    points: Array, centers: Array, m: float, weights: Array | None = None
+) -> tuple[Floats, float]:
+    """The centers after one iteration, and the objective at the centers given."""
+    return _iterate(points, centers, m, weights)[:2]
+
+
+def fit(
+    points: Array,
+    centers: Array,
+    m: float = 2.0,
+    weights: Array | None = None,
+    *,
+    tol: float = 1e-5,
+    max_iter: int = 1000,
+) -> Fit:
+    """Iterate from `centers` until no membership moves by `tol`."""
+    points = points.astype(np.float64)
+    previous = None
+    iterations, converged = 0, False
+    while iterations < max_iter and not converged:
+        centers, _, current = _iterate(points, centers, m, weights)
+        converged = previous is not None and bool(np.abs(current - previous).max() < tol)
+        previous = current
+        iterations += 1
+    return Fit(centers, step(points, centers, m, weights)[1], iterations, converged)
+
+
+def _memberships(distances: Floats, m: float) -> Floats:
+    # Ratios to the nearest center are at most 1, so no m makes their power overflow.
+    nearest = distances.min(axis=1, keepdims=True)
+    ratios = np.divide(nearest, distances, out=np.ones_like(distances), where=distances > 0)
+    closeness: Floats = ratios ** (1 / (m - 1))
+    closeness /= closeness.sum(axis=1, keepdims=True)
+    return closeness
+
+
+def _iterate(
+    points: Array, centers: Array, m: float, weights: Array | None
+) -> tuple[Floats, float, Floats]:
+    distances = squared_distances(points, centers)
+    shares = _memberships(distances, m)
+    pull = shares**m
+    if weights is not None:
+        pull *= weights[:, None]
+    mass = pull.sum(axis=0)[:, None]
+    moved = np.divide(pull.T @ points, mass, out=centers.astype(np.float64), where=mass > 0)
+    return moved, float((pull * distances).sum()), shares
