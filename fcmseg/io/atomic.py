@@ -1,0 +1,79 @@
+"""Gives files their final names only when all of them are whole."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from fcmseg.errors import OutputError
+
+_ELSEWHERE = "choose another folder with --out-dir"
+_REMEDIES = {
+    errno.ENOSPC: f"Free some space, or {_ELSEWHERE}.",
+    errno.EDQUOT: f"Free some space, or {_ELSEWHERE}.",
+    errno.EFBIG: f"Raise the limit on file size, or {_ELSEWHERE}.",
+    errno.EISDIR: "Choose another name with -o or --tag.",
+    errno.ENAMETOOLONG: "Choose a shorter name with -o.",
+}
+
+
+class Stage:
+    """Files that wait under hidden names beside their final ones."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[Path, Path]] = []
+
+    @contextmanager
+    def open(self, final: Path) -> Iterator[BinaryIO]:
+        """A seekable stream for what `final` will hold. Makes its folder if there is none."""
+        temporary = final.with_name(f".fcmseg-{os.urandom(8).hex()}.part")
+        with _explained(final):
+            # Found now, a name that cannot be taken does not leave half of the files renamed.
+            if final.is_dir():
+                raise OSError(errno.EISDIR, "A folder has that name")
+            if final.exists() and not final.is_file():
+                raise OSError(errno.EISDIR, "A device or a pipe has that name")
+            final.parent.mkdir(parents=True, exist_ok=True)
+            self._waiting.append((temporary, final))
+            with temporary.open("xb") as stream:
+                yield stream
+
+    def publish(self) -> None:
+        """Rename the files in the order in which they were opened."""
+        if len(self._waiting) > 1:
+            # The last file vouches for the others, so an older one must not outlive them.
+            _, last = self._waiting[-1]
+            with _explained(last):
+                last.unlink(missing_ok=True)
+        for temporary, final in self._waiting:
+            with _explained(final):
+                temporary.replace(final)
+        self._waiting.clear()
+
+    def discard(self) -> None:
+        """Remove what has not been renamed. Another thread may call this before an exit."""
+        for temporary, _ in list(self._waiting):
+            with suppress(OSError):
+                temporary.unlink()
+
+
+@contextmanager
+def staged_outputs() -> Iterator[Stage]:
+    """Publishes the staged files when the block ends, or removes them all if it raises."""
+    stage = Stage()
+    try:
+        yield stage
+        stage.publish()
+    finally:
+        stage.discard()
+
+
+@contextmanager
+def _explained(final: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        remedy = _REMEDIES.get(error.errno or 0, f"Make the folder writable, or {_ELSEWHERE}.")
+        raise OutputError(f"Cannot write {final}: {error.strerror or error}. {remedy}") from error

@@ -1,0 +1,108 @@
+"""Chooses, joins and masks the channels of images that have been read."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fcmseg.arrays import Array, Mask
+from fcmseg.errors import InputError
+from fcmseg.image import Image
+from fcmseg.io.metadata import metadata_of
+from fcmseg.io.request import describe_shape
+
+# Headers round their coordinates, so equal grids differ by a small part of a pixel.
+_GRID_TOLERANCE = 0.02
+
+
+def select_bands(image: Image, bands: Sequence[int]) -> Image:
+    """The given channels, which count from 1, in the given order."""
+    for band in bands:
+        if not 1 <= band <= image.channels:
+            raise InputError(
+                f"There is no band {band}: the image has {image.channels}. --bands counts from 1."
+            )
+    if list(bands) == list(range(1, image.channels + 1)):
+        return image
+    pixels = image.pixels.take([band - 1 for band in bands], axis=-1)
+    metadata = replace(metadata_of(image), rgb=False, icc=None)
+    return without_nodata(replace(image, pixels=pixels, metadata=metadata))
+
+
+def stack(images: Sequence[Image], names: Sequence[str] | None = None) -> Image:
+    """Images on one grid as the channels of one. A pixel that any leaves out is left out."""
+    first, *others = images
+    if not others:
+        return first
+    names = names or [f"Input {number}" for number in range(1, len(images) + 1)]
+    for other, name in zip(others, names[1:], strict=True):
+        if other.shape != first.shape:
+            raise InputError(
+                f"{name} has the shape {describe_shape(other.shape)}, but the first input has "
+                f"{describe_shape(first.shape)}. Resample the inputs of --stack to one grid."
+            )
+        check_placement(first, other, name)
+    pixels = np.concatenate([image.pixels for image in images], axis=-1)
+    peaks = [image.peak for image in images if image.peak is not None]
+    stacked = replace(
+        first,
+        pixels=pixels,
+        peak=max(peaks) if len(peaks) == len(images) else None,
+        metadata=replace(metadata_of(first), rgb=False, icc=None),
+        notices=tuple(dict.fromkeys(notice for image in images for notice in image.notices)),
+    )
+    for other in others:
+        stacked = leave_out(stacked, other.valid)
+    return stacked
+
+
+def check_placement(image: Image, other: Image, name: str) -> None:
+    """Refuse `other` if both files say where they lie, and they disagree."""
+    ours, theirs = metadata_of(image), metadata_of(other)
+    if ours.affine is None or theirs.affine is None or ours.affine.shape != theirs.affine.shape:
+        return
+    rank = len(ours.affine) - 1
+    extent = image.shape[-2:] if rank == 2 else (*image.shape, 1, 1)[:3]
+    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n) for n in extent))])
+    shifts = (theirs.affine - ours.affine) @ corners.T
+    pixel = np.linalg.norm(ours.affine[:rank, :rank], axis=0).min()
+    if ours.crs and theirs.crs and ours.crs != theirs.crs:
+        cause = f"it is in EPSG:{theirs.crs}, not EPSG:{ours.crs}"
+    elif np.abs(shifts).max() > _GRID_TOLERANCE * pixel:
+        cause = "its origin, spacing or orientation differs"
+    else:
+        return
+    raise InputError(f"{name} is on another grid: {cause}. Resample it to the image's grid.")
+
+
+def leave_out(image: Image, valid: Mask | None) -> Image:
+    """`image` without the pixels where `valid` is false."""
+    if valid is None or valid.all():
+        return image
+    return replace(image, valid=valid if image.valid is None else image.valid & valid)
+
+
+def without_nodata(image: Image) -> Image:
+    """Leave out the pixels whose channels all equal the image's nodata value."""
+    nodata = metadata_of(image).nodata
+    value = None if nodata is None else stored_value(nodata, image.pixels.dtype)
+    if value is None or np.isnan(value):
+        return image
+    valid = np.zeros(image.shape, bool)
+    for channel in np.moveaxis(image.pixels, -1, 0):
+        valid |= channel != value
+    return leave_out(image, valid)
+
+
+def stored_value(value: float, dtype: np.dtype[np.generic]) -> Array | None:
+    """`value` as pixels of `dtype` hold it, or None if they cannot."""
+    if dtype.kind == "f":
+        limit = float(np.finfo(dtype.str).max)
+        # Text such as -3.40282e+38 stands for the type's limit.
+        if abs(abs(value) / limit - 1) < 1e-5:
+            value = limit if value > 0 else -limit
+        return None if limit < abs(value) < np.inf else np.array(value, dtype)
+    limits = np.iinfo(dtype.str)
+    fits = limits.min <= value <= limits.max and value == int(value)
+    return np.array(int(value), dtype) if fits else None

@@ -1,0 +1,49 @@
+"""What a file's name says. Readers go by content; names choose inputs and output formats."""
+
+from pathlib import PurePath
+
+from fcmseg.errors import OptionError
+
+# The family that writes each suffix.
+OUTPUT_FAMILIES = {
+    ".png": "png",
+    ".tif": "tiff",
+    ".tiff": "tiff",
+    ".ome.tif": "tiff",
+    ".ome.tiff": "tiff",
+    ".nii": "nifti",
+    ".nii.gz": "nifti",
+    ".npy": "npy",
+}
+LOSSY_SUFFIXES = frozenset(
+    {".avif", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".webp"}
+)
+IMAGE_SUFFIXES = LOSSY_SUFFIXES.union(
+    OUTPUT_FAMILIES,
+    (".apng", ".bmp", ".btf", ".tf8", ".j2c", ".j2k", ".jp2", ".jpf", ".jpx"),
+    (".pam", ".pbm", ".pfm", ".pgm", ".pnm", ".ppm"),
+)
+
+
+def suffix_of(path: PurePath) -> str:
+    """The extension in lower case, whole for `.nii.gz` and `.ome.tif`."""
+    double = "".join(path.suffixes[-2:]).lower()
+    return double if double in IMAGE_SUFFIXES else path.suffix.lower()
+
+
+def stem(path: PurePath) -> str:
+    """The name without its extension: `t1` for `t1.nii.gz`."""
+    return path.name[: len(path.name) - len(suffix_of(path))]
+
+
+def requested_suffix(path: PurePath) -> str:
+    """The suffix of an output that the user named. Refuses one that no image is written in."""
+    suffix = suffix_of(path)
+    if suffix in OUTPUT_FAMILIES:
+        return suffix
+    cause = (
+        f"{suffix} is lossy, and would change the class values"
+        if suffix in LOSSY_SUFFIXES
+        else "its extension is not that of an output format"
+    )
+    raise OptionError(f"Cannot write {path}: {cause}. Use .png, .tif, .nii, .nii.gz or .npy.")
