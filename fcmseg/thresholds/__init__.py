@@ -1,0 +1,1 @@
+"""Thresholds on one channel: the histogram, its entropy, and the exact optima."""

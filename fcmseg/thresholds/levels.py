@@ -1,0 +1,100 @@
+"""A histogram of bounded size over one value per sample."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats
+
+TAIL_SHARE = 0.001
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The occupied levels, ascending. Each is one distinct key, or a bin of them."""
+
+    levels: Floats  # the mean key
+    weights: Floats
+    highest: Array  # the highest key, in the keys' dtype: the threshold for a cut at this level
+    points: Floats  # (n, d): the mean point
+    exact: bool  # whether each distinct key has its own level
+
+    @classmethod
+    def of(
+        cls,
+        keys: Array,
+        weights: Array | None = None,
+        points: Array | None = None,
+        *,
+        most: int,
+        least: int = 2,
+    ) -> Self:
+        """At most `most` levels, and at least `least` if there are that many distinct keys.
+
+        `keys` are finite, in any order, and may repeat. `points` (n, d) default to the keys.
+        """
+        keys, weights, points = _ascending(keys, weights, points)
+        firsts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
+        most = max(most, least)
+        exact = len(firsts) <= most
+        if not exact:
+            binned = _bin_firsts(keys, weights, most)
+            too_few = len(binned) < max(least, most // 16)
+            firsts = firsts[np.arange(most) * len(firsts) // most] if too_few else binned
+        mass = np.add.reduceat(weights, firsts)
+        highest = keys[np.append(firsts[1:], len(keys)) - 1]
+
+        def mean(column: Array) -> Floats:
+            return np.asarray(np.add.reduceat(column * weights, firsts) / mass)
+
+        # Clipped, since rounding must not carry a mean into the next level.
+        levels = np.clip(mean(keys), keys[firsts], highest)
+        means = [levels] if points is None else [mean(column) for column in points.T]
+        return cls(levels, mass, highest, np.stack(means, axis=1), exact)
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+    def class_means(self, cuts: Array) -> Floats:
+        """(len(cuts) + 1, d): the mean point of each class."""
+        firsts = np.append(0, cuts + 1)
+        sums = np.add.reduceat(self.points * self.weights[:, None], firsts)
+        return np.asarray(sums / np.add.reduceat(self.weights, firsts)[:, None])
+
+
+def _ascending(
+    keys: Array, weights: Array | None, points: Array | None
+) -> tuple[Array, Floats, Array | None]:
+    if weights is None and points is None:
+        return np.sort(keys), np.ones(len(keys)), None
+    order = np.argsort(keys)
+    weights = np.ones(len(keys)) if weights is None else weights[order].astype(np.float64)
+    return keys[order], weights, None if points is None else points.take(order, axis=0)
+
+
+def _bin_firsts(keys: Array, weights: Floats, most: int) -> Array:
+    """The index of the first key in each occupied bin.
+
+    Bins are even between the 0.1 and 99.9 percentiles and widen geometrically outside, so that
+    hot pixels neither coarsen the signal's bins nor share them.
+    """
+    running = np.cumsum(weights)
+    ranks = np.searchsorted(running, running[-1] * np.array([TAIL_SHARE, 1 - TAIL_SHARE]))
+    lowest, highest = float(keys[0]), float(keys[-1])
+    low, high = map(float, keys[ranks])
+    if low == high:
+        low, high = lowest, highest
+    tail = most // 16
+    even = most - 2 * tail
+    width = high / even - low / even
+
+    def widening(reach: float) -> Array:
+        if reach <= tail * width or width == 0:
+            return np.linspace(0, tail * width, tail, endpoint=False)
+        return np.geomspace(width, reach, tail, endpoint=False) - width
+
+    below, above = low - widening(low - lowest), high + widening(highest - high)
+    edges = np.concatenate([below, low + width * np.arange(1, even), above])
+    firsts = np.unique(np.append(0, np.searchsorted(keys, edges)))
+    return firsts[firsts < len(keys)]
