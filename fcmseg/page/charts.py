@@ -1,0 +1,118 @@
+"""The geometry of the page's charts. The templates turn it into SVG."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fcmseg.arrays import Array, Floats
+
+# The plotting area, in the units of the SVG.
+WIDTH, HEIGHT = 480, 170
+MOST_BINS = 128
+# With more classes than this in a bin, the bar takes the colours of the largest.
+MOST_LAYERS = 12
+ROUND_STEPS = (1, 2, 5, 10)
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+    length: int
+    whole: bool = False  # only whole numbers get a tick
+
+    def place(self, values: ArrayLike) -> Floats:
+        share = (np.asarray(values, np.float64) - self.low) / (self.high - self.low)
+        return np.asarray(np.round(share * self.length, 1))
+
+    def ticks(self) -> list[tuple[float, str]]:
+        """The places and the texts of about five round values."""
+        rough = (self.high - self.low) / 6
+        power = 10.0 ** math.floor(math.log10(rough))
+        step = next((power * factor for factor in ROUND_STEPS if power * factor >= rough), rough)
+        step = max(step, 1) if self.whole else step
+        values = [n * step for n in range(math.ceil(self.low / step), int(self.high // step) + 1)]
+        digits = max(6, math.ceil(math.log10(max(-self.low, self.high) / step)) + 1)
+        shown = values[:: 1 if digits <= 8 else 2]
+        return [(float(self.place(value)), f"{value:.{digits}g}") for value in shown]
+
+
+@dataclass(frozen=True)
+class Histogram:
+    x: Axis
+    y: Axis
+    bars: dict[int, str]  # an SVG path for each label
+    centers: dict[int, float]  # each label's place, if it is in range
+    thresholds: list[float]
+    beyond: int  # outliers that lie off the axis
+
+
+@dataclass(frozen=True)
+class Curve:
+    x: Axis
+    y: Axis
+    points: list[tuple[float, float]]
+
+
+def histogram(values: Array, labels: Array, centers: Floats, thresholds: ArrayLike) -> Histogram:
+    """One channel's values, stacked by their labels. Heights are percentages of the pixels."""
+    start, step, count = _bins(values)
+    x = Axis(start, start + step * count, WIDTH, whole=values.dtype.kind != "f")
+    inside = (values >= np.float64(x.low)) & (values <= np.float64(x.high))
+    bins = ((values[inside].astype(np.float64) - start) / step).astype(np.intp).clip(0, count - 1)
+    cells = bins * len(centers) + (labels[inside] - 1)
+    shares = np.bincount(cells, minlength=count * len(centers)).reshape(count, -1) / len(values)
+    y = Axis(0, 105 * shares.sum(axis=1).max(), HEIGHT)
+    return Histogram(
+        x,
+        y,
+        _stacked_bars(shares * 100 * HEIGHT / y.high),
+        {label: float(x.place(at)) for label, at in enumerate(centers, 1) if x.low <= at <= x.high},
+        [place for place in x.place(thresholds).tolist() if 0 <= place <= WIDTH],
+        beyond=len(values) - len(bins),
+    )
+
+
+def curve(xs: Sequence[int], ys: Sequence[float]) -> Curve:
+    low, high = min(0, *ys), max(0, *ys)
+    x = Axis(min(xs) - 0.5, max(xs) + 0.5, WIDTH, whole=True)
+    y = Axis(low, high + ((high - low) / 20 or 1), HEIGHT)
+    return Curve(x, y, list(zip(x.place(xs).tolist(), y.place(ys).tolist(), strict=True)))
+
+
+def _bins(values: Array) -> tuple[float, float, int]:
+    """The first edge, the width and the count of bins that span all but far outliers."""
+    least, low, high, most = map(
+        float, np.percentile(values, (0, 0.1, 99.9, 100), method="nearest")
+    )
+    if low < high:
+        least, most = max(least, low - (high - low) / 2), min(most, high + (high - low) / 2)
+    # Whole numbers need bins of a whole width, or the histogram shows a comb.
+    if values.dtype.kind != "f" and max(-least, most) < 2**52:
+        levels = math.floor(most) - math.ceil(least) + 1
+        step = math.ceil(levels / MOST_BINS)
+        return math.ceil(least) - 0.5, step, math.ceil(levels / step)
+    if least == most:
+        margin = abs(least) / 2 or 0.5
+        return least - margin, 2 * margin, 1
+    return least, (most - least) / MOST_BINS, MOST_BINS
+
+
+def _stacked_bars(heights: Floats) -> dict[int, str]:
+    """Paths for a table of heights by bin and class."""
+    edges = np.linspace(0, WIDTH, len(heights) + 1)
+    bars: dict[int, str] = {}
+    for (left, right), column in zip(pairwise(edges), heights, strict=True):
+        largest = np.sort(np.argsort(column)[-MOST_LAYERS:])
+        shown = largest[column[largest] > 0]
+        base = 0.0
+        for index in shown.tolist():
+            top = base + column[index] * column.sum() / column[shown].sum()
+            bar = f"M{left:.1f} {base:.1f}V{top:.1f}H{right:.1f}V{base:.1f}z"
+            bars[index + 1] = bars.get(index + 1, "") + bar
+            base = top
+    return bars

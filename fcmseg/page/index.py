@@ -1,0 +1,45 @@
+"""The index page of a batch."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from fcmseg.colours import class_colours
+from fcmseg.page.render import render
+
+# A page's icon is its thumbnail, so an input that was finished in an earlier run has one too.
+ICON = re.compile(rb'<link rel="icon" href="(data:image/jpeg;base64,[A-Za-z0-9+/=]+)">')
+HEAD_BYTES = 65_536
+
+
+def write_index(entries: Iterable[tuple[dict[str, Any], Path | None]], path: Path) -> None:
+    """List each report with a link to its page. The report of a failed input needs no page."""
+    rows = [
+        {
+            "report": report,
+            "link": _link(page, path.parent) if page else None,
+            "thumbnail": _thumbnail(page) if page else None,
+        }
+        for report, page in entries
+    ]
+    render("index.html", path, rows=rows, class_colours=class_colours)
+
+
+def _link(page: Path, folder: Path) -> str:
+    """Relative, so that the folder can be moved or sent."""
+    try:
+        return quote(os.fsencode(Path(os.path.relpath(page, folder)).as_posix()))
+    except ValueError:  # on another drive
+        return page.absolute().as_uri()
+
+
+def _thumbnail(page: Path) -> str | None:
+    try:
+        with page.open("rb") as stream:
+            icon = ICON.search(stream.read(HEAD_BYTES))
+    except OSError:
+        return None
+    return icon[1].decode() if icon else None

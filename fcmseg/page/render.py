@@ -1,0 +1,54 @@
+"""Fill a template, with escaping on, and give the templates their number formats."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path, PurePath
+from typing import Any
+
+import jinja2
+
+from fcmseg.page.charts import HEIGHT, WIDTH
+
+MOST_LISTED_CHANNELS = 4
+
+
+def render(template: str, path: Path, **context: Any) -> None:
+    page = _environment().get_template(template).render(context)
+    # A file's name need not be valid Unicode.
+    path.write_text(page, encoding="utf-8", errors="replace")
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("fcmseg.page"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(WIDTH=WIDTH, HEIGHT=HEIGHT)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    environment.filters.update(
+        name=lambda path: PurePath(path).name,
+        number=_number,
+        numbers=_numbers,
+        percent="{:.1%}".format,
+        decibels=lambda psnr: "exact" if psnr is None else f"{psnr:.2f} dB",
+        css=lambda colour: "#{:02x}{:02x}{:02x}".format(*colour),
+    )
+    return environment
+
+
+def _number(value: float | None) -> str:
+    """Four significant digits, or all those before the point. A dash stands for no value."""
+    if value is None or value != value:
+        return "\N{EN DASH}"
+    if isinstance(value, int) or 1000 <= abs(value) < 1e12:
+        return f"{round(value):,}"
+    return f"{value:.4g}"
+
+
+def _numbers(values: Sequence[float]) -> str:
+    more = ["\N{HORIZONTAL ELLIPSIS}"] if len(values) > MOST_LISTED_CHANNELS else []
+    return " \N{MIDDLE DOT} ".join([*map(_number, values[:MOST_LISTED_CHANNELS]), *more])
