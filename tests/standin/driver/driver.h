@@ -14,20 +14,20 @@ constexpr int poison = 0xFF;  // As a float a NaN, as an index far out of range.
 constexpr size_t max_shared_bytes = 48 << 10;
 
 struct Span {
-    char* start = nullptr;
-    size_t size = 0;
+  char* start = nullptr;
+  size_t size = 0;
 
-    bool holds(const void* address, size_t bytes) const {
-        const size_t offset = uintptr_t(address) - uintptr_t(start);
-        return offset <= size && bytes <= size - offset;
-    }
+  bool holds(const void* address, size_t bytes) const {
+    const size_t offset = uintptr_t(address) - uintptr_t(start);
+    return offset <= size && bytes <= size - offset;
+  }
 };
 
 // context.cpp
 
 struct Failure {
-    CUresult code;
-    std::string reason;
+  CUresult code;
+  std::string reason;
 };
 
 void require(bool condition, CUresult code, const char* reason);
@@ -53,19 +53,19 @@ void check_margins(const char* kernel);
 // fibers.cpp
 
 struct Launch {
-    const Kernel* kernel;
-    Index grid, block;
-    void* const* arguments;
-    Span shared;
-    unsigned long long serial;  // How often this kernel was launched before.
+  const Kernel* kernel;
+  Index grid, block;
+  void* const* arguments;
+  Span shared;
+  unsigned long long serial;  // How often this kernel was launched before.
 };
 
 // How far the running thread has come, counted in what orders its memory accesses.
 struct Moment {
-    uint32_t block;  // From 1.
-    uint32_t block_barriers;
-    uint32_t warp_barriers;
-    uint32_t thread;
+  uint32_t block;  // From 1.
+  uint32_t block_barriers;
+  uint32_t warp_barriers;
+  uint32_t thread;
 };
 
 void run_grid(const Launch& launch);

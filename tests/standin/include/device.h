@@ -26,11 +26,11 @@ constexpr int warpSize = standin::warp_size;
 
 // Vector types, aligned as on a GPU so that a misaligned load is caught.
 
-#define STANDIN_VECTORS(name, T)                                                  \
-    struct alignas(2 * sizeof(T)) name##2 { T x, y; };                            \
-    struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; }; \
-    inline name##2 make_##name##2(T x, T y) { return {x, y}; }                    \
-    inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+#define STANDIN_VECTORS(name, T)                                                \
+  struct alignas(2 * sizeof(T)) name##2 { T x, y; };                            \
+  struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) name##4 { T x, y, z, w; }; \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; }                    \
+  inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 
 STANDIN_VECTORS(uchar, unsigned char)
 STANDIN_VECTORS(ushort, unsigned short)
@@ -60,30 +60,30 @@ inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x
 // As on a GPU, a NaN loses to a number.
 template <class A, class B>
 constexpr std::common_type_t<A, B> min(A a, B b) {
-    return b < a || a != a ? b : a;
+  return b < a || a != a ? b : a;
 }
 
 template <class A, class B>
 constexpr std::common_type_t<A, B> max(A a, B b) {
-    return b > a || a != a ? b : a;
+  return b > a || a != a ? b : a;
 }
 
 // Memory.
 
 template <class T>
 T __ldg(const T* address) {
-    return *address;
+  return *address;
 }
 
 // Fibers are never interrupted, so a plain sum is atomic.
 template <class T>
 __attribute__((no_sanitize("thread"), noinline)) T atomicAdd(T* address,
                                                              std::common_type_t<T> step) {
-    static_assert(std::is_integral_v<T>, "floating-point atomics give sums that do not repeat");
-    standin::note_atomic(address, sizeof(T));
-    const T old = *address;
-    *address = old + step;
-    return old;
+  static_assert(std::is_integral_v<T>, "floating-point atomics give sums that do not repeat");
+  standin::note_atomic(address, sizeof(T));
+  const T old = *address;
+  *address = old + step;
+  return old;
 }
 
 // Barriers and warp collectives.
@@ -92,62 +92,61 @@ namespace standin {
 
 template <class T>
 Exchange exchange(Collective collective, unsigned mask, T value) {
-    static_assert(sizeof(T) <= sizeof(uint64_t));
-    uint64_t bits = 0;
-    __builtin_memcpy(&bits, &value, sizeof(T));
-    return sync_warp(collective, mask, bits);
+  static_assert(sizeof(T) <= sizeof(uint64_t));
+  uint64_t bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof(T));
+  return sync_warp(collective, mask, bits);
 }
 
 // A lane that took no part gives poison.
 template <class T>
 T shuffle(unsigned mask, T value, unsigned source) {
-    const Exchange met = exchange(Collective::shuffle, mask, value);
-    const uint64_t bits = met.lanes >> source & 1 ? met.values[source] : ~uint64_t{0};
-    __builtin_memcpy(&value, &bits, sizeof(T));
-    return value;
+  const Exchange met = exchange(Collective::shuffle, mask, value);
+  const uint64_t bits = met.lanes >> source & 1 ? met.values[source] : ~uint64_t{0};
+  __builtin_memcpy(&value, &bits, sizeof(T));
+  return value;
 }
 
 inline unsigned lanes_holding(Exchange met, uint64_t value) {
-    unsigned found = 0;
-    for (unsigned other = 0; other < warp_size; ++other) {
-        found |= unsigned{met.values[other] == value} << other;
-    }
-    return found & met.lanes;
+  unsigned found = 0;
+  for (unsigned other = 0; other < warp_size; ++other) {
+    found |= unsigned{met.values[other] == value} << other;
+  }
+  return found & met.lanes;
 }
 
 }  // namespace standin
 
 inline void __syncthreads() { standin::sync_block(); }
 inline void __syncwarp(unsigned mask = ~0u) {
-    standin::sync_warp(standin::Collective::sync, mask, 0);
+  standin::sync_warp(standin::Collective::sync, mask, 0);
 }
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width = warpSize) {
-    return standin::shuffle(mask, value, (standin::lane & -width) + (source & (width - 1)));
+  return standin::shuffle(mask, value, (standin::lane & -width) + (source & (width - 1)));
 }
 
 template <class T>
 T __shfl_down_sync(unsigned mask, T value, unsigned step, int width = warpSize) {
-    const unsigned lane = standin::lane;
-    return standin::shuffle(mask, value,
-                            lane % width + step < unsigned(width) ? lane + step : lane);
+  const unsigned lane = standin::lane;
+  return standin::shuffle(mask, value, lane % width + step < unsigned(width) ? lane + step : lane);
 }
 
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, unsigned step, int width = warpSize) {
-    const unsigned lane = standin::lane;
-    return standin::shuffle(mask, value, lane % width >= step ? lane - step : lane);
+  const unsigned lane = standin::lane;
+  return standin::shuffle(mask, value, lane % width >= step ? lane - step : lane);
 }
 
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int flip, int width = warpSize) {
-    const unsigned lane = standin::lane, other = lane ^ flip;
-    return standin::shuffle(mask, value, other / width <= lane / width ? other : lane);
+  const unsigned lane = standin::lane, other = lane ^ flip;
+  return standin::shuffle(mask, value, other / width <= lane / width ? other : lane);
 }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {
-    return standin::lanes_holding(standin::exchange(standin::Collective::vote, mask, vote != 0), 1);
+  return standin::lanes_holding(standin::exchange(standin::Collective::vote, mask, vote != 0), 1);
 }
 
 inline int __any_sync(unsigned mask, int vote) { return __ballot_sync(mask, vote) != 0; }
@@ -155,8 +154,8 @@ inline int __all_sync(unsigned mask, int vote) { return __ballot_sync(mask, !vot
 
 template <class T>
 unsigned __match_any_sync(unsigned mask, T value) {
-    const standin::Exchange met = standin::exchange(standin::Collective::match, mask, value);
-    return standin::lanes_holding(met, met.values[standin::lane]);
+  const standin::Exchange met = standin::exchange(standin::Collective::match, mask, value);
+  return standin::lanes_holding(met, met.values[standin::lane]);
 }
 
 // The stand-in nvcc ends each module with one describe() for each kernel.
@@ -165,12 +164,12 @@ namespace standin {
 
 template <auto kernel, class... Arguments, size_t... position>
 void call(void* const* arguments, std::index_sequence<position...>) {
-    kernel(*static_cast<Arguments*>(arguments[position])...);
+  kernel(*static_cast<Arguments*>(arguments[position])...);
 }
 
 __attribute__((no_sanitize("thread"))) static inline void touch_shared_memory() {
-    [[maybe_unused]] static thread_local volatile char anchor;
-    anchor = 0;
+  [[maybe_unused]] static thread_local volatile char anchor;
+  anchor = 0;
 }
 
 template <class... Arguments>
@@ -180,15 +179,15 @@ constexpr Parameter parameters[sizeof...(Arguments) + 1] = {
 template <auto kernel, class... Arguments>
 constexpr Kernel describe(void (*)(Arguments...), const char* name, bool flushes_subnormals,
                           unsigned launch_bound = max_block_size, unsigned /*min_blocks*/ = 0) {
-    return {name,
-            [](void* const* arguments) {
-                call<kernel, Arguments...>(arguments, std::index_sequence_for<Arguments...>{});
-            },
-            parameters<Arguments...>,
-            sizeof...(Arguments),
-            launch_bound,
-            flushes_subnormals,
-            touch_shared_memory};
+  return {name,
+          [](void* const* arguments) {
+            call<kernel, Arguments...>(arguments, std::index_sequence_for<Arguments...>{});
+          },
+          parameters<Arguments...>,
+          sizeof...(Arguments),
+          launch_bound,
+          flushes_subnormals,
+          touch_shared_memory};
 }
 
 }  // namespace standin

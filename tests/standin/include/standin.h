@@ -10,31 +10,31 @@ constexpr unsigned warp_size = 32;
 constexpr unsigned max_block_size = 1024;
 
 struct Index {
-    unsigned x, y, z;
+  unsigned x, y, z;
 };
 
 struct Parameter {
-    size_t size, alignment;
-    bool is_pointer;
+  size_t size, alignment;
+  bool is_pointer;
 };
 
 // A module exports one of these for each kernel, as standin_kernel_NAME.
 struct Kernel {
-    const char* name;
-    void (*call)(void* const* arguments);
-    const Parameter* parameters;
-    size_t parameter_count;
-    unsigned launch_bound;
-    bool flushes_subnormals;
-    void (*touch_shared_memory)();  // Makes the loader allocate it for the calling host thread.
+  const char* name;
+  void (*call)(void* const* arguments);
+  const Parameter* parameters;
+  size_t parameter_count;
+  unsigned launch_bound;
+  bool flushes_subnormals;
+  void (*touch_shared_memory)();  // Makes the loader allocate it for the calling host thread.
 };
 
 enum class Collective { sync, shuffle, vote, match };
 
 // What the lanes that met in a collective brought to it.
 struct Exchange {
-    const uint64_t* values;
-    unsigned lanes;
+  const uint64_t* values;
+  unsigned lanes;
 };
 
 void sync_block();
