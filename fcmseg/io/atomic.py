@@ -42,15 +42,32 @@ class Stage:
 
     def publish(self) -> None:
         """Rename the files in the order in which they were opened."""
-        if len(self._waiting) > 1:
-            # The last file vouches for the others, so an older one must not outlive them.
-            _, last = self._waiting[-1]
+        with self._last_set_aside():
+            for temporary, final in self._waiting:
+                with _explained(final):
+                    temporary.replace(final)
+
+    @contextmanager
+    def _last_set_aside(self) -> Iterator[None]:
+        """The last file vouches for the others, so an older one must never stand beside new ones.
+
+        It is put back if nothing was replaced.
+        """
+        if len(self._waiting) < 2 or not self._waiting[-1][1].exists():
+            yield
+            return
+        (first, _), (temporary, last) = self._waiting[0], self._waiting[-1]
+        aside = temporary.with_suffix(".old")
+        try:
             with _explained(last):
-                last.unlink(missing_ok=True)
-        for temporary, final in self._waiting:
-            with _explained(final):
-                temporary.replace(final)
-        self._waiting.clear()
+                last.replace(aside)
+            yield
+        finally:
+            with suppress(OSError):
+                if first.exists():
+                    aside.replace(last)
+                else:
+                    aside.unlink()
 
     def discard(self) -> None:
         """Remove what has not been renamed. Another thread may call this before an exit."""

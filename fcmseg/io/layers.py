@@ -1,6 +1,7 @@
 """Outputs as sources of values, which writers draw on a piece at a time."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
 from typing import IO, Self
@@ -25,6 +26,22 @@ class Layer:
     @cached_property
     def has_gaps(self) -> bool:
         return bool(self.labels.min() == 0)
+
+    def pieces(self, channel_axis: int, step: int, plane: int | None = None) -> Iterator[Array]:
+        """All values in C order, with the channels as axis `channel_axis`.
+
+        A piece has at most `step` pixels, and lies within one plane of `plane` pixels.
+        """
+        is_interleaved = channel_axis == self.labels.ndim
+        block = math.prod(self.labels.shape[0 if is_interleaved else channel_axis :])
+        for first in range(0, self.labels.size, block):
+            for index in range(1 if is_interleaved else self.channels):
+                for start, stop in _runs(first, first + block, step, plane or block):
+                    yield (
+                        self.pixels(start, stop)
+                        if is_interleaved
+                        else self.channel(index, start, stop)
+                    )
 
     def pixels(self, start: int, stop: int) -> Array:
         """All channels of a run of pixels. Each run must begin where the last one ended."""
@@ -76,7 +93,7 @@ class Memberships(Layer):
 
     def __init__(self, labels: Array, pieces: Iterable[Array], classes: int) -> None:
         super().__init__(labels, classes, np.dtype(np.float32))
-        self._pieces = iter(pieces)
+        self._source = iter(pieces)
         self._rest: Array = np.empty((0, classes), self.dtype)
         self._cleanup = ExitStack()
 
@@ -91,7 +108,7 @@ class Memberships(Layer):
         done = 0
         while done < len(values):
             if not len(self._rest):
-                self._rest = next(self._pieces)
+                self._rest = next(self._source)
             part, self._rest = np.split(self._rest, [len(values) - done])
             values[done : done + len(part)] = part
             done += len(part)
@@ -119,3 +136,9 @@ class Memberships(Layer):
 
     def _offset(self, index: int, start: int) -> int:
         return (index * self.labels.size + start) * self.dtype.itemsize
+
+
+def _runs(first: int, last: int, step: int, plane: int) -> Iterator[tuple[int, int]]:
+    for origin in range(first, last, plane):
+        for start in range(origin, origin + plane, step):
+            yield start, min(start + step, origin + plane)

@@ -1,0 +1,102 @@
+"""What a GeoTIFF says about its place on the ground."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fcmseg.arrays import Floats
+from fcmseg.image import Image
+from fcmseg.io.metadata import Tag, metadata_of
+
+NODATA_TAG = 42113
+_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
+_KEYS, _KEY_NUMBERS, _KEY_TEXTS, _RATIONAL_POLYNOMIALS = 34735, 34736, 34737, 50844
+GEO_TAGS = (
+    _PIXEL_SCALE,
+    _TIE_POINTS,
+    _TRANSFORMATION,
+    _KEYS,
+    _KEY_NUMBERS,
+    _KEY_TEXTS,
+    _RATIONAL_POLYNOMIALS,
+)
+
+_PROJECTED, _PIXEL_IS_POINT, _USER_DEFINED = 1, 2, 32767
+_METRES = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
+_UTM_CODES = range(32601, 32761)
+# In Mercator and plate carree grids, a metre is true only near one parallel.
+_STRETCHED_CODES = (3395, 3785, 3832, 3857, 3994, 4087, 32662, 32663)
+_STRETCHED_METHODS = (7, 17)
+_STRETCHED_NAMES = r"(?i)(pseudo|web|world|popular visualisation)[ _-]*mercator|auxiliary.sphere"
+
+
+def georeferenced(image: Image, page: Any) -> Image:
+    """`image` with the georeferencing of a tifffile page, if that has any."""
+    tags = tuple(_copy(page.tags[code]) for code in GEO_TAGS if code in page.tags)
+    if not tags:
+        return image
+    keys = page.geotiff_tags or {}
+    affine = _affine(page, keys)
+    code = keys.get("ProjectedCSTypeGeoKey", keys.get("GeographicTypeGeoKey", _USER_DEFINED))
+    crs = None if code == _USER_DEFINED else int(code)
+    image = replace(
+        image, metadata=replace(metadata_of(image), geotags=tags, affine=affine, crs=crs)
+    )
+    metres = _true_metres(keys, crs)
+    if affine is None or metres is None or image.axes != "YX":
+        return image
+    # The second step is the distance between rows, so the product is the area even if sheared.
+    across = float(np.linalg.norm(affine[:2, 1]))
+    down = abs(affine[0, 0] * affine[1, 1] - affine[0, 1] * affine[1, 0]) / across
+    return replace(image, spacing=(float(down * metres), across * metres), unit="m")
+
+
+def read_nodata(page: Any) -> float | None:
+    """From the tag's text, since tifffile gives 0 for a value that it cannot cast."""
+    text = page.tags.valueof(NODATA_TAG)
+    try:
+        # Whole numbers stay exact beyond 53 bits.
+        return int(text) if re.fullmatch(r"\s*-?\d+\s*", text) else float(text.replace(",", "."))
+    except (TypeError, ValueError):
+        return None
+
+
+def _copy(tag: Any) -> Tag:
+    value = tag.value
+    if isinstance(value, str):
+        # The keys point into this text by offset, so it is copied byte for byte.
+        tag.parent.filehandle.seek(tag.valueoffset)
+        value = tag.parent.filehandle.read(tag.count)
+    return tag.code, int(tag.dtype), tag.count, value, True
+
+
+def _affine(page: Any, keys: dict[str, Any]) -> Floats | None:
+    """From (row, column, 1) at a pixel's corner to (x, y, 1)."""
+    scale, tie, matrix = map(page.tags.valueof, (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION))
+    if matrix is not None:
+        affine = np.reshape(matrix, (4, 4))[np.ix_((0, 1, 3), (1, 0, 3))].astype(np.float64)
+    elif scale is not None and tie is not None and all(scale[:2]):
+        column, row, _, x, y = tie[:5]
+        affine = np.array(
+            [[0, scale[0], x - column * scale[0]], [-scale[1], 0, y + row * scale[1]], [0, 0, 1]]
+        )
+    else:
+        return None
+    if keys.get("GTRasterTypeGeoKey") == _PIXEL_IS_POINT:
+        affine[:2, 2] -= affine[:2, :2].sum(axis=1) / 2
+    return affine
+
+
+def _true_metres(keys: dict[str, Any], crs: int | None) -> float | None:
+    """The length of a map unit, if it is much the same length on the ground everywhere."""
+    names = f"{keys.get('GTCitationGeoKey')} {keys.get('PCSCitationGeoKey')}"
+    if (
+        keys.get("GTModelTypeGeoKey") != _PROJECTED
+        or crs in _STRETCHED_CODES
+        or keys.get("ProjCoordTransGeoKey") in _STRETCHED_METHODS
+        or re.search(_STRETCHED_NAMES, names)
+    ):
+        return None
+    return _METRES.get(keys.get("ProjLinearUnitsGeoKey", 9001 if crs in _UTM_CODES else 0))

@@ -1,0 +1,55 @@
+"""Reads JPEG 2000 at its full depth, with the georeferencing of a GeoJP2 file."""
+
+import io
+import logging
+import re
+import struct
+
+import imagecodecs
+import numpy as np
+
+from fcmseg.image import Image
+from fcmseg.io.metadata import Metadata
+from fcmseg.io.request import Request
+from fcmseg.io.samples import as_picture
+
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
+
+_CODESTREAM = b"\xff\x4f\xff\x51"
+_GEOTIFF_BOX = b"uuid" + bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+
+
+def read(request: Request) -> Image:
+    data = request.stream.read()
+    start = 0 if data.startswith(_CODESTREAM) else data.index(b"jp2c" + _CODESTREAM) + 4
+    right, bottom, left, top, channels, depth = struct.unpack_from(">8x4I16xHB", data, start)
+    bits = (depth & 0x7F) + 1
+    request.admit((bottom - top, right - left, channels), np.min_scalar_type(2**bits - 1))
+    request.choose(1)
+    pixels = np.atleast_3d(imagecodecs.jpeg2k_decode(data, planar=False))
+    boxes = data[:start]
+    metadata = Metadata("picture", icc=_profile(boxes))
+    image = as_picture(pixels, _has_alpha(boxes), 2**bits - 1, metadata)
+    if _GEOTIFF_BOX not in boxes:
+        return image
+
+    from tifffile import TiffFile
+
+    from fcmseg.io.geotiff import georeferenced
+
+    with TiffFile(io.BytesIO(boxes.partition(_GEOTIFF_BOX)[2])) as tiff:
+        return georeferenced(image, tiff.pages.first)
+
+
+def _has_alpha(boxes: bytes) -> bool:
+    """Whether the channel definitions call any channel opacity. A fourth band need not be."""
+    _, found, box = boxes.partition(b"cdef")
+    if not found:
+        return False
+    definitions = struct.iter_unpack(">3H", box[2 : 2 + 6 * int.from_bytes(box[:2])])
+    return any(kind in (1, 2) for _, kind, _ in definitions)
+
+
+def _profile(boxes: bytes) -> bytes | None:
+    box = re.search(rb"colr[\x02\x03]..(....)", boxes, re.DOTALL)
+    return boxes[box.start(1) :][: int.from_bytes(box[1])] if box else None

@@ -1,0 +1,182 @@
+"""Reads TIFF and BigTIFF, with the axes and calibration of GeoTIFF, ImageJ and OME files."""
+
+import logging
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tifffile
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+from fcmseg.arrays import Array, Mask
+from fcmseg.errors import InputError
+from fcmseg.image import ChannelAxis, Image, find_channel_axis
+from fcmseg.io import geotiff, microscopy, samples
+from fcmseg.io.channels import leave_out, stored_value
+from fcmseg.io.metadata import Metadata
+from fcmseg.io.request import Request
+from fcmseg.io.tiff_colours import colour_table, shown_colours
+from fcmseg.io.tiff_series import Series, check_data_is_whole, check_pages_are_whole, find_series
+
+# Damage that tifffile only logs is found by the checks in `tiff_series`.
+for _library in ("tifffile", "imagecodecs"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
+
+_ORIENTATION_TAG = 274
+_ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
+
+
+def read(request: Request) -> Image:
+    with tifffile.TiffFile(request.stream, offset=0) as tiff:
+        check_pages_are_whole(tiff)
+        if not (tiff.is_ome and any(None in list(series) for series in tiff.series)):
+            return _read(tiff, request)
+    # tifffile would fill the planes that are missing with zeros.
+    with tifffile.TiffFile(request.stream, offset=0, is_ome=False) as tiff:
+        image = _read(tiff, request)
+    notice = "Some planes that the OME metadata lists are missing, so only the pages were read."
+    return replace(image, notices=(*image.notices, notice))
+
+
+def _read(tiff: Any, request: Request) -> Image:
+    found = find_series(tiff)
+    index, notices = request.choose(len(found))
+    series = found[index]
+    page = series.page
+    if page.dtype is None or page.dtype.kind not in "buif":
+        raise InputError(f"{request.name} holds no real numbers. Save their magnitude.")
+    table = None if "C" in series.axes else colour_table(page, request.as_numbers)
+    is_expanded = table is not None and table.shape[1] > 1
+    request.admit((*series.shape, 3) if is_expanded else series.shape, page.dtype)
+    check_data_is_whole(series)
+
+    nodata = geotiff.read_nodata(page)
+    if nodata is not None and page.dtype.kind != "b":
+        page.nodata = stored_value(nodata, page.dtype) or 0  # What fills a sparse file's gaps.
+    image = _arrange(series, table, nodata, request)
+    for mask in series.masks:
+        if mask.size == math.prod(image.shape):
+            image = leave_out(image, mask.asarray().reshape(image.shape) != 0)
+    image = geotiff.georeferenced(replace(image, notices=notices), page)
+    # GDAL, and so the georeferencing, pays no heed to the orientation.
+    if not image.metadata.geotags:
+        image = _upright(image, int(page.tags.valueof(_ORIENTATION_TAG, 1)))
+    if series.parts[0].kind == "ome":
+        image = microscopy.with_ome_calibration(image, tiff.ome_metadata, index)
+    elif series.parts[0].kind == "imagej":
+        image = microscopy.with_imagej_calibration(image, tiff.imagej_metadata)
+    return replace(image, pixels=samples.packed(image.pixels))
+
+
+def _arrange(series: Series, table: Array | None, nodata: float | None, request: Request) -> Image:
+    """Decode the series, and gather its channels on the last axis."""
+    page = series.page
+    array = series.decode()
+    # From here on there is a sample axis, if only of length 1.
+    axes = series.axes if "S" in series.axes else series.axes + "S"
+    sample_axis = axes.index("S")
+    array = np.moveaxis(array, sample_axis, -1) if "S" in series.axes else array[..., np.newaxis]
+    array, valid = _split_alpha(array, page)
+    if table is not None and nodata is not None:
+        # The value names an entry of the table, not a colour.
+        has_data = array[..., 0] != nodata
+        valid, nodata = has_data if valid is None else valid & has_data, None
+    array, is_rgb, peak = shown_colours(array, page, table, request.as_numbers)
+
+    channel_axes = _channel_axes(series, request.channel_axis)
+    if "S" not in series.axes:
+        channel_axes.append(sample_axis)
+    pixels = _gather(np.moveaxis(array, -1, sample_axis), channel_axes)
+    if valid is not None:
+        valid = np.broadcast_to(valid[..., np.newaxis], array.shape)
+        valid = _gather(np.moveaxis(valid, -1, sample_axis), channel_axes).all(axis=-1)
+    channel_axis = channel_axes[0] if pixels.shape[-1] > 1 else None
+    metadata = Metadata(
+        "tiff",
+        rgb=is_rgb and channel_axes == [sample_axis],
+        icc=page.iccprofile,
+        nodata=nodata,
+        resolution=_resolution(page),
+        channel_letter="S" if channel_axis in (None, sample_axis) else "C",
+    )
+    return Image(
+        pixels,
+        _name_axes([axis for place, axis in enumerate(axes) if place not in channel_axes]),
+        None if valid is None or valid.all() else valid,
+        peak=peak,
+        channel_axis=channel_axis,
+        metadata=metadata,
+    )
+
+
+def _channel_axes(series: Series, channel_axis: ChannelAxis) -> list[int]:
+    """The stored axes that hold channels."""
+    named = [place for place, axis in enumerate(series.axes) if axis in "CS"]
+    # An array that was saved without names for its axes is taken as the Python API takes it.
+    is_bare_array = series.parts[0].kind == "shaped" and "Q" in series.axes and not named
+    if channel_axis == "auto" and not is_bare_array:
+        return named
+    chosen = find_channel_axis(series.shape, channel_axis)
+    return [] if chosen is None else [chosen]
+
+
+def _gather(array: Array, channel_axes: list[int]) -> Array:
+    count = len(channel_axes)
+    array = np.moveaxis(array, channel_axes, range(-count, 0))
+    return array.reshape(*array.shape[: array.ndim - count], -1)
+
+
+def _name_axes(stored: list[str]) -> str:
+    """The file's letters where they are usual, and Z, Y and X for the last of the rest."""
+    leading = stored[:-2]
+    unnamed = [place for place, axis in enumerate(leading) if axis not in "TZ"]
+    spare = [axis for axis in "ZT" if axis not in leading]
+    for place in reversed(unnamed):
+        leading[place] = spare.pop(0) if spare else "Q"
+    return "".join(leading) + "YX"[-len(stored) :]
+
+
+def _split_alpha(array: Array, page: Any) -> tuple[Array, Mask | None]:
+    extras = tuple(page.extrasamples)
+    if not extras and page.photometric == PHOTOMETRIC.RGB and array.shape[-1] == 4:
+        extras = (EXTRASAMPLE.UNASSALPHA,)
+    index = next(
+        (place - len(extras) for place, kind in enumerate(extras) if kind in _ALPHAS), None
+    )
+    if index is None or array.shape[-1] != page.samplesperpixel:
+        return array, None
+    colours, valid = samples.split_alpha(array, index)
+    if extras[index] == EXTRASAMPLE.ASSOCALPHA:
+        _unmultiply(colours, array[..., index])
+    return colours, valid
+
+
+def _unmultiply(colours: Array, alpha: Array) -> None:
+    """Undo the darkening of partly transparent pixels."""
+    opaque = samples.full_scale(colours.dtype)
+    partial = (alpha > 0) & (alpha < opaque)
+    values = colours[partial] * (opaque / alpha[partial, np.newaxis])
+    colours[partial] = values if colours.dtype.kind == "f" else np.rint(values).clip(max=opaque)
+
+
+def _resolution(page: Any) -> tuple[float, float, int] | None:
+    fractions = [page.tags.valueof(name) for name in ("XResolution", "YResolution")]
+    if not all(isinstance(value, tuple) and len(value) == 2 and all(value) for value in fractions):
+        return None
+    x, y = (numerator / denominator for numerator, denominator in fractions)
+    unit = int(page.resolutionunit)
+    return x, y, unit if 1 <= unit <= 3 else 1
+
+
+def _upright(image: Image, orientation: int) -> Image:
+    if orientation == 1 or len(image.shape) < 2:
+        return image
+    metadata, valid = image.metadata, image.valid
+    if valid is not None:
+        valid = samples.packed(samples.upright(valid[..., np.newaxis], orientation)[..., 0])
+    if orientation in samples.TRANSPOSED and metadata.resolution:
+        x, y, unit = metadata.resolution
+        metadata = replace(metadata, resolution=(y, x, unit))
+    pixels = samples.upright(image.pixels, orientation)
+    return replace(image, pixels=pixels, valid=valid, metadata=metadata)

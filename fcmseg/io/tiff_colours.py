@@ -1,0 +1,67 @@
+"""Turns the samples of a TIFF page into grey or RGB, by its photometric interpretation."""
+
+from typing import Any
+
+import numpy as np
+from tifffile import COMPRESSION, PHOTOMETRIC
+
+from fcmseg.arrays import Array
+from fcmseg.io import samples
+
+_FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
+_JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+
+
+def colour_table(page: Any, as_numbers: bool) -> Array | None:
+    """A palette page's 8-bit colours, one row each, and one column if they are all grey."""
+    if page.photometric != PHOTOMETRIC.PALETTE or page.colormap is None or as_numbers:
+        return None
+    table = page.colormap.T
+    # The entries should have 16 bits, but some writers store 8.
+    table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
+    return np.ascontiguousarray(table[:, :1] if samples.is_grey(table) else table)
+
+
+def shown_colours(
+    array: Array, page: Any, table: Array | None, as_numbers: bool
+) -> tuple[Array, bool, float | None]:
+    """The pixels, whether they are RGB, and their peak. Samples are on the last axis."""
+    if table is not None:
+        return table[array[..., 0].view(f"u{array.itemsize}")], table.shape[1] == 3, None
+    photometric = page.photometric
+    bits = np.max(page.bitspersample).item()
+    if array.dtype == bool:
+        array, bits = array * np.uint8(255), 8
+    elif isinstance(page.bitspersample, tuple):
+        bits = 8 * array.itemsize  # tifffile scales packed RGB, such as 5-6-5, to the full range.
+
+    # ImageJ and tifffile save masks as min-is-white with the inside set. A fax has no other way.
+    if photometric == PHOTOMETRIC.MINISWHITE and (not as_numbers or page.compression in _FAX):
+        # Floats have no white level to count down from, and keep their values.
+        if array.dtype.kind != "f":
+            array = 2**bits - 1 - array if array.dtype.kind == "u" else ~array
+    elif photometric == PHOTOMETRIC.SEPARATED and array.shape[-1] == 4:
+        return samples.cmyk_to_rgb(array, page.iccprofile), True, None
+    elif photometric in (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB) and _is_triple(array):
+        return samples.lab_to_rgb(array, photometric == PHOTOMETRIC.CIELAB), True, None
+    elif photometric == PHOTOMETRIC.YCBCR and _is_raw_ycbcr(page) and array.dtype == np.uint8:
+        array = _ycbcr_to_rgb(array)
+    is_rgb = photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and array.shape[-1] == 3
+    return array, is_rgb, samples.peak_of(2**bits - 1, array.dtype)
+
+
+def _is_triple(array: Array) -> bool:
+    return array.shape[-1] == 3 and array.dtype.kind == "u"
+
+
+def _is_raw_ycbcr(page: Any) -> bool:
+    """The JPEG decoder gives RGB, unless each sample is a plane of its own."""
+    return page.compression not in _JPEG or page.axes.startswith("S")
+
+
+def _ycbcr_to_rgb(array: Array) -> Array:
+    import PIL.Image
+
+    size = (array.shape[-2], array.size // (3 * array.shape[-2]))
+    picture = PIL.Image.frombytes("YCbCr", size, array.tobytes())
+    return np.array(picture.convert("RGB")).reshape(array.shape)

@@ -1,0 +1,134 @@
+"""Finds the images in a TIFF file, and checks that the file is whole."""
+
+import struct
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from fcmseg.arrays import Array
+from fcmseg.io.geotiff import GEO_TAGS, NODATA_TAG
+
+_ICC_TAG = 34675
+_FIRST_PRIVATE_TAG = 32768
+# tifffile's names for series whose pages no metadata ties together.
+_LOOSE_KINDS = ("generic", "shaped", "uniform")
+
+
+@dataclass
+class Series:
+    """One image: a series as tifffile found it, or several that are pages of one stack."""
+
+    parts: list[Any]
+    # GDAL's masks, which are pages of their own.
+    masks: list[Any] = field(default_factory=list)
+
+    @property
+    def page(self) -> Any:
+        return self.parts[0].keyframe
+
+    @property
+    def axes(self) -> str:
+        return str(self.parts[0].axes if len(self.parts) == 1 else "I" + self.page.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if len(self.parts) == 1:
+            return tuple(self.parts[0].shape)
+        return (sum(part.size for part in self.parts) // self.page.size, *self.page.shape)
+
+    def decode(self) -> Array:
+        if len(self.parts) == 1:
+            return np.reshape(self.parts[0].asarray(), self.shape)
+        array = np.empty(self.shape, self.page.dtype)
+        pages = (
+            page for part in self.parts for page in part.asarray().reshape(-1, *array.shape[1:])
+        )
+        for index, page in enumerate(pages):
+            array[index] = page
+        return array
+
+
+def find_series(tiff: Any) -> list[Series]:
+    """The file's images, without their masks, thumbnails and lower resolutions."""
+    # Where pages are loose, tifffile takes any smaller one for a lower resolution.
+    parts = [
+        level
+        for series in tiff.series
+        for level in (series.levels if series.kind == "generic" else [series])
+        if not level.keyframe.is_subifd or level is series
+    ]
+    masks = [part for part in parts if part.keyframe.is_mask]
+    parts = [part for part in parts if not part.keyframe.is_mask]
+    found: list[Series] = []
+    for part in [part for part in parts if not part.keyframe.is_reduced] or parts:
+        if found and _continues(found[-1].parts[-1], part):
+            found[-1].parts.append(part)
+        else:
+            found.append(Series([part], masks if not found else []))
+    return found
+
+
+def _continues(last: Any, part: Any) -> bool:
+    """Whether both are loose pages of one kind, as a program leaves that appends to a file."""
+
+    def kind_of_page(series: Any) -> tuple[object, ...]:
+        page = series.keyframe
+        return page.shape, page.dtype, page.photometric, page.bitspersample
+
+    def is_loose(series: Any) -> bool:
+        is_one_page = series.size == series.keyframe.size
+        return series.kind in _LOOSE_KINDS and (is_one_page or series.kind == "generic")
+
+    return is_loose(last) and is_loose(part) and kind_of_page(last) == kind_of_page(part)
+
+
+def check_pages_are_whole(tiff: Any) -> None:
+    """Raise if the chain of pages leaves the file, where tifffile only logs it."""
+    if not len(tiff.pages):
+        raise EOFError("it has no page")
+    if not tiff.is_scanimage and any(
+        _read(tiff, tiff.pages.next_page_offset, tiff.tiff.offsetformat)
+    ):
+        raise EOFError(f"the page after page {len(tiff.pages)} is missing")
+
+
+def check_data_is_whole(series: Series) -> None:
+    """Raise if any pixels, or any tag that says what they mean, lie past the end of the file."""
+    for part in (*series.parts, *series.masks):
+        _check_tags(part.keyframe)
+        described = part.parent.imagej_metadata or {}
+        if part.kind != "imagej" and described.get("images", 1) > len(part.parent.pages):
+            raise EOFError("some of its slices are missing")
+        # Pages that are stored end to end need not be parsed one by one.
+        if part.dataoffset is not None:
+            ends = [(part.dataoffset + part.nbytes, part.parent)]
+        else:
+            ends = [
+                (
+                    max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))),
+                    page.parent,
+                )
+                for page in part
+            ]
+        if any(end > tiff.filehandle.size for end, tiff in ends):
+            raise EOFError("its pixels run past the end of the file")
+
+
+def _check_tags(page: Any) -> None:
+    tiff, layout = page.parent, page.parent.tiff
+    (count,) = _read(tiff, page.offset, layout.tagnoformat)
+    for index in range(count if len(page.tags) < count else 0):
+        offset = page.offset + layout.tagnosize + index * layout.tagsize
+        code, kind = _read(tiff, offset, layout.tagformat1)
+        matters = code < _FIRST_PRIVATE_TAG or code in (*GEO_TAGS, NODATA_TAG, _ICC_TAG)
+        if matters and code not in page.tags and kind in tifffile.TIFF.DATA_FORMATS:
+            length, place = _read(tiff, offset + 4, layout.tagformat2)
+            if length and any(place):
+                raise EOFError(f"tag {code} lies past the end of the file")
+
+
+def _read(tiff: Any, offset: int, layout: str) -> tuple[Any, ...]:
+    tiff.filehandle.seek(offset)
+    return struct.unpack(layout, tiff.filehandle.read(struct.calcsize(layout)))
