@@ -9,7 +9,7 @@ import numpy as np
 from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError
 from fcmseg.image import Image
-from fcmseg.io.metadata import metadata_of
+from fcmseg.io.metadata import Metadata, metadata_of
 from fcmseg.io.request import describe_shape
 
 # Headers round their coordinates, so equal grids differ by a small part of a pixel.
@@ -26,7 +26,7 @@ def select_bands(image: Image, bands: Sequence[int]) -> Image:
     if list(bands) == list(range(1, image.channels + 1)):
         return image
     pixels = image.pixels.take([band - 1 for band in bands], axis=-1)
-    metadata = replace(metadata_of(image), rgb=False, icc=None)
+    metadata = _recombined(metadata_of(image), len(bands))
     return without_nodata(replace(image, pixels=pixels, metadata=metadata))
 
 
@@ -45,16 +45,25 @@ def stack(images: Sequence[Image], names: Sequence[str] | None = None) -> Image:
         check_placement(first, other, name)
     pixels = np.concatenate([image.pixels for image in images], axis=-1)
     peaks = [image.peak for image in images if image.peak is not None]
+    metadata = _recombined(metadata_of(first), pixels.shape[-1])
+    if any(metadata_of(other).nodata != metadata.nodata for other in others):
+        metadata = replace(metadata, nodata=None)
     stacked = replace(
         first,
         pixels=pixels,
         peak=max(peaks) if len(peaks) == len(images) else None,
-        metadata=replace(metadata_of(first), rgb=False, icc=None),
+        metadata=metadata,
         notices=tuple(dict.fromkeys(notice for image in images for notice in image.notices)),
     )
     for other in others:
         stacked = leave_out(stacked, other.valid)
     return stacked
+
+
+def _recombined(metadata: Metadata, channels: int) -> Metadata:
+    """No profile fits new channels. Three are a colour composite, except in scientific dialects."""
+    is_composite = channels == 3 and not metadata.dialect and metadata.family != "nifti"
+    return replace(metadata, rgb=is_composite, icc=None)
 
 
 def check_placement(image: Image, other: Image, name: str) -> None:

@@ -1,5 +1,7 @@
 """Reads HEIC and HEIF. libheif turns the picture upright."""
 
+from typing import Any
+
 import numpy as np
 import pillow_heif
 
@@ -13,7 +15,7 @@ def read(request: Request) -> Image:
     file = pillow_heif.open_heif(request.stream, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     primary_first = sorted(range(len(file)), key=lambda index: index != file.primary_index)
     index, notices = request.choose(len(file))
-    picture = file[primary_first[index]]
+    picture: Any = file[primary_first[index]]
     bits = picture.info["bit_depth"]
     channels = len(picture.mode.partition(";")[0])
     request.admit((*picture.size[::-1], channels), np.uint16 if bits > 8 else np.uint8)

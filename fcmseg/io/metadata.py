@@ -30,6 +30,7 @@ class Metadata:
     calibration: Mapping[str, Any] = field(default_factory=dict)
     channel_letter: str = "S"
     nifti_header: Any = None
+    is_zipped: bool = False
 
 
 def metadata_of(image: Image) -> Metadata:

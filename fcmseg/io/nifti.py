@@ -59,6 +59,7 @@ def read(request: Request) -> Image:
             rgb=is_rgb and pixels.shape[-1] == 3,
             affine=affine if is_placed else None,
             nifti_header=header,
+            is_zipped=is_zipped,
         ),
     )
 

@@ -3,6 +3,7 @@
 import logging
 import re
 import warnings
+from contextlib import closing
 
 import numpy as np
 import PIL.Image
@@ -33,12 +34,12 @@ _TURNS = {
 _ORIENTATION_TAG = 274
 _INCH = 2
 _BAND_PIXELS = 1 << 16
-_GIF_TAIL_BYTES = 4096
 
 
 def read(request: Request) -> Image:
     head = request.stream.read(4096)
-    with PIL.Image.open(request.stream, formats=_FORMATS) as file:
+    # Closing, unlike leaving Pillow's own context, frees its copy of the pixels.
+    with closing(PIL.Image.open(request.stream, formats=_FORMATS)) as file:
         frames, notices = _choose_frames(file, request)
         bits = _bit_depth(file, head)
         mode = _shown_mode(file, request, len(frames))
@@ -53,13 +54,13 @@ def read(request: Request) -> Image:
         else:
             pixels = _decode(file, frames, mode, bits)
         metadata = Metadata("picture", icc=icc, resolution=_resolution(file))
-        is_gif = file.format == "GIF"
+        if file.format == "GIF":
+            _check_gif_is_whole(request, is_still=len(frames) == 1 and "loop" not in file.info)
+            if len(frames) > 1 and samples.is_grey(pixels):
+                pixels = pixels[..., 2:]
 
     if mode == "CMYK":
         pixels = samples.cmyk_to_rgb(pixels, icc)
-    elif is_gif and len(frames) > 1:
-        _check_gif_is_whole(request)
-        pixels = pixels[..., 2:] if samples.is_grey(pixels) else pixels
     pixels = pixels if len(frames) > 1 else pixels[0]
     has_alpha = pixels.shape[-1] in (2, 4)
     return samples.as_picture(pixels, has_alpha, 2 ** max(bits, 8) - 1, metadata, notices)
@@ -94,10 +95,21 @@ def _shown_mode(file: PIL.Image.Image, request: Request, frames: int) -> str:
         layout, table = file.palette.getdata()
         grey = samples.is_grey(np.frombuffer(bytes(table), np.uint8).reshape(-1, len(layout)))
         if request.as_numbers and not grey and frames == 1:
-            return "P"
+            request.admit(file.size[::-1], np.uint8)
+            if _index_0_is_background(file):
+                return "P"
     if file.format == "GIF" and frames > 1:
         return "RGBA"  # Each frame may bring its own colours and transparency.
     return ("L" if grey else "RGB") + ("A" if file.has_transparency_data else "")
+
+
+def _index_0_is_background(file: PIL.Image.Image) -> bool:
+    """False if a program that sorts palettes has moved black or transparency to another index."""
+    swatches = file.crop((0, 0, 256, 1))
+    swatches.putdata(range(256))
+    colours = np.asarray(swatches.convert("RGBA"))[0]
+    is_blank = ~colours[:, :3].any(axis=1) | (colours[:, 3] == 0)
+    return bool(is_blank[0] or not is_blank[np.flatnonzero(file.histogram())].any())
 
 
 def _decode(file: PIL.Image.Image, frames: range, mode: str, bits: int) -> Array:
@@ -141,6 +153,8 @@ def _decode_deep(file: PIL.Image.Image, request: Request, frames: range) -> Arra
     if file.format == "AVIF":
         pixels = imagecodecs.avif_decode(data)
     else:
+        if b"eXIf" not in data:
+            file.info["exif"] = b""  # Or Pillow would decode the file again to look for the block.
         pixels = (imagecodecs.apng_decode if len(frames) > 1 else imagecodecs.png_decode)(data)
     return np.reshape(pixels, (len(frames), *np.shape(pixels)[len(frames) > 1 :][:2], -1))
 
@@ -160,10 +174,28 @@ def _resolution(file: PIL.Image.Image) -> tuple[float, float, int] | None:
     return (y, x, _INCH) if _orientation(file) in samples.TRANSPOSED else (x, y, _INCH)
 
 
-def _check_gif_is_whole(request: Request) -> None:
-    """Pillow takes a file that was cut between two frames for a shorter animation."""
+def _check_gif_is_whole(request: Request, is_still: bool) -> None:
+    """Steps over the blocks to the end marker.
+
+    Pillow takes a file that was cut between two frames for a shorter animation.
+    """
+
+    def table_bytes(flags: int) -> int:
+        return 6 << (flags & 7) if flags & 0x80 else 0
+
     request.stream.seek(0)
     data = request.stream.read()
-    # Some writers pad the file, or append a note, after the end marker.
-    if not data.endswith(b";") and b"\0;" not in data[-_GIF_TAIL_BYTES:]:
-        raise EOFError("the GIF has no end marker")
+    place = 13 + table_bytes(data[10])
+    try:
+        while (kind := data[place]) != ord(";"):
+            if kind not in b",!":
+                place += 1  # Some writers pad between blocks.
+                continue
+            place += 11 + table_bytes(data[place + 9]) if kind == ord(",") else 2
+            while data[place]:
+                place += data[place] + 1
+            place += 1
+            if is_still and kind == ord(",") and place == len(data):
+                return  # Only the marker is missing, which viewers accept.
+    except IndexError:
+        raise EOFError("the GIF has no end marker") from None

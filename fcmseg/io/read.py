@@ -20,7 +20,7 @@ from fcmseg.io.request import Request, describe_shape
 Nodata = float | Literal["auto"] | None
 
 _SIGNATURES = {
-    "picture": rb"\xff\xd8\xff|\x89PNG|GIF8|BM|RIFF....WEBP|....ftyp(avi[fs]|m[is]f1.{4,24}avi[fs])",
+    "picture": rb"\xff\xd8\xff|\x89PNG|GIF8|BM|RIFF....WEBP|....ftyp(m[is]f1.{4,24})?avi[fs]",
     "tiff": rb"II[*+]\0|MM\0[*+]",
     "heif": rb"....ftyp(he[iv][cmsx]|m[is]f1)",
     "jpeg2000": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
@@ -60,8 +60,7 @@ def read_image(
 
 def read_mask(path: Path, image: Image, *, memory: int | None = None) -> Mask:
     """True where the file, which must lie on the grid of `image`, is not zero."""
-    inside: Mask = _read_overlay(path, image, memory).any(axis=-1)
-    return inside
+    return np.asarray(_read_overlay(path, image, memory).any(axis=-1))
 
 
 def read_labels(path: Path, image: Image, *, memory: int | None = None) -> Array:
@@ -109,7 +108,7 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
 
 def _without_background(image: Image) -> Image:
     """Brain tools set all that is not brain to 0, and take 0 to mean that."""
-    inside = image.pixels.any(axis=-1)
+    inside = np.asarray(image.pixels.any(axis=-1))
     if inside.all() or (image.pixels < 0).any():
         return image
     notice = (

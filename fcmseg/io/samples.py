@@ -44,7 +44,11 @@ def packed(pixels: Array) -> Array:
 def split_alpha(pixels: Array, index: int = -1) -> tuple[Array, Mask | None]:
     """The other channels, and where alpha is not 0 (None if that is everywhere)."""
     shown = pixels[..., index] != 0
-    return np.delete(pixels, index, axis=-1), None if shown.all() else shown
+    others = np.empty((*shown.shape, pixels.shape[-1] - 1), pixels.dtype)
+    # Copying channel by channel is several times faster than np.delete.
+    for place, channel in enumerate(np.delete(np.arange(pixels.shape[-1]), index)):
+        others[..., place] = pixels[..., channel]
+    return others, None if shown.all() else shown
 
 
 def with_alpha(palette: Array) -> Array:

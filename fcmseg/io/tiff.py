@@ -90,7 +90,7 @@ def _arrange(series: Series, table: Array | None, nodata: float | None, request:
     pixels = _gather(np.moveaxis(array, -1, sample_axis), channel_axes)
     if valid is not None:
         valid = np.broadcast_to(valid[..., np.newaxis], array.shape)
-        valid = _gather(np.moveaxis(valid, -1, sample_axis), channel_axes).all(axis=-1)
+        valid = np.asarray(_gather(np.moveaxis(valid, -1, sample_axis), channel_axes).all(axis=-1))
     channel_axis = channel_axes[0] if pixels.shape[-1] > 1 else None
     metadata = Metadata(
         "tiff",

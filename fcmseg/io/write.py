@@ -21,6 +21,8 @@ from fcmseg.io.request import describe_shape
 
 Kind = Literal["image", "labels", "memberships", "preview"]
 
+_DTYPES = {"labels": "uint16", "memberships": "float32"}
+
 
 def output_suffix(
     image: Image, kind: Kind, *, channels: int | None = None, requested: str | None = None
@@ -32,17 +34,17 @@ def output_suffix(
     """
     if kind == "preview":
         return ".png"
-    dtype = {"image": image.pixels.dtype, "labels": np.uint16, "memberships": np.float32}[kind]
+    dtype = np.dtype(_DTYPES.get(kind, image.pixels.dtype))
     count = (channels or image.channels) if kind == "image" else 1
 
     def holds(suffix: str) -> bool:
-        return _holds(OUTPUT_FAMILIES[suffix], len(image.shape), count, np.dtype(dtype))
+        return _holds(OUTPUT_FAMILIES[suffix], len(image.shape), count, dtype)
 
     natural = next(filter(holds, (_own_suffix(image), ".tif", ".npy")))
     if requested is not None and not holds(requested):
         raise OutputError(
             f"A {requested} file cannot hold {describe_shape((*image.shape, count))} values of "
-            f"{np.dtype(dtype).name}. Use {natural}."
+            f"{dtype.name}. Use {natural}."
         )
     return requested or natural
 
@@ -91,7 +93,9 @@ def _own_suffix(image: Image) -> str:
         return ".ome.tif"
     if metadata.geotags:
         return ".tif"
-    return {"picture": ".png", "tiff": ".tif", "nifti": ".nii.gz", "npy": ".npy"}[metadata.family]
+    if metadata.is_zipped:
+        return ".nii.gz"
+    return {"picture": ".png", "tiff": ".tif", "nifti": ".nii", "npy": ".npy"}[metadata.family]
 
 
 def _holds(family: str, rank: int, channels: int, dtype: np.dtype[np.generic]) -> bool:

@@ -4,6 +4,7 @@ import csv
 
 import numpy as np
 import pytest
+import rasterio
 
 from fcmseg.errors import InputError
 from fcmseg.io import read_image, read_labels
@@ -46,11 +47,17 @@ def test_outputs_read_back(row, tmp_path):
     labels.flat[0] = 3
     valid = labels > 0
 
-    segmented = read_image(save_segmented(tmp_path, image, labels, palette))
+    output = save_segmented(tmp_path, image, labels, palette)
+    segmented = read_image(output)
     assert segmented.pixels.dtype == image.pixels.dtype
     assert np.array_equal(kept(segmented), valid)
     assert np.array_equal(segmented.pixels[valid], palette[labels[valid] - 1])
     assert (segmented.spacing, segmented.unit) == (image.spacing, image.unit)
+
+    if row["file"].startswith("geotiff/"):
+        with rasterio.open(FOLDER / row["file"]) as source, rasterio.open(output) as file:
+            assert (file.crs, file.transform) == (source.crs, source.transform)
+            assert np.array_equal(file.dataset_mask() > 0, valid)
 
     assert np.array_equal(read_labels(save_labels(tmp_path, image, labels), image), labels)
 

@@ -1,0 +1,152 @@
+"""GeoTIFFs that GDAL wrote are read as it reads them, and it reads what is written."""
+
+import numpy as np
+import pytest
+import rasterio
+from rasterio.transform import Affine
+
+from fcmseg.errors import InputError
+from fcmseg.io import read_image, select_bands, stack
+from tests.io.helpers import (
+    classify,
+    kept,
+    memberships_for,
+    noise,
+    save_labels,
+    save_memberships,
+    save_segmented,
+)
+
+GRID = Affine(10, 0, 500_000, 0, -20, 4_000_000)
+ALBERS = "+proj=aea +lat_1=29.5 +lat_2=45.5 +lat_0=23 +lon_0=-91 +datum=WGS84 +units=m"
+
+
+def geotiff(path, bands, crs="EPSG:32618", transform=GRID, mask=None, driver="GTiff", **options):
+    count, height, width = bands.shape
+    with rasterio.open(
+        path, "w", driver, width, height, count, crs, transform, bands.dtype, **options
+    ) as file:
+        file.write(bands)
+        if mask is not None:
+            file.write_mask(mask)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("dtype", "nodata"),
+    [("uint8", 0), ("int16", -9999), ("float32", -3.4e38), ("float32", np.nan), ("float64", -1.5)],
+)
+def test_a_pixel_is_left_out_if_all_bands_are_nodata(tmp_path, dtype, nodata):
+    bands = noise(2, 4, 5, dtype=dtype)
+    bands[:, 0, 0] = bands[0, 1, 1] = nodata
+    image = read_image(geotiff(tmp_path / "a.tif", bands, nodata=nodata))
+    partly = [[1, 1]] if np.isnan(nodata) else []
+    assert np.argwhere(~kept(image)).tolist() == [[0, 0], *partly]
+    assert np.argwhere(~kept(select_bands(image, [1]))).tolist() == [[0, 0], [1, 1]]
+
+
+def test_the_users_nodata_replaces_the_files(tmp_path):
+    path = geotiff(tmp_path / "a.tif", np.uint8([[[0, 7, 9]]]), nodata=0)
+    assert read_image(path, nodata=7).valid.tolist() == [[True, False, True]]
+    assert read_image(path, nodata=None).valid is None
+
+
+def test_an_internal_mask_is_left_out_and_overviews_are_no_series(tmp_path):
+    mask = noise(64, 64) > 100
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True):
+        path = geotiff(tmp_path / "a.tif", noise(3, 64, 64), mask=mask)
+        with rasterio.open(path, "r+") as file:
+            file.build_overviews([2, 4])
+    image = read_image(path)
+    assert np.array_equal(image.valid, mask)
+    assert not image.notices
+
+
+def test_the_gaps_of_a_sparse_file_are_nodata(tmp_path):
+    bands = np.full((1, 32, 32), -3.4e38, np.float32)
+    bands[0, :16, :16] = 1
+    options = {"tiled": True, "blockxsize": 16, "blockysize": 16, "sparse_ok": True}
+    image = read_image(geotiff(tmp_path / "a.tif", bands, nodata=-3.4e38, **options))
+    assert np.array_equal(image.valid, bands[0] == 1)
+
+
+@pytest.mark.parametrize(
+    ("crs", "metres"),
+    [
+        ("EPSG:32618", 1),
+        (ALBERS, 1),
+        ("EPSG:2263", 1200 / 3937),
+        ("EPSG:4326", None),
+        ("EPSG:3857", None),
+        ("ESRI:102100", None),
+        ("+proj=merc +a=6378137 +b=6378137 +units=m", None),
+    ],
+)
+def test_spacing_is_true_only_in_a_fair_projection(tmp_path, crs, metres):
+    image = read_image(geotiff(tmp_path / "a.tif", noise(1, 4, 5), crs))
+    assert image.unit == (metres and "m")
+    assert image.spacing == (metres and pytest.approx((20 * metres, 10 * metres)))
+
+
+@pytest.mark.parametrize("interleave", ["pixel", "band"])
+@pytest.mark.parametrize(
+    ("crs", "transform", "count"),
+    [
+        ("EPSG:32618", GRID, 3),
+        (ALBERS, Affine(8, 12, 500_000, 6, -16, 4_000_000), 5),
+        ("EPSG:4326", GRID, 1),
+    ],
+)
+def test_gdal_reads_every_output_on_the_inputs_grid(tmp_path, crs, transform, count, interleave):
+    bands = noise(count, 300, 500, dtype=np.int16)
+    bands[:, :2] = -9999
+    path = geotiff(tmp_path / "a.tif", bands, crs, transform, nodata=-9999, interleave=interleave)
+    image = read_image(path)
+    labels, palette = classify(image)
+    values = memberships_for(labels, 3)
+    outputs = [
+        (save_segmented(tmp_path, image, labels, palette), palette[labels.astype(int) - 1], -9999),
+        (save_labels(tmp_path, image, labels), labels[..., np.newaxis], 0),
+        (save_memberships(tmp_path, image, labels, values), values, np.nan),
+    ]
+    for output, expected, nodata in outputs:
+        with rasterio.open(path) as source, rasterio.open(output) as file:
+            assert (file.crs, file.transform) == (source.crs, source.transform)
+            assert np.array_equal(file.nodata, nodata, equal_nan=True)
+            assert np.array_equal(file.dataset_mask(), source.dataset_mask())
+            assert np.array_equal(np.moveaxis(file.read(), 0, -1)[2:], expected[2:])
+    with rasterio.open(outputs[1][0]) as file:
+        assert file.colormap(1)[3][:3] == tuple(noise(3, 3)[2])
+
+
+@pytest.mark.parametrize(
+    "palette", [np.uint8([[0, 9, 9], [255, 1, 9]]), np.arange(256, dtype=np.uint8)[:, np.newaxis]]
+)
+def test_no_class_is_mistaken_for_nodata(tmp_path, palette):
+    bands = noise(palette.shape[1], 40, 50)
+    bands[:, 0] = 0
+    image = read_image(geotiff(tmp_path / "a.tif", bands, nodata=0))
+    labels, _ = classify(image, len(palette))
+    output = save_segmented(tmp_path, image, labels, palette)
+    with rasterio.open(output) as file:
+        assert np.array_equal(file.read_masks(1) > 0, labels > 0)
+    assert np.array_equal(read_image(output).valid, labels > 0)
+
+
+def test_geojp2_gives_a_geotiff(tmp_path):
+    image = read_image(geotiff(tmp_path / "a.jp2", noise(1, 40, 50), driver="JP2OpenJPEG"))
+    with rasterio.open(save_segmented(tmp_path, image, *classify(image))) as file:
+        assert (file.driver, file.crs, file.transform) == ("GTiff", "EPSG:32618", GRID)
+
+
+@pytest.mark.parametrize(
+    "elsewhere", [{"crs": "EPSG:32619"}, {"transform": Affine(10, 0, 500_010, 0, -20, 4_000_000)}]
+)
+def test_masks_and_stacked_inputs_must_lie_on_the_same_ground(tmp_path, elsewhere):
+    path = geotiff(tmp_path / "a.tif", noise(1, 4, 5))
+    other = geotiff(tmp_path / "b.tif", noise(1, 4, 5), **elsewhere)
+    assert read_image(path, mask=path).valid is None
+    with pytest.raises(InputError, match=r"b\.tif is on another grid"):
+        read_image(path, mask=other)
+    with pytest.raises(InputError, match="another grid"):
+        stack([read_image(path), read_image(other)])

@@ -1,0 +1,121 @@
+"""NIfTI volumes are read as nibabel reads them, and it reads what is written."""
+
+import nibabel
+import numpy as np
+import pytest
+
+from fcmseg.errors import InputError
+from fcmseg.io import read_image, read_labels
+from tests.io.helpers import (
+    classify,
+    memberships_for,
+    noise,
+    save_labels,
+    save_memberships,
+    save_segmented,
+)
+
+AFFINE = np.array([[0, -2, 0, 90], [1.5, 0, 0, -126], [0, 0, 3, -72], [0, 0, 0, 1]])
+
+
+def nifti(path, array, affine=AFFINE, unit="mm", scaling=None, kind=nibabel.Nifti1Image, order="<"):
+    volume = kind(array, affine, kind.header_class(endianness=order), dtype=array.dtype)
+    volume.header.set_xyzt_units(unit, "sec")
+    if scaling:
+        volume.header.set_slope_inter(*scaling)
+    volume.to_filename(path)
+    return path
+
+
+@pytest.fixture
+def brain():
+    volume = noise(5, 6, 7, dtype=np.int16)
+    volume[0] = 0
+    return volume
+
+
+def test_scaling_is_applied(tmp_path, brain):
+    image = read_image(nifti(tmp_path / "a.nii", brain, scaling=(0.5, -10)))
+    assert np.array_equal(image.pixels[..., 0], brain * 0.5 - 10)
+
+
+@pytest.mark.parametrize("shape", [(5, 6), (5, 6, 3), (5, 6, 7, 1), (5, 6, 7, 9), (5, 6, 7, 1, 2)])
+def test_axes_after_the_third_are_channels(tmp_path, shape):
+    array = noise(*shape)
+    image = read_image(nifti(tmp_path / "a.nii.gz", array))
+    assert np.array_equal(image.pixels, array.reshape(*shape[:3], -1))
+    assert nibabel.load(save_segmented(tmp_path, image, *classify(image))).shape == shape
+
+
+@pytest.mark.parametrize(("unit", "scale"), [("mm", 1), ("unknown", 1), ("micron", 1e-3)])
+def test_spacing_is_in_millimetres(tmp_path, brain, unit, scale):
+    image = read_image(nifti(tmp_path / "a.nii", brain, unit=unit))
+    assert (image.axes, image.unit) == ("XYZ", "mm")
+    assert image.spacing == pytest.approx(np.array([1.5, 2, 3]) * scale)
+
+
+def test_zeros_are_background_and_a_notice_says_so(tmp_path, brain):
+    image = read_image(nifti(tmp_path / "a.nii", brain))
+    assert np.array_equal(image.valid, brain != 0)
+    assert "42 voxels" in image.notices[0]
+    assert "--nodata none" in image.notices[0]
+
+
+def test_zeros_count_on_request_under_a_mask_or_among_negatives(tmp_path, brain):
+    path = nifti(tmp_path / "a.nii", brain)
+    inside = noise(5, 6, 7) > 99
+    masked = read_image(path, mask=nifti(tmp_path / "mask.nii", inside.astype(np.uint8)))
+    assert np.array_equal(masked.valid, inside)
+    assert not masked.notices
+    assert read_image(path, nodata=None).valid is None
+    brain[1, 1, 1] = -1
+    assert read_image(nifti(path, brain)).valid is None
+
+
+def test_a_mirrored_mask_is_refused(tmp_path, brain):
+    mask = nifti(tmp_path / "mask.nii", brain, AFFINE @ np.diag([-1, 1, 1, 1]))
+    with pytest.raises(InputError, match=r"mask\.nii is on another grid"):
+        read_image(nifti(tmp_path / "a.nii", brain), mask=mask)
+
+
+def test_a_wrong_checksum_is_an_error(tmp_path, brain):
+    data = bytearray(nifti(tmp_path / "a.nii.gz", brain).read_bytes())
+    data[-6] ^= 1
+    with pytest.raises(InputError, match="damaged"):
+        read_image(bytes(data))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"scaling": (2, 0)}, {"kind": nibabel.Nifti2Image}, {"order": ">"}, {"unit": "micron"}],
+)
+def test_nibabel_reads_every_output_on_the_inputs_grid(tmp_path, brain, options):
+    path = nifti(tmp_path / "a.nii.gz", np.stack([brain, brain], -1), **options)
+    image = read_image(path)
+    labels, palette = classify(image)
+    values = memberships_for(labels, 3)
+    outputs = {
+        save_segmented(tmp_path, image, labels, palette): np.pad(palette, ((1, 0), (0, 0)))[labels],
+        save_labels(tmp_path, image, labels): labels,
+        save_memberships(tmp_path, image, labels, values): values,
+    }
+    source = nibabel.load(path)
+    for output, expected in outputs.items():
+        volume = nibabel.load(output)
+        assert np.array_equal(volume.affine, source.affine)
+        assert volume.header.get_zooms()[:3] == source.header.get_zooms()[:3]
+        assert volume.header.get_xyzt_units() == source.header.get_xyzt_units()
+        assert volume.get_data_dtype().name == expected.dtype.name
+        assert np.array_equal(volume.get_fdata(), expected)
+    assert np.array_equal(read_labels(tmp_path / "labels.nii.gz", image), labels)
+
+
+def test_rgb_voxels_stay_rgb(tmp_path):
+    colours = noise(5, 6, 7, 3)
+    packed = colours.view([(name, "u1") for name in "RGB"])[..., 0]
+    image = read_image(nifti(tmp_path / "a.nii", packed))
+    assert np.array_equal(image.pixels, colours)
+    labels, palette = classify(image)
+    output = save_segmented(tmp_path, image, labels, palette)
+    assert nibabel.load(output).get_data_dtype() == packed.dtype
+    assert np.array_equal(read_image(output).pixels, palette[labels - 1])

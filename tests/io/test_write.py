@@ -1,0 +1,241 @@
+"""Outputs hold the result exactly, in the source's layout, and open in other libraries."""
+
+import io
+import time
+import tracemalloc
+
+import imagecodecs
+import nibabel
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from fcmseg.errors import OutputError
+from fcmseg.image import Image
+from fcmseg.io import (
+    output_suffix,
+    read_image,
+    read_labels,
+    select_bands,
+    write_memberships,
+    write_preview,
+    write_segmented,
+)
+from tests.io.helpers import (
+    classify,
+    encoded,
+    kept,
+    memberships_for,
+    noise,
+    npy,
+    save_labels,
+    save_memberships,
+    save_segmented,
+    tiff,
+)
+
+PHOTO = encoded(noise(20, 30, 3), "JPEG")
+SRGB = imagecodecs.cms_profile("srgb")
+
+
+@pytest.mark.parametrize(
+    ("data", "suffixes"),
+    [
+        (PHOTO, (".png", ".png", ".tif")),
+        (b"Pf\n1 1\n-1.0\n\0\0\0\0", (".tif", ".png", ".tif")),
+        (tiff(noise(5, 6)), (".tif",) * 3),
+        (tiff(noise(5, 6), ome=True), (".ome.tif",) * 3),
+        (nibabel.Nifti1Image(noise(5, 6, 7), np.eye(4)).to_bytes(), (".nii",) * 3),
+        (npy(noise(5)), (".npy",) * 3),
+    ],
+    ids=["jpeg", "floats", "tiff", "ome", "nifti", "npy"],
+)
+def test_the_format_follows_the_source(data, suffixes):
+    kinds = ("image", "labels", "memberships")
+    assert tuple(output_suffix(read_image(data), kind) for kind in kinds) == suffixes
+
+
+@pytest.mark.parametrize("array", [noise(5, 6, 7), noise(5, 6, 4), noise(5, 6, dtype=np.int16)])
+def test_a_format_that_cannot_hold_the_image_is_refused(array):
+    with pytest.raises(OutputError, match=r"\.png file cannot hold .* Use \.tif"):
+        output_suffix(read_image(tiff(array, photometric="minisblack")), "image", requested=".png")
+
+
+@pytest.mark.parametrize("has_gaps", [False, True])
+@pytest.mark.parametrize("classes", [2, 8, 255, 256, 300])
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_png_holds_classes_and_transparency(tmp_path, dtype, channels, classes, has_gaps):
+    image = read_image(imagecodecs.png_encode(noise(40, 50, channels, dtype=dtype)))
+    labels, palette = classify(image, classes)
+    labels[0] *= not has_gaps
+    valid = labels > 0
+    output = save_segmented(tmp_path, image, labels, palette)
+    pixels = np.atleast_3d(imagecodecs.png_decode(output.read_bytes()))
+    assert pixels.shape[-1] == channels + has_gaps
+    assert np.array_equal(pixels[valid, :channels], palette[labels[valid] - 1])
+    assert np.array_equal(pixels[..., -1] > 0, valid)
+    with PIL.Image.open(output) as file:
+        fits_palette = (dtype, channels) == (np.uint8, 3) and classes + has_gaps <= 256
+        assert (file.mode == "P") == fits_palette
+    with PIL.Image.open(save_labels(tmp_path, image, labels)) as file:
+        assert file.mode == ("L" if classes < 256 else "I;16")
+        assert np.array_equal(file, labels)
+
+
+@pytest.mark.parametrize("requested", [".png", ".tif"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_the_profile_passes_only_while_it_is_true(tmp_path, dtype, requested):
+    def profile(image, channels=3):
+        labels, palette = classify(image)
+        path = save_segmented(tmp_path, image, labels, palette[:, :channels], requested)
+        with PIL.Image.open(path) as file:
+            return file.info.get("icc_profile")
+
+    image = read_image(tiff(noise(5, 6, 3, dtype=dtype), iccprofile=SRGB))
+    assert profile(image) == SRGB
+    assert profile(image, channels=1) is None
+    assert profile(select_bands(image, [3, 2, 1])) is None
+
+
+@pytest.mark.parametrize("classes", [3, 300])
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((2, 5, 2, 6, 7), {"imagej": True, "axes": "TZCYX", "unit": "\\u00B5m", "spacing": 3.0}),
+        ((5, 6, 7, 3), {"imagej": True, "axes": "ZYXS", "unit": "nm", "spacing": 3.0}),
+        ((2, 5, 6, 7), {"ome": True, "axes": "CZYX", **{f"PhysicalSize{a}": 0.4 for a in "XYZ"}}),
+        ((6, 7, 3), {"ome": True, "axes": "YXS", "PhysicalSizeX": 0.4, "PhysicalSizeY": 0.2}),
+    ],
+    ids=["imagej", "imagej-rgb", "ome", "ome-rgb"],
+)
+def test_microscopy_outputs_keep_axes_and_voxel_size(tmp_path, shape, options, classes):
+    metadata = dict(options)
+    dialect = next(name for name in ("imagej", "ome") if metadata.pop(name, False))
+    image = read_image(tiff(noise(*shape), resolution=(2, 4), metadata=metadata, **{dialect: True}))
+    labels, palette = classify(image, classes)
+    values = memberships_for(labels, 3)
+    segmented = save_segmented(tmp_path, image, labels, palette)
+    label_map = save_labels(tmp_path, image, labels)
+    memberships = save_memberships(tmp_path, image, labels, values)
+    with tifffile.TiffFile(segmented) as file:
+        series = file.series[0]
+        assert (series.kind, series.axes, series.shape) == (dialect, options["axes"], shape)
+    assert np.array_equal(read_image(segmented).pixels, palette[labels - 1])
+    assert np.array_equal(tifffile.imread(label_map), labels)
+    assert np.array_equal(read_labels(label_map, image), labels)
+    assert np.array_equal(read_image(memberships).pixels, values)
+    assert image.unit
+    for output in map(read_image, (segmented, label_map, memberships)):
+        assert (output.axes, output.spacing, output.unit) == (image.axes, image.spacing, image.unit)
+
+
+def test_voxel_size_passes_between_formats(tmp_path):
+    volume = nibabel.Nifti1Image(noise(5, 6, 7), np.diag([1, 2, 3, 1]))
+    image = read_image(volume.to_bytes())
+    as_tiff = read_image(save_segmented(tmp_path, image, *classify(image), ".tif"))
+    assert as_tiff.spacing == pytest.approx((1000, 2000, 3000))
+    back = nibabel.load(save_segmented(tmp_path, as_tiff, *classify(as_tiff), ".nii"))
+    assert back.header.get_zooms() == pytest.approx((1, 2, 3))
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(
+    shape=st.lists(st.integers(1, 5), min_size=1, max_size=5),
+    channels=st.integers(1, 5),
+    dtype=st.sampled_from(["u1", "i1", "u2", "i4", "u8", "f2", "f4", "f8"]),
+    suffix=st.sampled_from([".tif", ".ome.tif", ".npy", ".nii"]),
+    has_gaps=st.booleans(),
+)
+def test_any_shape_and_dtype_reads_back(shape, channels, dtype, suffix, has_gaps):
+    image = Image.from_array(np.zeros((*shape, channels), dtype), channel_axis=-1)
+    try:
+        output_suffix(image, "image", requested=suffix)
+    except OutputError:
+        suffix = ".npy"
+    labels, palette = classify(image)
+    labels.flat[1:2] *= not has_gaps
+    stream = io.BytesIO()
+    write_segmented(stream, suffix, image, labels, palette)
+    output = read_image(stream.getvalue(), channel_axis=-1 if suffix == ".npy" else "auto")
+    valid = labels.ravel() > 0
+    assert (output.pixels.dtype, output.channels) == (dtype, channels)
+    assert np.array_equal(
+        output.pixels.reshape(-1, channels)[valid], palette[labels[labels > 0] - 1]
+    )
+    assert suffix == ".npy" or np.array_equal(kept(output).ravel(), valid)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_an_array_keeps_its_channel_axis(tmp_path, axis):
+    image = read_image(npy(noise(4, 5, 6, dtype=np.float32)), channel_axis=axis)
+    labels, palette = classify(image)
+    labels[0, 0] = 0
+    expected = np.moveaxis(np.vstack([palette[0] * np.nan, palette])[labels], -1, axis)
+    output = np.load(save_segmented(tmp_path, image, labels, palette))
+    assert np.array_equal(output, expected, equal_nan=True)
+    values = memberships_for(labels, 3)
+    assert np.array_equal(np.load(save_memberships(tmp_path, image, labels, values)), values)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".ome.tif", ".nii.gz", ".npy"])
+def test_the_bytes_repeat(tmp_path, suffix, monkeypatch):
+    image = read_image(PHOTO)
+    first = save_segmented(tmp_path, image, *classify(image), suffix).read_bytes()
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    stream = io.BytesIO()
+    write_segmented(stream, suffix, image, *classify(image))
+    assert stream.getvalue() == first
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".ome.tif", ".nii", ".npy"])
+def test_memberships_are_never_held_whole(tmp_path, suffix):
+    labels, classes = np.ones((500, 500), np.uint8), 32
+    image = Image.from_array(labels)
+
+    def write():
+        pieces = (np.full((2500, classes), row, np.float32) for row in range(100))
+        with (tmp_path / "memberships").open("wb") as stream:
+            write_memberships(stream, suffix, image, labels, pieces, classes)
+
+    write()  # Imports the writer, which would count towards the peak.
+    tracemalloc.start()
+    write()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < labels.size * classes * 4 / 5
+    output = read_image(tmp_path / "memberships", channel_axis=-1 if suffix == ".npy" else "auto")
+    assert np.array_equal(output.pixels.reshape(100, -1).mean(axis=1), np.arange(100))
+
+
+def preview(image, labels, colours):
+    stream = io.BytesIO()
+    write_preview(stream, image, labels, colours)
+    return np.asarray(PIL.Image.open(stream).convert("RGBA"))
+
+
+def test_a_preview_shows_the_given_colours():
+    labels = np.uint8([[0, 1, 2]])
+    shown = preview(Image.from_array(labels), labels, np.uint8([[9, 8, 7], [1, 2, 3]]))
+    assert shown.tolist() == [[[0, 0, 0, 0], [9, 8, 7, 255], [1, 2, 3, 255]]]
+
+
+def test_a_volumes_preview_spreads_over_the_slices_that_hold_a_class():
+    labels = np.zeros((60, 5, 6), np.uint8)
+    labels[10:42] = np.arange(1, 33).reshape(-1, 1, 1)
+    greys = np.repeat(np.arange(1, 33, dtype=np.uint8), 3).reshape(-1, 3)
+    shown = preview(Image.from_array(labels), labels, greys)
+    assert shown[::5, ::6, 0].ravel().tolist() == list(range(2, 33, 2))
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+def test_a_brains_preview_has_the_front_at_the_top(direction):
+    labels = np.ones((5, 6, 4), np.uint8)
+    labels[:, -1] = 2
+    labels = labels[:, ::direction]
+    image = read_image(nibabel.Nifti1Image(labels, np.diag([1, direction, 1, 1])).to_bytes())
+    shown = preview(image, labels, np.uint8([[1, 1, 1], [2, 2, 2]]))
+    assert shown[:6, 0, 0].tolist() == [2, 1, 1, 1, 1, 1]
