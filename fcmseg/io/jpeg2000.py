@@ -11,11 +11,12 @@ import numpy as np
 from fcmseg.image import Image
 from fcmseg.io.metadata import Metadata
 from fcmseg.io.request import Request
-from fcmseg.io.samples import as_picture
+from fcmseg.io.samples import as_picture, cmyk_to_rgb
 
 logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
+_CMYK, _SRGB, _GREY = (b"colr\1\0\0" + code.to_bytes(4) for code in (12, 16, 17))
 _GEOTIFF_BOX = b"uuid" + bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 
 
@@ -29,7 +30,9 @@ def read(request: Request) -> Image:
     pixels = np.atleast_3d(imagecodecs.jpeg2k_decode(data, planar=False))
     boxes = data[:start]
     metadata = Metadata("picture", icc=_profile(boxes))
-    image = as_picture(pixels, _has_alpha(boxes), 2**bits - 1, metadata)
+    if _CMYK in boxes and channels == 4:
+        pixels = cmyk_to_rgb(pixels, None)
+    image = as_picture(pixels, _has_alpha(boxes, pixels.shape[-1]), 2**bits - 1, metadata)
     if _GEOTIFF_BOX not in boxes:
         return image
 
@@ -41,11 +44,12 @@ def read(request: Request) -> Image:
         return georeferenced(image, tiff.pages.first)
 
 
-def _has_alpha(boxes: bytes) -> bool:
-    """Whether the channel definitions call any channel opacity. A fourth band need not be."""
+def _has_alpha(boxes: bytes, channels: int) -> bool:
+    """By the channel definitions. Without them, a channel beyond a picture's colours is alpha."""
     _, found, box = boxes.partition(b"cdef")
     if not found:
-        return False
+        is_one_extra = (channels == 4 and _SRGB in boxes) or (channels == 2 and _GREY in boxes)
+        return is_one_extra and _GEOTIFF_BOX not in boxes
     definitions = struct.iter_unpack(">3H", box[2 : 2 + 6 * int.from_bytes(box[:2])])
     return any(kind in (1, 2) for _, kind, _ in definitions)
 

@@ -39,7 +39,7 @@ _BAND_PIXELS = 1 << 16
 def read(request: Request) -> Image:
     head = request.stream.read(4096)
     # Closing, unlike leaving Pillow's own context, frees its copy of the pixels.
-    with closing(PIL.Image.open(request.stream, formats=_FORMATS)) as file:
+    with closing(_open(request)) as file:
         frames, notices = _choose_frames(file, request)
         bits = _bit_depth(file, head)
         mode = _shown_mode(file, request, len(frames))
@@ -64,6 +64,13 @@ def read(request: Request) -> Image:
     pixels = pixels if len(frames) > 1 else pixels[0]
     has_alpha = pixels.shape[-1] in (2, 4)
     return samples.as_picture(pixels, has_alpha, 2 ** max(bits, 8) - 1, metadata, notices)
+
+
+def _open(request: Request) -> PIL.Image.Image:
+    try:
+        return PIL.Image.open(request.stream, formats=_FORMATS)
+    except PIL.UnidentifiedImageError as error:
+        raise ValueError("its header is unreadable") from error
 
 
 def _choose_frames(file: PIL.Image.Image, request: Request) -> tuple[range, tuple[str, ...]]:

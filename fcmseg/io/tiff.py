@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 import tifffile
-from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
-from fcmseg.arrays import Array, Mask
+from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.image import ChannelAxis, Image, find_channel_axis
 from fcmseg.io import geotiff, microscopy, samples
 from fcmseg.io.channels import leave_out, stored_value
 from fcmseg.io.metadata import Metadata
 from fcmseg.io.request import Request
-from fcmseg.io.tiff_colours import colour_table, shown_colours
+from fcmseg.io.tiff_colours import changes_values, colour_table, shown_colours, split_alpha
 from fcmseg.io.tiff_series import Series, check_data_is_whole, check_pages_are_whole, find_series
 
 # Damage that tifffile only logs is found by the checks in `tiff_series`.
@@ -24,7 +23,6 @@ for _library in ("tifffile", "imagecodecs"):
     logging.getLogger(_library).addHandler(logging.NullHandler())
 
 _ORIENTATION_TAG = 274
-_ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
 def read(request: Request) -> Image:
@@ -58,7 +56,7 @@ def _read(tiff: Any, request: Request) -> Image:
     for mask in series.masks:
         if mask.size == math.prod(image.shape):
             image = leave_out(image, mask.asarray().reshape(image.shape) != 0)
-    image = geotiff.georeferenced(replace(image, notices=notices), page)
+    image = geotiff.georeferenced(replace(image, notices=notices + image.notices), page)
     # GDAL, and so the georeferencing, pays no heed to the orientation.
     if not image.metadata.geotags:
         image = _upright(image, int(page.tags.valueof(_ORIENTATION_TAG, 1)))
@@ -77,10 +75,10 @@ def _arrange(series: Series, table: Array | None, nodata: float | None, request:
     axes = series.axes if "S" in series.axes else series.axes + "S"
     sample_axis = axes.index("S")
     array = np.moveaxis(array, sample_axis, -1) if "S" in series.axes else array[..., np.newaxis]
-    array, valid = _split_alpha(array, page)
-    if table is not None and nodata is not None:
-        # The value names an entry of the table, not a colour.
-        has_data = array[..., 0] != nodata
+    array, valid, notices = split_alpha(array, page, request.channel_axis != "auto")
+    if nodata is not None and changes_values(page, table):
+        # The value names a stored sample, not a colour.
+        has_data = np.asarray((array != nodata).any(axis=-1))
         valid, nodata = has_data if valid is None else valid & has_data, None
     array, is_rgb, peak = shown_colours(array, page, table, request.as_numbers)
 
@@ -107,6 +105,7 @@ def _arrange(series: Series, table: Array | None, nodata: float | None, request:
         peak=peak,
         channel_axis=channel_axis,
         metadata=metadata,
+        notices=notices,
     )
 
 
@@ -135,29 +134,6 @@ def _name_axes(stored: list[str]) -> str:
     for place in reversed(unnamed):
         leading[place] = spare.pop(0) if spare else "Q"
     return "".join(leading) + "YX"[-len(stored) :]
-
-
-def _split_alpha(array: Array, page: Any) -> tuple[Array, Mask | None]:
-    extras = tuple(page.extrasamples)
-    if not extras and page.photometric == PHOTOMETRIC.RGB and array.shape[-1] == 4:
-        extras = (EXTRASAMPLE.UNASSALPHA,)
-    index = next(
-        (place - len(extras) for place, kind in enumerate(extras) if kind in _ALPHAS), None
-    )
-    if index is None or array.shape[-1] != page.samplesperpixel:
-        return array, None
-    colours, valid = samples.split_alpha(array, index)
-    if extras[index] == EXTRASAMPLE.ASSOCALPHA:
-        _unmultiply(colours, array[..., index])
-    return colours, valid
-
-
-def _unmultiply(colours: Array, alpha: Array) -> None:
-    """Undo the darkening of partly transparent pixels."""
-    opaque = samples.full_scale(colours.dtype)
-    partial = (alpha > 0) & (alpha < opaque)
-    values = colours[partial] * (opaque / alpha[partial, np.newaxis])
-    colours[partial] = values if colours.dtype.kind == "f" else np.rint(values).clip(max=opaque)
 
 
 def _resolution(page: Any) -> tuple[float, float, int] | None:

@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
-from tifffile import COMPRESSION, PHOTOMETRIC
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from fcmseg.arrays import Array
+from fcmseg.arrays import Array, Mask
 from fcmseg.io import samples
 
+_ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
 _JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 
@@ -20,6 +21,45 @@ def colour_table(page: Any, as_numbers: bool) -> Array | None:
     # The entries should have 16 bits, but some writers store 8.
     table = (table >> 8 if table.max() > 255 else table).astype(np.uint8)
     return np.ascontiguousarray(table[:, :1] if samples.is_grey(table) else table)
+
+
+def changes_values(page: Any, table: Array | None) -> bool:
+    """Whether one stored sample is shown as another number."""
+    return table is not None or page.dtype == bool or page.photometric == PHOTOMETRIC.MINISWHITE
+
+
+def split_alpha(
+    array: Array, page: Any, has_chosen_channels: bool
+) -> tuple[Array, Mask | None, tuple[str, ...]]:
+    """The samples other than alpha, where alpha is not 0, and any notice."""
+    extras = tuple(page.extrasamples)
+    if not extras and page.photometric == PHOTOMETRIC.RGB and array.shape[-1] == 4:
+        extras = (EXTRASAMPLE.UNASSALPHA,)
+    places = [place - len(extras) for place, kind in enumerate(extras) if kind in _ALPHAS]
+    if not places or array.shape[-1] != page.samplesperpixel:
+        return array, None, ()
+    index = places[0]
+    alpha = array[..., index]
+    # GDAL and tifffile mark any fourth band as alpha unless told otherwise, near infrared too.
+    may_be_data = 2 * np.count_nonzero(alpha == alpha.max()) < np.count_nonzero(alpha)
+    if may_be_data and has_chosen_channels:
+        return array, None, ()
+    notice = (
+        f"The file marks band {array.shape[-1] + index + 1} as alpha, so it was not clustered. "
+        "If it holds data, name the axis of the bands with --channel-axis."
+    )
+    colours, valid = samples.split_alpha(array, index)
+    if extras[index] == EXTRASAMPLE.ASSOCALPHA:
+        _unmultiply(colours, alpha)
+    return colours, valid, (notice,) if may_be_data else ()
+
+
+def _unmultiply(colours: Array, alpha: Array) -> None:
+    """Undo the darkening of partly transparent pixels."""
+    opaque = samples.full_scale(colours.dtype)
+    partial = (alpha > 0) & (alpha < opaque)
+    values = colours[partial] * (opaque / alpha[partial, np.newaxis])
+    colours[partial] = values if colours.dtype.kind == "f" else np.rint(values).clip(max=opaque)
 
 
 def shown_colours(

@@ -45,6 +45,12 @@ def test_a_pixel_is_left_out_if_all_bands_are_nodata(tmp_path, dtype, nodata):
     assert np.argwhere(~kept(select_bands(image, [1]))).tolist() == [[0, 0], [1, 1]]
 
 
+@pytest.mark.parametrize("options", [{"nbits": 1}, {"photometric": "miniswhite"}])
+def test_nodata_names_a_stored_value(tmp_path, options):
+    path = geotiff(tmp_path / "a.tif", np.uint8([[[0, 1]]]), nodata=1, **options)
+    assert read_image(path).valid.tolist() == [[True, False]]
+
+
 def test_the_users_nodata_replaces_the_files(tmp_path):
     path = geotiff(tmp_path / "a.tif", np.uint8([[[0, 7, 9]]]), nodata=0)
     assert read_image(path, nodata=7).valid.tolist() == [[True, False, True]]

@@ -106,17 +106,19 @@ def test_a_palette_gives_its_colours_or_greys(file_format, table, shown):
     assert read_image(encoded(picture, file_format)).pixels[0].tolist() == shown
 
 
-def test_cmyk_gives_rgb():
+@pytest.mark.parametrize("file_format", ["JPEG", "JPEG2000"])
+def test_cmyk_gives_rgb(file_format):
     red = PIL.Image.new("CMYK", (8, 8), (0, 255, 255, 55))
-    image = read_image(encoded(red, "JPEG", quality=100))
+    image = read_image(encoded(red, file_format, quality=100))
     assert image.pixels[0, 0].tolist() == pytest.approx([200, 0, 0], abs=1)
     assert image.valid is None
 
 
 def test_cmyk_follows_its_profile():
-    """A press whose four solid inks are all the same neutral grey, L* = 50."""
+    """A press whose coloured inks are all the same neutral grey, L* = 50."""
     corners = [
-        (128 if any(inks) else 255, 128, 128) for inks in itertools.product((0, 1), repeat=4)
+        (0 if black else 128 if any(colours) else 255, 128, 128)
+        for *colours, black in itertools.product((0, 1), repeat=4)
     ]
     identity = struct.pack(">9i", *(np.eye(3, dtype=int).ravel() << 16))
     ramp = bytes(range(256))
@@ -144,6 +146,7 @@ def test_shallow_png_is_scaled(bits, row):
         (imagecodecs.png_encode, np.uint8),
         (imagecodecs.png_encode, np.uint16),
         (lambda pixels: encoded(pixels, "JPEG2000"), np.uint8),
+        (imagecodecs.jpeg2k_encode, np.uint16),
     ],
 )
 def test_alpha_0_is_left_out_and_alpha_is_no_channel(encode, dtype, channels):

@@ -126,6 +126,15 @@ def test_premultiplied_colours_are_restored():
     assert image.pixels[image.valid].tolist() == [[100, 50, 0]] * 2
 
 
+def test_a_band_that_is_marked_as_alpha_is_not_dropped_in_silence():
+    bands = noise(9, 8, 4)
+    assert "band 4 as alpha" in read_image(tiff(bands)).notices[0]
+    assert np.array_equal(read_image(tiff(bands), channel_axis=-1).pixels, bands)
+    bands[..., 3] = 255
+    image = read_image(tiff(bands), channel_axis=-1)
+    assert (image.channels, image.notices) == (3, ())
+
+
 def test_big_endian_pixels_come_native():
     pixels = noise(4, 5, dtype=np.uint16)
     image = read_image(tiff(pixels, byteorder=">"))
