@@ -73,7 +73,11 @@ def find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int 
         return rank - 1 if rank >= 3 and shape[-1] <= MOST_AUTO_CHANNELS else None
     if channel_axis is None:
         return None
-    if rank < 2 or not isinstance(channel_axis, int | np.integer) or not -rank <= channel_axis < rank:
+    if (
+        rank < 2
+        or not isinstance(channel_axis, int | np.integer)
+        or not -rank <= channel_axis < rank
+    ):
         raise OptionError(f"An array of shape {shape} has no channel axis {channel_axis!r}.")
     return int(channel_axis) % rank
 

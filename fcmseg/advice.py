@@ -1,0 +1,41 @@
+"""Results that are right by the maths and rarely what was wanted, each with its remedy."""
+
+import numpy as np
+
+from fcmseg.arrays import Floats
+from fcmseg.measures import Measures
+from fcmseg.options import Options
+
+OUTLIER_SHARE = 0.001
+OUTLIER_DEVIATIONS = 10
+DOMINANT_SHARE = 0.9
+
+
+def advise(measures: Measures, options: Options) -> list[str]:
+    filled = measures.counts > 0
+    shares = measures.counts[filled] / measures.extent.pixels
+    means, spreads = (part[filled] * measures.scale for part in (measures.means, measures.spreads))
+    advice = []
+
+    def variances(weights: Floats) -> Floats:
+        weights = weights / weights.sum()
+        return np.asarray(weights @ (spreads**2 + (means - weights @ means) ** 2))
+
+    if (rare := shares <= OUTLIER_SHARE).any() and not rare.all() and not options.clip:
+        bulk = np.where(rare, 0, shares)
+        distances = np.square(means - bulk @ means / bulk.sum()).sum(axis=1)
+        limit = OUTLIER_DEVIATIONS**2 * variances(bulk).sum()
+        if limit > 0 and (far := rare & (distances > limit)).any():
+            labels = ", ".join(map(str, np.flatnonzero(filled)[far] + 1))
+            advice.append(
+                f"A few far outliers, such as hot pixels, fill class {labels}. "
+                "To keep them from taking a class, use --clip 0.1."
+            )
+    overall = variances(shares)
+    unscaled = options.metric == "euclidean" and options.space == "native"
+    if unscaled and len(overall) > 1 and overall.max() > DOMINANT_SHARE * overall.sum():
+        advice.append(
+            f"Channel {overall.argmax() + 1} holds {overall.max() / overall.sum():.0%} of the "
+            "variance, so it alone decides the classes. To weigh all alike, use --metric diagonal."
+        )
+    return advice

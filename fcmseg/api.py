@@ -1,0 +1,167 @@
+"""The pipeline: image, samples, model, labels."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from time import perf_counter
+from typing import Any, Literal
+
+from numpy.typing import ArrayLike
+
+from fcmseg.advice import advise
+from fcmseg.backends import run_on
+from fcmseg.backends.protocol import Backend
+from fcmseg.errors import InputError, OptionError
+from fcmseg.features.colour import to_gray
+from fcmseg.fitting.fit import fit_model
+from fcmseg.image import ChannelAxis, Image
+from fcmseg.labelling import label_pixels, label_rows
+from fcmseg.measures import Measures
+from fcmseg.memberships import ValueMemberships
+from fcmseg.model import Model, PixelType
+from fcmseg.options import ALGORITHMS, Options
+from fcmseg.result import Result
+from fcmseg.samples.chunks import Chunk, Held, Reread, in_dtype
+from fcmseg.samples.collect import collect
+from fcmseg.samples.survey import Survey
+from fcmseg.solver.workspace import Workspace
+from fcmseg.threads import Threads
+
+
+def segment(
+    array: ArrayLike,
+    clusters: int | Literal["auto"] = Options.clusters,
+    algo: str = Options.algo,
+    *,
+    mask: ArrayLike | None = None,
+    channel_axis: ChannelAxis = "auto",
+    model: Model | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    **options: Any,
+) -> Result:
+    """Cluster the pixels of an image or volume of any real type. The array is not changed.
+
+    `mask` is non-zero inside; pixels outside it, and non-finite ones, are left out.
+    `channel_axis="auto"` takes the last of three or more axes if it has at most four entries.
+    `model`, from an earlier result, is applied without fitting.
+    `device` is "auto", "cpu", "cuda" or "cuda:N", and by default $FCMSEG_DEVICE or "auto".
+    `options` are the fields of `fcmseg.options.Options`, which are the command's options.
+    """
+    settings = Options(clusters=clusters, algo=algo, **options)
+    image = Image.from_array(array, channel_axis, mask)
+    return segment_image(image, settings, model=model, device=device, threads=threads)
+
+
+def segment_image(
+    image: Image,
+    options: Options,
+    *,
+    model: Model | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Result:
+    """Fit a model to the image and label it, or only label it if `model` is given."""
+    if model is not None:
+        _refuse_spatial("--model", options.algo, model.algo)
+        model.check_fits(image)
+
+    def work(backend: Backend) -> Result:
+        with closing(Workspace(backend)) as workspace:
+            return _segment(image, options, model, workspace, device)
+
+    ran = run_on(device, threads, work)
+    return replace(ran.value, device=ran.device, warnings=[*ran.warnings, *ran.value.warnings])
+
+
+def fit_jointly(
+    images: Callable[[], Iterable[Image]],
+    options: Options,
+    *,
+    device: str | None = None,
+    threads: int | None = None,
+) -> Model:
+    """One model for all the images, as if they lay side by side. Holds one at a time."""
+    _refuse_spatial("--joint", options.algo)
+    first = next(iter(images()), None)
+    if first is None:
+        raise InputError("A joint fit needs at least one image.")
+    pixel_type, peak = PixelType.of(first), first.peak
+    del first
+
+    def work(backend: Backend) -> Model:
+        def chunks() -> Iterator[Chunk]:
+            for image in images():
+                if (found := PixelType.of(image)) != pixel_type:
+                    raise InputError(
+                        f"--joint needs images of one kind, but one has {pixel_type} and another "
+                        f"{found}. Fit each kind on its own."
+                    )
+                yield _pixels(image, options.space == "gray", backend.threads)
+
+        survey = Survey(collect(Reread(chunks), backend), backend.threads)
+        with closing(Workspace(backend)) as workspace:
+            return fit_model(Reread(chunks), survey, pixel_type, options, workspace, peak)
+
+    return run_on(device, threads, work).value
+
+
+def _segment(
+    image: Image, options: Options, given: Model | None, workspace: Workspace, device: str | None
+) -> Result:
+    started, threads = perf_counter(), workspace.backend.threads
+    pixels = _pixels(image, given.gray if given else options.space == "gray", threads)
+    survey = Survey(collect(Held([pixels]), workspace.backend), threads)
+    model = given or fit_model(
+        Held([pixels]), survey, PixelType.of(image), options, workspace, image.peak
+    )
+    fitted = perf_counter()
+
+    (samples,) = survey.samples.source.map(lambda chunk: chunk)
+    extent = survey.extent
+    sample_labels = label_rows(model, samples, workspace)
+    labels = label_pixels(model, pixels, samples, sample_labels, workspace)
+    palette = in_dtype(model.centers, image.pixels.dtype.newbyteorder("="))
+    measures = Measures.of(samples, sample_labels, palette, extent, threads)
+
+    fit = model.fit
+    if given is None and fit is not None and fit.history and fit.converged:
+        objective = fit.history[-1]
+    elif model.cuts is not None:
+        objective = measures.squared_error
+    else:
+        sums = workspace.load(samples, model.features).sums(model.feature_centers[None], model.m)
+        objective = model.features.in_metric_units(sums.unpack()[2][0])
+
+    warnings = [*image.notices, *(fit.warnings if fit else ())]
+    if given is None:
+        warnings += options.warnings() + advise(measures, options)
+    fuzzy = None
+    if model.m is not None:
+        fuzzy = ValueMemberships(model, model.m, pixels, samples, device, threads.count)
+    return Result(
+        source=image,
+        options=options,
+        model=model,
+        labels=labels.reshape(image.shape),
+        palette=palette,
+        measures=measures,
+        objective=objective,
+        fuzzy=fuzzy,
+        seconds={"fit": fitted - started, "label": perf_counter() - fitted},
+        warnings=warnings,
+    )
+
+
+def _pixels(image: Image, gray: bool, threads: Threads) -> Chunk:
+    pixels = Chunk.of_pixels(image, threads)
+    return to_gray(pixels, threads) if gray else pixels
+
+
+def _refuse_spatial(option: str, *algos: str) -> None:
+    for algo in algos:
+        if ALGORITHMS[algo].spatial:
+            raise OptionError(
+                f"{option} cannot be used with {algo}, whose classes depend on each image's "
+                "neighbourhoods and noise. Use --algo fcm, or segment each image on its own."
+            )

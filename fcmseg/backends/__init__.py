@@ -1,0 +1,63 @@
+"""The choice between the devices."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from fcmseg.backends.cpu import CpuBackend, instruction_sets
+from fcmseg.backends.cuda import probe
+from fcmseg.backends.protocol import Backend
+from fcmseg.errors import DeviceError
+from fcmseg.options import check_device
+from fcmseg.threads import Threads, usable_cores
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Ran(Generic[Value]):
+    value: Value
+    device: str
+    warnings: tuple[str, ...] = ()
+
+
+def choose_backend(device: str | None = None, threads: int | None = None) -> Backend:
+    """Under "auto", CUDA if it is usable, and otherwise the CPU."""
+    return run_on(device, threads, lambda backend: backend).value
+
+
+def run_on(device: str | None, threads: int | None, work: Callable[[Backend], Value]) -> Ran[Value]:
+    """Do `work` on the device. Under "auto", a GPU that cannot do it hands it to the CPU."""
+    device = check_device(device or os.environ.get("FCMSEG_DEVICE") or "auto")
+    pool = Threads(threads)
+    warnings = []
+    if device.startswith("cuda") or (device == "auto" and probe.device_names()):
+        try:
+            backend = _open_cuda(int(device.partition(":")[2] or 0), pool)
+            return Ran(work(backend), backend.name)
+        except DeviceError as error:
+            if device != "auto":
+                raise DeviceError(f"{error} To do without the GPU, use --device cpu.") from error
+            warnings.append(f"The CPU ran in place of the GPU. {error}")
+    cpu = CpuBackend(pool)
+    return Ran(work(cpu), cpu.name, tuple(warnings))
+
+
+def describe_devices() -> dict[str, str]:
+    """What `fcmseg info` shows."""
+    widest, *others = instruction_sets()
+    also = f" (also {', '.join(others)})" if others else ""
+    rows = {"cpu": f"{usable_cores()} cores, {widest}{also}"}
+    rows |= {f"cuda:{index}": name for index, name in enumerate(probe.device_names())}
+    obstacle = probe.obstacle()
+    rows["cuda"] = f"not usable. {obstacle}" if obstacle else f"usable, with {probe.nvcc()}"
+    return rows
+
+
+def _open_cuda(index: int, threads: Threads) -> Backend:
+    if obstacle := probe.obstacle(index):
+        raise DeviceError(obstacle)
+    from fcmseg.backends.cuda.backend import CudaBackend
+
+    return CudaBackend(index, threads)

@@ -1,0 +1,64 @@
+from fcmseg.arrays import Array, Floats, Mask
+
+def instruction_sets() -> list[str]: ...
+
+class Points:
+    def __init__(
+        self, isa: str, values: Array, weights: Array | None, offset: Array, scale: Array
+    ) -> None: ...
+    def sums(
+        self,
+        start: int,
+        stop: int,
+        sums: Floats,
+        centers: Array,
+        rule: int,
+        m: float,
+        exponent: float,
+        gain: float,
+    ) -> None: ...
+    def labels(self, start: int, stop: int, labels: Array, centers: Array) -> None: ...
+    def memberships(
+        self,
+        start: int,
+        stop: int,
+        memberships: Array,
+        centers: Array,
+        rule: int,
+        m: float,
+        exponent: float,
+        gain: float,
+    ) -> None: ...
+    def cell_sums(
+        self,
+        start: int,
+        stop: int,
+        sums: Floats,
+        low: Array,
+        cells_per_unit: float,
+        even: int,
+        tail: int,
+        rate: float,
+    ) -> None: ...
+
+class Histogram:
+    def __init__(self, bits: int) -> None: ...
+    def add(self, pixels: Array, valid: Mask | None) -> None: ...
+    def merge(self, other: Histogram) -> None: ...
+    def list(self, pixels: Array, counts: Floats) -> int: ...
+
+def count_rows(rows: Array, valid: Mask | None, firsts: Array, counts: Floats) -> int: ...
+def fill_table(pixels: Array, labels: Array, table: Array) -> None: ...
+def look_up(pixels: Array, table: Array, labels: Array) -> None: ...
+def class_moments(
+    rows: Array,
+    weights: Floats | None,
+    labels: Array,
+    references: Floats,
+    scale: float,
+    moments: Floats,
+) -> None: ...
+def deal_rows(rows: Array, weights: Floats | None, records: Array) -> None: ...
+def spatial_pass(
+    isa: str, name: str, arguments: bytes, start: int, stop: int, sums: Array
+) -> None: ...

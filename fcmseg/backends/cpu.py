@@ -1,0 +1,130 @@
+"""The passes on the CPU: SIMD loops from the extension module, spread over threads."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.backends import _native
+from fcmseg.backends.cpu_spatial import CpuDevice
+from fcmseg.backends.protocol import Points, Rule, Sums, key_bits, label_dtype
+from fcmseg.errors import DeviceError
+from fcmseg.threads import MOST_SPANS, Threads, split
+
+# In samples x centers x columns: about 0.1 ms, below which a second thread costs more than it saves.
+SPAN_WORK = 4_000_000
+MOST_PARTIAL_SLOTS = 1 << 22
+# Each counting thread has a table of its own, of up to 17 MB.
+MOST_HISTOGRAMS = 8
+
+
+class Grid(NamedTuple):
+    """Along each channel, `even` cells from `low`, with `tail` ever wider ones on either side."""
+
+    low: Array  # float32
+    cells_per_unit: float
+    even: int
+    tail: int
+    tail_cells_per_octave: float
+
+
+def instruction_sets() -> list[str]:
+    """Those that this CPU has, the widest first."""
+    return _native.instruction_sets()
+
+
+class CpuBackend:
+    def __init__(self, threads: Threads, isa: str | None = None) -> None:
+        supported = instruction_sets()
+        self.isa = isa or os.environ.get("FCMSEG_ISA") or supported[0]
+        if self.isa not in supported:
+            raise DeviceError(
+                f"This CPU has no {self.isa}. Set FCMSEG_ISA to one of {', '.join(supported)}."
+            )
+        self.threads = threads
+        self.name = f"cpu ({self.isa}, {threads.count} thread{'s' * (threads.count > 1)})"
+
+    def load(self, points: Points) -> "CpuPoints":
+        return CpuPoints(points, self)
+
+    def spatial(self) -> CpuDevice:
+        return CpuDevice(self.isa, self.threads)
+
+    def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
+        def count(span: slice) -> _native.Histogram:
+            histogram = _native.Histogram(key_bits(pixels))
+            histogram.add(pixels[span], None if valid is None else valid[span])
+            return histogram
+
+        spans = split(len(pixels), 1 << 19, min(self.threads.count, MOST_HISTOGRAMS))
+        total, *others = self.threads.map(count, spans)
+        while others:
+            total.merge(others.pop())
+        # Pages that are never written cost nothing.
+        room = min(len(pixels), 1 << key_bits(pixels))
+        values, counts = np.empty((room, pixels.shape[1]), pixels.dtype), np.empty(room)
+        found = total.list(values, counts)
+        return values[:found], counts[:found]
+
+
+class CpuPoints:
+    def __init__(self, points: Points, backend: CpuBackend) -> None:
+        self._native = _native.Points(backend.isa, *points)
+        self._threads = backend.threads
+        self._count, self._channels = points.values.shape
+
+    def sums(self, centers: Floats, m: float | None) -> Sums:
+        sets, clusters, _ = centers.shape
+        rule, positions = Rule.of(m, clusters), np.ascontiguousarray(centers, np.float32)
+        shape = sets, Sums.slot_count(clusters, self._channels)
+
+        def partial(span: slice) -> Floats:
+            slots = np.zeros(shape)
+            self._native.sums(span.start, span.stop, slots, positions, *rule)
+            return slots
+
+        first, *rest = self._threads.map(partial, self._spans(sets * shape[1]))
+        return Sums(rule.without_gain(sum(rest, first)), self._channels)
+
+    def labels(self, centers: Floats) -> Array:
+        labels = np.empty(self._count, label_dtype(len(centers)))
+        positions = np.ascontiguousarray(centers[np.newaxis], np.float32)
+        self._threads.map(
+            lambda span: self._native.labels(span.start, span.stop, labels[span], positions),
+            self._spans(centers.size),
+        )
+        return labels
+
+    def memberships(self, centers: Floats, m: float) -> Array:
+        maps = np.empty((self._count, len(centers)), np.float32)
+        rule, positions = Rule.of(m, len(centers)), np.ascontiguousarray(centers[None], np.float32)
+        self._threads.map(
+            lambda span: self._native.memberships(
+                span.start, span.stop, maps[span], positions, *rule
+            ),
+            self._spans(2 * centers.size),
+        )
+        return maps
+
+    def cell_sums(self, grid: Grid) -> Floats:
+        """For each cell of a grid in feature space, the weighted features and the weight."""
+        cells = (grid.even + 2 * grid.tail) ** self._channels
+
+        def partial(span: slice) -> Floats:
+            sums = np.zeros((cells, self._channels + 1))
+            self._native.cell_sums(span.start, span.stop, sums, *grid)
+            return sums
+
+        spans = split(self._count, max(1 << 17, 8 * cells), 32) or [slice(0, 0)]
+        first, *rest = self._threads.map(partial, spans)
+        return sum(rest, first)
+
+    def close(self) -> None:
+        """The points stay in the caller's arrays."""
+
+    def _spans(self, slots: int) -> list[slice]:
+        least = max(SPAN_WORK // slots, 256)
+        if self._count < 2 * least:
+            return [slice(0, self._count)]
+        return split(self._count, least, max(2, min(MOST_SPANS, MOST_PARTIAL_SLOTS // slots)))

@@ -1,0 +1,65 @@
+"""Whether CUDA can be used, found without importing PyCUDA, and if not, why."""
+
+import ctypes
+import os
+import shutil
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+NO_DEVICE = 100
+MEMORY_CLOCK_RATE = 36
+
+
+def device_names() -> tuple[str, ...]:
+    return _ask_driver()[0]
+
+
+def memory_kilohertz(index: int) -> int:
+    """The peak memory clock of one of `device_names()`, or 0 if the driver reports none."""
+    driver, device, rate = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceGet(ctypes.byref(device), index)
+    failed = driver.cuDeviceGetAttribute(ctypes.byref(rate), MEMORY_CLOCK_RATE, device)
+    return 0 if failed else rate.value
+
+
+def nvcc() -> str | None:
+    """On the PATH, or where the toolkit installs itself."""
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
+    return shutil.which("nvcc") or shutil.which("nvcc", path=toolkit / "bin")
+
+
+def obstacle(index: int = 0) -> str | None:
+    """What keeps this device from running the kernels, with the remedy."""
+    names, failure = _ask_driver()
+    if failure:
+        return failure
+    if index >= len(names):
+        return f"There is no cuda:{index}; the last GPU is cuda:{len(names) - 1}."
+    if find_spec("pycuda") is None:
+        return "PyCUDA is not installed. Run `make pycuda` in the checkout."
+    if nvcc() is None:
+        return "nvcc was not found. Install the CUDA toolkit and put nvcc on the PATH."
+    return None
+
+
+@cache
+def _ask_driver() -> tuple[tuple[str, ...], str | None]:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return (), "No NVIDIA driver was found. CUDA needs an NVIDIA GPU and its driver."
+    count = ctypes.c_int()
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    if status not in (0, NO_DEVICE):
+        return (), f"The NVIDIA driver failed to start (error {status}). Check nvidia-smi."
+    if count.value == 0:
+        return (), "The NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+    return tuple(_device_name(driver, index) for index in range(count.value)), None
+
+
+def _device_name(driver: ctypes.CDLL, index: int) -> str:
+    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    driver.cuDeviceGet(ctypes.byref(device), index)
+    driver.cuDeviceGetName(name, len(name), device)
+    return name.value.decode()

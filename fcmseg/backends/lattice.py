@@ -1,0 +1,131 @@
+"""How an image lies in the flat, padded planes of the spatial passes, and who neighbours whom."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from fcmseg.arrays import Array
+
+SPACE_AXES = "XYZ"
+# A row holds whole SIMD vectors.
+ROW_ALIGNMENT = 16
+# What a stencil's weights add up to, but for rounding. Whole numbers keep its sums exact.
+STENCIL_WEIGHT = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Stencil:
+    """Neighbours in pairs, at plus and minus a step."""
+
+    steps: Array  # (pairs, rank)
+    offsets: Array  # the same, in sites
+    weights: Array
+
+    @property
+    def total(self) -> int:
+        return 2 * int(self.weights.sum())
+
+
+@dataclass(frozen=True)
+class Lattice:
+    """Frames of space, such as time points, that padding keeps apart."""
+
+    image_shape: tuple[int, ...]
+    order: tuple[int, ...]  # the image's axes: those of the frames, then those of space
+    spacing: tuple[float, ...]  # of the axes of space
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], axes: str, spacing: tuple[float, ...] | None) -> Self:
+        space = [axis for axis, name in enumerate(axes) if name in SPACE_AXES and shape[axis] > 1]
+        if space and shape[space[-1]] < ROW_ALIGNMENT:
+            space.sort(key=lambda axis: shape[axis])  # short rows would be mostly padding
+        frames = [axis for axis in range(len(shape)) if axis not in space]
+        steps = [1.0 if spacing is None else abs(spacing[axis]) for axis in space]
+        known = all(0 < step < math.inf for step in steps)
+        return cls(shape, (*frames, *space), tuple(step if known else 1.0 for step in steps))
+
+    @property
+    def rank(self) -> int:
+        return len(self.spacing)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        """The number of frames, then the extent of each axis of space."""
+        extents = [self.image_shape[axis] for axis in self.order]
+        split = len(extents) - self.rank
+        return math.prod(extents[:split]), *extents[split:]
+
+    @cached_property
+    def padded(self) -> tuple[int, ...]:
+        frames, *outer, width = self.shape
+        pitch = (width // ROW_ALIGNMENT + 1) * ROW_ALIGNMENT
+        return frames, *(extent + 1 for extent in outer), pitch
+
+    @property
+    def pitch(self) -> int:
+        return self.padded[-1]
+
+    @cached_property
+    def strides(self) -> Array:
+        """The sites from one pixel to the next along each axis of space."""
+        return np.array([math.prod(self.padded[axis + 2 :]) for axis in range(self.rank)])
+
+    @cached_property
+    def margin(self) -> int:
+        """Rows of padding before and after the image, as far as a neighbour can reach."""
+        return int(self.strides.sum()) // self.pitch + 1
+
+    @property
+    def sites(self) -> int:
+        return math.prod(self.padded) + 2 * self.margin * self.pitch
+
+    def by_row(self, table: Array, fill: float) -> Array:
+        """Turn entries for the image's rows, `shape[:-1]` by any, into one for each row of sites."""
+        rows = np.full((self.sites // self.pitch, table.shape[-1]), fill, table.dtype)
+        inner = rows[self.margin : -self.margin].reshape(*self.padded[:-1], -1)
+        inner[tuple(slice(extent) for extent in self.shape[:-1])] = table
+        return rows
+
+    def row_starts(self) -> Array:
+        """Each row's first pixel in an arranged image, or -1 for padding."""
+        starts = np.arange(0, math.prod(self.shape), self.shape[-1], dtype=np.int64)
+        return self.by_row(starts.reshape(*self.shape[:-1], 1), -1)
+
+    def arrange(self, array: Array) -> Array:
+        """An array that starts with the image's axes, made to start with those of `shape`."""
+        rank = len(self.order)
+        moved = array.transpose(*self.order, *range(rank, array.ndim))
+        return moved.reshape(*self.shape, *array.shape[rank:])
+
+    def restore(self, arranged: Array) -> Array:
+        """The inverse of `arrange`, for one value a pixel."""
+        moved = arranged.reshape([self.image_shape[axis] for axis in self.order])
+        return moved.transpose(np.argsort(self.order))
+
+    def locate(self, pixels: Array) -> Array:
+        """The coordinates in `shape`, an axis to a row, of flat indices into the image."""
+        along = np.unravel_index(pixels, self.image_shape)
+        extents = [self.image_shape[axis] for axis in self.order]
+        arranged = np.ravel_multi_index([along[axis] for axis in self.order], extents)
+        return np.array(np.unravel_index(arranged, self.shape))
+
+    def sites_at(self, coordinates: Array) -> Array:
+        inner = np.ravel_multi_index(tuple(coordinates), self.padded)
+        return np.asarray(inner + self.margin * self.pitch, np.int64)
+
+    def stencil(self, most_axes: int = 2) -> Stencil:
+        """Neighbours that differ along at most so many axes, weighted by inverse square distance."""
+        steps = np.array(
+            [
+                step
+                for step in itertools.product((-1, 0, 1), repeat=self.rank)
+                if step > (0,) * self.rank and np.count_nonzero(step) <= most_axes
+            ]
+        )
+        closeness = 1 / np.square(steps * np.divide(self.spacing, min(self.spacing))).sum(axis=1)
+        weights = np.rint(closeness / closeness.sum() * STENCIL_WEIGHT / 2).astype(np.int64)
+        return Stencil(steps, steps @ self.strides, weights)

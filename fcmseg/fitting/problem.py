@@ -1,0 +1,69 @@
+"""One fit's samples, settings and feature space, with the views of them that its steps share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fcmseg.arrays import Floats
+from fcmseg.features.colour import luma
+from fcmseg.features.space import FeatureSpace
+from fcmseg.options import Options
+from fcmseg.samples.chunks import Chunk
+from fcmseg.samples.draw import draw_samples
+from fcmseg.samples.survey import Survey
+from fcmseg.solver.summary import Summary, summarise
+from fcmseg.thresholds.levels import Levels
+
+# Starts are compared on the coarse summary; the winner settles on the fine one.
+COARSE_POINTS, COARSE_POINTS_A_CLASS = 640, 32
+FINE_POINTS, FINE_POINTS_A_CLASS = 4096, 64
+MOST_LEVELS = 1 << 16
+
+
+@dataclass(frozen=True)
+class Problem:
+    survey: Survey
+    space: FeatureSpace
+    options: Options
+    clusters: int
+
+    @property
+    def channels(self) -> int:
+        return len(self.space.low)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.options.seed)
+
+    @cached_property
+    def fine(self) -> Summary:
+        size = max(FINE_POINTS, FINE_POINTS_A_CLASS * self.clusters)
+        return summarise(self.survey, self.space, size)
+
+    @cached_property
+    def coarse(self) -> Summary:
+        size = max(COARSE_POINTS, COARSE_POINTS_A_CLASS * self.clusters)
+        return self.fine.reduced(self.space, size)
+
+    @cached_property
+    def values(self) -> Chunk:
+        """Weighted rows in the image's units: the samples, or many thousands that stand for them."""
+        samples = self.survey.samples
+        if samples.distinct is not None:
+            return samples.distinct
+        if self.channels > 1:
+            return draw_samples(samples, MOST_LEVELS, self.survey.threads).chunk()
+        bins = summarise(self.survey, self.space, MOST_LEVELS)
+        return Chunk(self.to_values(bins.points), bins.weights)
+
+    def levels(self, most: int) -> Levels:
+        """The histogram of the one channel, or of luma, with enough levels for the classes."""
+        values, weights, _ = self.values
+        points = values if self.channels > 1 else None
+        return Levels.of(luma(values), weights, points, most=most, least=2 * self.clusters)
+
+    def to_values(self, features: Floats) -> Floats:
+        """In the image's units, and inside its range whatever the rounding or the colour space."""
+        extent = self.survey.extent
+        return self.space.map.to_values(features).clip(extent.low, extent.high)

@@ -1,0 +1,76 @@
+"""Each class's size, mean and spread, and the error of the segmented image, in the image's units."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats
+from fcmseg.backends import host
+from fcmseg.samples.chunks import Chunk
+from fcmseg.samples.extent import Extent
+from fcmseg.threads import Threads
+
+
+@dataclass(frozen=True)
+class Measures:
+    """Sums of deviations from the palette. Those of several chunks add up."""
+
+    palette: Floats  # the value that each class is written with
+    extent: Extent
+    scale: float  # what deviations were multiplied by, lest their squares overflow or vanish
+    moments: Floats  # (c, 1 + 2d)
+
+    @classmethod
+    def of(
+        cls, samples: Chunk, labels: Array, palette: Array, extent: Extent, threads: Threads
+    ) -> Self:
+        """`extent` is of all the chunks that will be added."""
+        references = palette.astype(np.float64)
+        largest = max(-float(extent.low.min()), float(extent.high.max()), np.abs(references).max())
+        scale = math.ldexp(1, min(-math.frexp(largest)[1], 1000))
+        values, weights, _ = samples
+        moments = host.class_moments(values, weights, labels, references, scale, threads)
+        return cls(references, extent, scale, moments)
+
+    def __add__(self, other: Self) -> Self:
+        return replace(self, moments=self.moments + other.moments)
+
+    @property
+    def counts(self) -> Array:
+        return self.moments[:, 0].astype(np.int64)
+
+    @property
+    def means(self) -> Floats:
+        return self.palette + self._averages()[0] / self.scale
+
+    @property
+    def spreads(self) -> Floats:
+        deviations, squares = self._averages()
+        return np.sqrt((squares - deviations**2).clip(min=0)) / self.scale
+
+    @property
+    def rmse(self) -> float:
+        squares = self.moments[:, -self.palette.shape[1] :].sum(axis=0).mean()
+        return math.sqrt(squares / self.extent.pixels) / self.scale
+
+    @property
+    def squared_error(self) -> float:
+        return self.rmse * self.rmse * self.extent.pixels * self.palette.shape[1]
+
+    def default_peak(self, dtype: np.dtype[np.generic]) -> float:
+        if dtype.kind in "bu":
+            return 1.0 if dtype.kind == "b" else float(np.iinfo(dtype.name).max)
+        spread = float(self.extent.high.max()) - float(self.extent.low.min())
+        return min(spread, float(np.finfo(np.float64).max))
+
+    def psnr(self, peak: float) -> float | None:
+        """None where the images are equal, or where the image gives no peak."""
+        rmse = self.rmse
+        return 20 * (math.log10(peak) - math.log10(rmse)) if rmse and peak else None
+
+    def _averages(self) -> list[Floats]:
+        """The mean deviations and mean squares; NaN for an empty class."""
+        counts = self.moments[:, :1]
+        return np.hsplit(self.moments[:, 1:] / np.where(counts > 0, counts, np.nan), 2)

@@ -1,0 +1,76 @@
+"""The fuzzy memberships of an image's pixels, made on demand, and the indices that judge them."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats
+from fcmseg.backends import run_on
+from fcmseg.backends.cpu import CpuBackend
+from fcmseg.backends.protocol import Backend
+from fcmseg.model import Model
+from fcmseg.samples.chunks import Chunk
+from fcmseg.solver.update import center_distances
+from fcmseg.threads import CACHE_VALUES, Threads, blocks
+
+
+class Memberships(Protocol):
+    def at(self, pixels: slice | Array) -> Array:
+        """(n, c) float32 for these flat pixel indices; 0 for pixels that are left out."""
+
+    def partition_sums(self) -> Floats:
+        """Over all pixels and classes, the sums of u^2 and of -u ln u."""
+
+
+@dataclass(frozen=True)
+class ValueMemberships:
+    """Memberships that follow from each pixel's value alone."""
+
+    model: Model
+    m: float
+    pixels: Chunk
+    samples: Chunk
+    device: str | None
+    threads: int | None
+
+    def at(self, pixels: slice | Array) -> Array:
+        rows = Chunk(self.pixels.values[pixels])
+        maps = run_on(self.device, self.threads, partial(self._of_rows, rows)).value
+        if self.pixels.valid is not None:
+            maps[~self.pixels.valid[pixels]] = 0
+        return maps
+
+    def partition_sums(self) -> Floats:
+        one_core = CpuBackend(Threads(1))
+
+        def part(span: slice) -> Floats:
+            rows = self.samples.part(span)
+            return partition_sums(self._of_rows(rows, one_core), rows.counts())
+
+        spans = blocks(len(self.samples.values), 2 * CACHE_VALUES // len(self.model.centers))
+        return sum(Threads(self.threads).map(part, spans), np.zeros(2))
+
+    def _of_rows(self, rows: Chunk, backend: Backend) -> Array:
+        with closing(backend.load(self.model.features.points(rows, backend.threads))) as loaded:
+            return loaded.memberships(self.model.feature_centers, self.m)
+
+
+def partition_sums(maps: Array, weights: Floats) -> Floats:
+    logs = np.log(np.maximum(maps, np.finfo(np.float32).tiny))
+    weighted = maps * weights.astype(np.float32)[:, None]
+    logs *= weighted
+    weighted *= maps
+    return np.array([weighted.sum(), -logs.sum()], np.float64)
+
+
+def validity(model: Model, sums: Floats, objective: float, pixels: int) -> dict[str, float | None]:
+    distances = center_distances(model.feature_centers)[np.triu_indices(len(model.centers), 1)]
+    gap = model.features.in_metric_units(distances.min() ** 2) if len(distances) else 0.0
+    return {
+        "partition_coefficient": float(sums[0]) / pixels,
+        "partition_entropy": max(0.0, float(sums[1]) / pixels),
+        "xie_beni": objective / pixels / gap if 0 < gap < np.inf else None,
+    }

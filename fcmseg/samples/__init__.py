@@ -1,0 +1,1 @@
+"""From pixels to the samples that are clustered, and small stand-ins for those."""

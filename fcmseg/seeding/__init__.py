@@ -1,0 +1,1 @@
+"""The ways to choose starting centers, one module each."""

@@ -1,0 +1,205 @@
+// The passes as SIMD loops. Compiled once for each instruction set, whose name is ISA.
+#include "passes.h"
+
+#include "run.h"
+
+#define EACH_VECTOR _Pragma("GCC unroll 4") for (int v = 0; v < kGroup; ++v)
+
+namespace {
+
+// A group of vectors from a run, with its rule taken through every step.
+template <template <class> class Rule, int FixedChannels>
+struct Group {
+  static constexpr bool kHard = std::is_same_v<Rule<Floats>, HardRule<Floats>>;
+
+  const Run& run;
+  const int first;
+  Rule<Floats> rules[kGroup] = {};
+
+  PER_SAMPLE Floats feature(int channel, int v) const { return run.row(channel)[first + v]; }
+
+  // Leaves each center's terms in `terms`, or its distances if `KeepDistances`.
+  template <bool KeepDistances = false>
+  PER_SAMPLE void settle(const float* centers, int clusters, int channels,
+                         const Fuzziness& fuzziness, Floats* __restrict terms) {
+    if (FixedChannels != 0) channels = FixedChannels;
+    for (int center = 0; center < clusters; ++center) {
+      Floats distances[kGroup];
+      EACH_VECTOR distances[v] = splat<Floats>(Rule<Floats>::kLeastDistance);
+      for (int channel = 0; channel < channels; ++channel) {
+        const float position = centers[center * channels + channel];
+        EACH_VECTOR distances[v] = add_square(distances[v], feature(channel, v), position);
+      }
+      EACH_VECTOR rules[v].observe(distances[v], center);
+      if constexpr (!kHard) EACH_VECTOR terms[center * kGroup + v] = distances[v];
+    }
+    if constexpr (!kHard) {
+      for (int center = 0; center < clusters; ++center) {
+        EACH_VECTOR {
+          const Floats term = rules[v].add(terms[center * kGroup + v], fuzziness);
+          if (!KeepDistances) terms[center * kGroup + v] = term;
+        }
+      }
+    }
+    EACH_VECTOR rules[v].finish(feature(channels, v), fuzziness);
+  }
+};
+
+Fuzziness fuzziness_of(const CenterSets& sets) { return {sets.m, sets.exponent, sets.gain, 0.0f}; }
+
+template <template <class> class Rule, int FixedChannels>
+void sum_run(const Run& run, const float* centers, int clusters, int channels,
+             const Fuzziness fuzziness, Floats* __restrict terms, Floats* __restrict slots) {
+  if (FixedChannels != 0) channels = FixedChannels;
+  Floats objective{};
+  for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
+    Group<Rule, FixedChannels> group{run, first};
+    group.settle(centers, clusters, channels, fuzziness, terms);
+    EACH_VECTOR objective += group.rules[v].objective();
+    for (int center = 0; center < clusters; ++center) {
+      Floats pulls[kGroup];
+      EACH_VECTOR pulls[v] = group.rules[v].pull(terms[center * kGroup + v], center);
+      Floats* row = slots + center * (channels + 1);
+      for (int channel = 0; channel < channels; ++channel) {
+        Floats sum = row[channel];
+        EACH_VECTOR sum += pulls[v] * group.feature(channel, v);
+        row[channel] = sum;
+      }
+      EACH_VECTOR row[channels] += pulls[v];
+    }
+  }
+  slots[clusters * (channels + 1)] = objective;
+}
+
+template <template <class> class Rule>
+void sum_with(const SampleSpan& samples, const CenterSets& sets, double* sums) {
+  const int channels = samples.channels, clusters = sets.clusters;
+  const Index slot_count = Index{clusters} * (channels + 1) + 1;
+  const Scratch terms(clusters * kGroup), slots(slot_count);
+  for (Run run(samples); run.advance();) {
+    for (Index start = 0; start < sets.starts; ++start) {
+      with_channels(channels, [&](auto fixed) {
+        sum_run<Rule, fixed>(run, sets.centers + start * clusters * channels, clusters, channels,
+                             fuzziness_of(sets), terms.data(), slots.data());
+      });
+      for (Index slot = 0; slot < slot_count; ++slot) {
+        sums[start * slot_count + slot] += sum_lanes(slots.data()[slot]);
+        slots.data()[slot] = Floats{};
+      }
+    }
+  }
+}
+
+void sums(const SampleSpan& samples, const CenterSets& sets, double* sums) {
+  [[maybe_unused]] const FlushDenormals flush;
+  switch (sets.rule) {
+    case RuleKind::kHard:
+      return sum_with<HardRule>(samples, sets, sums);
+    case RuleKind::kQuadratic:
+      return sum_with<QuadraticRule>(samples, sets, sums);
+    case RuleKind::kPower:
+      return sum_with<PowerRule>(samples, sets, sums);
+  }
+}
+
+template <class Label, int FixedChannels>
+void label_with(const SampleSpan& samples, const CenterSets& sets, Label* __restrict labels) {
+  const int channels = samples.channels;
+  for (Run run(samples); run.advance();) {
+    for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
+      Group<HardRule, FixedChannels> group{run, first};
+      group.settle(sets.centers, sets.clusters, channels, {}, nullptr);
+      // The group's first channel is spent, and takes its labels.
+      EACH_VECTOR run.row(0)[first + v] = group.rules[v].index + 1.0f;
+    }
+    const float* found = run.scalars(0);
+    Label* target = labels + run.start();
+    for (int i = 0, size = run.size(); i < size; ++i) target[i] = static_cast<Label>(found[i]);
+  }
+}
+
+void labels(const SampleSpan& samples, const CenterSets& sets, void* labels) {
+  [[maybe_unused]] const FlushDenormals flush;
+  with_channels(samples.channels, [&](auto fixed) {
+    if (sets.clusters < 256) {
+      label_with<std::uint8_t, fixed>(samples, sets, static_cast<std::uint8_t*>(labels));
+    } else {
+      label_with<std::uint16_t, fixed>(samples, sets, static_cast<std::uint16_t*>(labels));
+    }
+  });
+}
+
+template <template <class> class Rule>
+void map_with(const SampleSpan& samples, const CenterSets& sets, float* memberships) {
+  const int clusters = sets.clusters;
+  const Fuzziness fuzziness = fuzziness_of(sets);
+  const Scratch scratch(clusters * kGroup);
+  Floats* table = scratch.data();
+  const float* scalars = reinterpret_cast<const float*>(table);
+  for (Run run(samples); run.advance();) {
+    for (int first = 0; first < run.vectors(); first += kGroup) {
+      Group<Rule, 0> group{run, first};
+      group.template settle<true>(sets.centers, clusters, samples.channels, fuzziness, table);
+      for (Floats* row = table; row < table + clusters * kGroup; row += kGroup) {
+        EACH_VECTOR row[v] = group.rules[v].membership(row[v], fuzziness);
+      }
+      float* target = memberships + (run.start() + first * kWidth) * clusters;
+      for (int i = 0; i < kGroupSamples && first * kWidth + i < run.size(); ++i) {
+        for (int center = 0; center < clusters; ++center) {
+          *target++ = scalars[center * kGroupSamples + i];
+        }
+      }
+    }
+  }
+}
+
+void memberships(const SampleSpan& samples, const CenterSets& sets, float* memberships) {
+  [[maybe_unused]] const FlushDenormals flush;
+  const auto map = sets.rule == RuleKind::kPower ? map_with<PowerRule> : map_with<QuadraticRule>;
+  map(samples, sets, memberships);
+}
+
+PER_SAMPLE Floats clamp(Floats x, int most) {
+  return lesser(x > 0.0f ? x : Floats{}, splat<Floats>(static_cast<float>(most)));
+}
+
+PER_SAMPLE Ints bin_of(Floats feature, float low, const Grid& grid) {
+  Floats bin = to_feature(feature, low, grid.cells_per_unit);
+  if (grid.tail != 0) {
+    const Floats inside = clamp(bin, grid.even), beyond = bin - inside;
+    const Floats octaves = log_2(1.0f + (beyond < 0.0f ? -beyond : beyond));
+    bin = inside + (beyond < 0.0f ? -octaves : octaves) * grid.tail_cells_per_octave;
+    bin += static_cast<float>(grid.tail);
+  }
+  return __builtin_convertvector(clamp(bin, grid.even + 2 * grid.tail - 1), Ints);
+}
+
+template <int FixedChannels>
+void sum_cells(const SampleSpan& samples, const Grid& grid, double* __restrict sums) {
+  const int channels = FixedChannels != 0 ? FixedChannels : samples.channels;
+  const int bins = grid.even + 2 * grid.tail;
+  for (Run run(samples); run.advance();) {
+    for (int vector = 0; vector < run.vectors(); ++vector) {
+      Ints cells{};
+      for (int j = 0; j < channels; ++j) {
+        cells = cells * bins + bin_of(run.row(j)[vector], grid.low[j], grid);
+      }
+      for (int lane = 0, i = vector * kWidth; lane < kWidth; ++lane, ++i) {
+        double* row = sums + Index{cells[lane]} * (channels + 1);
+        const double weight = run.scalars(channels)[i];
+        for (int j = 0; j < channels; ++j) row[j] += weight * run.scalars(j)[i];
+        row[channels] += weight;
+      }
+    }
+  }
+}
+
+void cell_sums(const SampleSpan& samples, const Grid& grid, double* sums) {
+  with_channels(samples.channels, [&](auto fixed) { sum_cells<fixed>(samples, grid, sums); });
+}
+
+}  // namespace
+
+#define JOIN(isa, name) isa##name
+#define NAMED(isa, name) JOIN(isa, name)
+const Passes NAMED(ISA, _passes){sums, labels, memberships, cell_sums};

@@ -1,0 +1,129 @@
+// Turns a short run of samples into features, channel by channel, where the cache holds them.
+#pragma once
+
+#include <type_traits>
+
+#include "lane.h"
+#include "passes.h"
+
+namespace {
+
+// Vectors are worked on in groups: their chains are independent, and share each center's load.
+constexpr int kGroup = kWidth == 16 ? 4 : 2;
+constexpr int kGroupSamples = kGroup * kWidth;
+
+// Calls work(n) with n a constant for the common channel counts, and with 0 for the rest.
+template <class Work>
+void with_channels(int channels, Work work) {
+  switch (channels) {
+    case 1:
+      return work(std::integral_constant<int, 1>{});
+    case 2:
+      return work(std::integral_constant<int, 2>{});
+    case 3:
+      return work(std::integral_constant<int, 3>{});
+    case 4:
+      return work(std::integral_constant<int, 4>{});
+    default:
+      return work(std::integral_constant<int, 0>{});
+  }
+}
+
+class Run {
+ public:
+  explicit Run(const SampleSpan& samples)
+      : samples_(samples),
+        // About 24 kB. A run also bounds how many terms are added in float32.
+        capacity_(samples.channels < 24 ? 96 / (samples.channels + 1) * 64 : 256),
+        // One vector more, or the rows would share cache sets.
+        stride_(capacity_ / kWidth + 1),
+        rows_(Index{stride_} * (samples.channels + 1)) {}
+
+  // Loads the next run, padded to whole groups with samples of no weight.
+  bool advance() {
+    start_ += size_;
+    size_ =
+        static_cast<int>(samples_.count - start_ < capacity_ ? samples_.count - start_ : capacity_);
+    if (size_ == 0) return false;
+    switch (samples_.type) {
+      case ValueType::kUint8:
+        load<std::uint8_t>();
+        break;
+      case ValueType::kUint16:
+        load<std::uint16_t>();
+        break;
+      case ValueType::kInt16:
+        load<std::int16_t>();
+        break;
+      case ValueType::kFloat32:
+        load<float>();
+        break;
+    }
+    return true;
+  }
+
+  Index start() const { return start_; }
+  int size() const { return size_; }
+  int vectors() const { return (size_ + kGroupSamples - 1) / kGroupSamples * kGroup; }
+  // Row j is channel j; the weights follow the last channel.
+  Floats* row(int channel) const { return rows_.data() + Index{channel} * stride_; }
+  float* scalars(int channel) const { return reinterpret_cast<float*>(row(channel)); }
+
+ private:
+  template <class Value>
+  void load() {
+    const int channels = samples_.channels, size = size_, padded = vectors() * kWidth;
+    const Value* values = static_cast<const Value*>(samples_.values) + start_ * channels;
+    with_channels(channels, [&](auto fixed) {
+      transpose<fixed>(values, scalars(0), size, channels, stride_ * kWidth);
+    });
+    float* weights = scalars(channels);
+    if (samples_.weights != nullptr) {
+      __builtin_memcpy(weights, samples_.weights + start_, size * sizeof(float));
+    } else if (start_ == 0) {
+      for (int i = 0; i < size; ++i) weights[i] = 1.0f;
+    }
+    for (int i = size; i < padded; ++i) weights[i] = 0.0f;
+    for (int channel = 0; channel < channels; ++channel) {
+      const float offset = samples_.offset[channel], scale = samples_.scale[channel];
+      for (int i = size; i < padded; ++i) scalars(channel)[i] = offset;
+      Floats* features = row(channel);
+      for (int i = 0; i < padded / kWidth; ++i)
+        features[i] = to_feature(features[i], offset, scale);
+    }
+  }
+
+  template <int Fixed, class Value>
+  static void transpose(const Value* __restrict values, float* __restrict rows, int size,
+                        int channels, Index stride) {
+    if constexpr (Fixed != 0) {
+#pragma GCC ivdep
+      for (Index i = 0; i < size; ++i) {
+        for (int j = 0; j < Fixed; ++j) rows[j * stride + i] = values[i * Fixed + j];
+      }
+    } else {
+      // In strips, so that the rows being read stay in the cache for every channel.
+      for (Index first = 0; first < size; first += kWidth) {
+        const Value* strip = values + first * channels;
+        for (int j = 0; j < channels; ++j) {
+          if (first + kWidth <= size) {
+            Floats column;
+#pragma GCC unroll 16
+            for (Index i = 0; i < kWidth; ++i) column[i] = strip[i * channels + j];
+            *reinterpret_cast<Floats*>(rows + j * stride + first) = column;
+          } else {
+            for (Index i = first; i < size; ++i) rows[j * stride + i] = values[i * channels + j];
+          }
+        }
+      }
+    }
+  }
+
+  const SampleSpan& samples_;
+  const int capacity_, stride_;
+  const Scratch rows_;
+  Index start_ = 0;
+  int size_ = 0;
+};
+
+}  // namespace

@@ -1,0 +1,13 @@
+// What spatial_passes.cpp offers, once for each instruction set.
+#pragma once
+
+#include <cstddef>
+
+#include "passes.h"
+
+// Runs the named pass of ../spatial.cuh, whose struct is `arguments`, over the sites from `start`
+// to `stop`, both multiples of 16. An update adds to `sums`. False if no such pass has that size.
+using SpatialPass = bool(const char* name, const void* arguments, std::size_t bytes, Index start,
+                         Index stop, Index* sums);
+
+SpatialPass baseline_spatial, avx2_spatial, avx512_spatial;

@@ -1,0 +1,100 @@
+// Sweeps over samples in the image's own units and type: class moments, and a draw by value.
+#include <stdexcept>
+
+#include "binding.h"
+#include "row_hash.h"
+#include "run.h"
+
+using namespace nb::literals;
+
+namespace {
+
+template <class Value, class... Others, class Work>
+void with_value_type(const Rows& rows, Work work) {
+  if (rows.dtype() == nb::dtype<Value>()) return work(static_cast<const Value*>(rows.data()));
+  if constexpr (sizeof...(Others) > 0) {
+    with_value_type<Others...>(rows, work);
+  } else {
+    throw std::invalid_argument("The values' type is not supported");
+  }
+}
+
+// Adds to a row for each class: its weight, then each channel's weighted deviation from the
+// class's `references`, times `scale`, then the weighted squares of those.
+template <class Label>
+void class_moments(Rows rows, In<double> weights, In<Label> labels, In<double> references,
+                   double scale, Out<double> moments) {
+  nb::gil_scoped_release release;
+  const auto sweep = [&](const auto* values, auto fixed) {
+    const Index channels = fixed != 0 ? fixed : rows.shape(1), count = rows.shape(0);
+    const double* counts = weights.is_valid() ? weights.data() : nullptr;
+    const Label* classes = labels.data();
+    for (Index i = 0; i < count; ++i, values += channels) {
+      const double weight = counts != nullptr ? counts[i] : 1.0;
+      const double* __restrict reference = references.data() + (classes[i] - 1) * channels;
+      double* __restrict row = moments.data() + (classes[i] - 1) * (2 * channels + 1);
+      row[0] += weight;
+      for (Index j = 0; j < channels; ++j) {
+        const double deviation = (static_cast<double>(values[j]) - reference[j]) * scale;
+        row[1 + j] += weight * deviation;
+        row[1 + channels + j] += weight * deviation * deviation;
+      }
+    }
+  };
+  with_value_type<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t,
+                  std::int32_t, std::uint64_t, std::int64_t, float, double>(
+      rows, [&](const auto* values) {
+        with_channels(static_cast<int>(rows.shape(1)), [&](auto fixed) { sweep(values, fixed); });
+      });
+}
+
+// One bucket of a draw. The layout is that of the NumPy record which holds it.
+struct Bucket {
+  double weight;
+  double rank;  // The least, over the bucket's values, of a uniform hash over the weight.
+  Index ranked;
+  double votes;  // A Boyer-Moore vote, which finds a value that is most of the bucket.
+  Index voted;
+  std::uint64_t voted_hash;
+};
+
+// Deals the rows by hash into a power of two of buckets, which start at zero with infinite rank.
+void deal_rows(Rows rows, In<double> weights, Out<std::uint8_t> records) {
+  nb::gil_scoped_release release;
+  Bucket* buckets = reinterpret_cast<Bucket*>(records.data());
+  const std::size_t last = records.size() / sizeof(Bucket) - 1;
+  const std::size_t bytes = rows.shape(1) * rows.itemsize();
+  const auto* row = static_cast<const unsigned char*>(rows.data());
+  const double* counts = weights.is_valid() ? weights.data() : nullptr;
+  for (Index i = 0, count = rows.shape(0); i < count; ++i, row += bytes) {
+    const std::uint64_t hash = hash_row(row, bytes);
+    const double weight = counts != nullptr ? counts[i] : 1.0;
+    const double uniform = static_cast<double>(static_cast<Index>(hash >> 16));
+    Bucket& bucket = buckets[hash & last];
+    bucket.weight += weight;
+    if (uniform < bucket.rank * weight) {
+      bucket.rank = uniform / weight;
+      bucket.ranked = i;
+    }
+    // Written as selections: on continuous data a branch here is a coin toss.
+    const double votes = bucket.votes + (hash == bucket.voted_hash ? weight : -weight);
+    const std::uint64_t unseated = -static_cast<std::uint64_t>(votes < 0.0);
+    bucket.votes = __builtin_fabs(votes);
+    bucket.voted ^= (bucket.voted ^ i) & unseated;
+    bucket.voted_hash ^= (bucket.voted_hash ^ hash) & unseated;
+  }
+}
+
+template <class Label>
+void bind_moments(nb::module_& module) {
+  module.def("class_moments", class_moments<Label>, "rows"_a, "weights"_a.none(),
+             "labels"_a.noconvert(), "references"_a, "scale"_a, "moments"_a);
+}
+
+}  // namespace
+
+void bind_statistics(nb::module_& module) {
+  bind_moments<std::uint8_t>(module);
+  bind_moments<std::uint16_t>(module);
+  module.def("deal_rows", deal_rows, "rows"_a, "weights"_a.none(), "records"_a);
+}

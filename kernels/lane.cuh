@@ -1,0 +1,31 @@
+// The GPU's lane, one float a thread, and the warp-level sum.
+#pragma once
+
+#define PER_SAMPLE __device__ __forceinline__
+
+namespace {
+
+using Index = long long;
+
+constexpr int kWarp = 32;
+
+// The approximate intrinsics are good to about 2 ulp, and up to nine times fewer instructions.
+PER_SAMPLE float lesser(float a, float b) { return fminf(a, b); }
+PER_SAMPLE float reciprocal(float x) { return __fdividef(1.0f, x); }
+PER_SAMPLE float log_2(float x) { return __log2f(x); }
+PER_SAMPLE float exp_2(float x) { return exp2f(x); }
+
+PER_SAMPLE Index first_item() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
+PER_SAMPLE Index item_stride() { return Index{gridDim.x} * blockDim.x; }
+
+// Every lane of the warp must call it. Lane 0 gets the sum, added in a fixed order.
+template <class Number>
+PER_SAMPLE Number warp_sum(Number value) {
+#pragma unroll
+  for (int step = kWarp / 2; step > 0; step /= 2) {
+    value += __shfl_down_sync(0xffffffffu, value, step);
+  }
+  return value;
+}
+
+}  // namespace

@@ -1,0 +1,86 @@
+// The fused pass for shapes whose sums do not fit in registers.
+//
+// A block takes a sample a thread. It stages their pulls on a few centers and a few of their
+// features in shared memory; each thread then adds up the products for one (center, column) pair.
+// Also compiled with RULE and WEIGHTED. No block may be without samples.
+#include "sample.cuh"
+
+namespace {
+
+using Rule = RULE<float>;
+
+constexpr int kStagedColumns = kColumns <= 4 ? 4 : kColumns <= 8 ? 8 : 16;
+constexpr int kStagedCenters = kThreads / kStagedColumns;
+static_assert(kStagedCenters % kCenterTile == 0);
+
+// The padding starts each row in another bank.
+struct alignas(16) Row {
+  float samples[kThreads + 4];
+};
+
+PER_SAMPLE float dot(const Row& a, const Row& b) {
+  float sums[4] = {};
+#pragma unroll 32
+  for (int sample = 0; sample < kThreads; ++sample) {
+    sums[sample % 4] += a.samples[sample] * b.samples[sample];
+  }
+  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(kThreads)
+    tiled_membership_sums(const Table* __restrict__ table, const Value* __restrict__ values,
+                          const float* __restrict__ weights, Index count,
+                          double* __restrict__ partials) {
+  __shared__ Row pulls[kStagedCenters];
+  __shared__ Row columns[kStagedColumns];
+  __shared__ double warp_objectives[kThreads / kWarp];
+  const int thread = threadIdx.x;
+  const Index first_start = Index{blockIdx.x} * kThreads;
+  double* partial = partials + Index{blockIdx.x} * kSlots;
+  double objective = 0.0;
+
+  for (Index start = first_start; start < count; start += item_stride()) {
+    // Threads past the end must reach the barriers too: they take a sample with no weight.
+    const bool real = start + thread < count;
+    const Index item = real ? start + thread : start;
+    const Sample sample(values + item * kChannels, *table);
+    const Rule rule = sample.settle<Rule>(!real ? 0.0f : WEIGHTED ? weights[item] : 1.0f);
+    objective += rule.objective();
+
+    for (int first_center = 0; first_center < kClusters; first_center += kStagedCenters) {
+      const int end = min(first_center + kStagedCenters, kClusters);
+      for (int tile = first_center; tile < end; tile += kCenterTile) {
+        sample.visit_tile<Rule>(tile, [&](float distance, int center) {
+          const float pull = rule.pull(rule.term(distance, table->fuzziness), center);
+          pulls[center - first_center].samples[thread] = pull;
+        });
+      }
+      for (int first_column = 0; first_column < kColumns; first_column += kStagedColumns) {
+#pragma unroll
+        for (int row = 0; row < kStagedColumns; ++row) {
+          const int column = first_column + row;
+          columns[row].samples[thread] = column < kChannels ? sample.read(column) : 1.0f;
+        }
+        __syncthreads();
+        const int center = first_center + thread / kStagedColumns;
+        const int column = first_column + thread % kStagedColumns;
+        if (center < kClusters && column < kColumns) {
+          double& sum = partial[center * kColumns + column];
+          sum = (start == first_start ? 0.0 : sum) +
+                dot(pulls[center - first_center], columns[column - first_column]);
+        }
+        __syncthreads();
+      }
+    }
+  }
+
+  objective = warp_sum(objective);
+  if (thread % kWarp == 0) warp_objectives[thread / kWarp] = objective;
+  __syncthreads();
+  if (thread == 0) {
+    for (int warp = 1; warp < kThreads / kWarp; ++warp) objective += warp_objectives[warp];
+    partial[kCenterSlots] = objective;
+  }
+}

@@ -1,0 +1,27 @@
+// The passes of spatial clustering that suit any shape. The update is in spatial_update.cu.
+#include "site.cuh"
+
+namespace {
+
+template <class Pass>
+PER_SAMPLE void sweep(const Pass& pass, Index sites) {
+  for (Index site = first_item(); site < sites; site += item_stride()) pass.at(site);
+}
+
+}  // namespace
+
+extern "C" __global__ void spread(Spread pass) { sweep(pass, pass.layout.sites); }
+extern "C" __global__ void collect(Collect pass) { sweep(pass, pass.layout.sites); }
+extern "C" __global__ void despeckle(Despeckle pass) { sweep(pass, pass.sites); }
+extern "C" __global__ void blur(Blur pass) { sweep(pass, pass.sites); }
+extern "C" __global__ void encode(Encode pass) { sweep(pass, pass.sites); }
+
+// Copies `count` chosen sites of each plane, whose values have `bytes` bytes.
+extern "C" __global__ void take_sites(const Byte* __restrict__ planes, Index sites, Index bytes,
+                                      const Index* __restrict__ chosen, Index count,
+                                      Index plane_count, Byte* __restrict__ taken) {
+  for (Index item = first_item(); item < count * plane_count; item += item_stride()) {
+    const Byte* value = planes + (item / count * sites + chosen[item % count]) * bytes;
+    for (Index byte = 0; byte < bytes; ++byte) taken[item * bytes + byte] = value[byte];
+  }
+}
