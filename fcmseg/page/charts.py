@@ -58,7 +58,7 @@ class Curve:
     points: list[tuple[float, float]]
 
 
-def histogram(values: Array, labels: Array, centers: Floats, thresholds: ArrayLike) -> Histogram:
+def histogram(values: Array, labels: Array, centers: Floats, thresholds: Array | None) -> Histogram:
     """One channel's values, stacked by their labels. Heights are percentages of the pixels."""
     start, step, count = _bins(values)
     x = Axis(start, start + step * count, WIDTH, whole=values.dtype.kind != "f")
@@ -67,12 +67,13 @@ def histogram(values: Array, labels: Array, centers: Floats, thresholds: ArrayLi
     cells = bins * len(centers) + (labels[inside] - 1)
     shares = np.bincount(cells, minlength=count * len(centers)).reshape(count, -1) / len(values)
     y = Axis(0, 105 * shares.sum(axis=1).max(), HEIGHT)
+    cuts = [] if thresholds is None else thresholds.tolist()
     return Histogram(
         x,
         y,
         _stacked_bars(shares * 100 * HEIGHT / y.high),
         {label: float(x.place(at)) for label, at in enumerate(centers, 1) if x.low <= at <= x.high},
-        [place for place in x.place(thresholds).tolist() if 0 <= place <= WIDTH],
+        [float(x.place(at)) for at in cuts if x.low <= at <= x.high],
         beyond=len(values) - len(bins),
     )
 

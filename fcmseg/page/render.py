@@ -1,6 +1,5 @@
 """Fill a template, with escaping on, and give the templates their number formats."""
 
-from collections.abc import Sequence
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any
@@ -42,13 +41,15 @@ def _environment() -> jinja2.Environment:
 
 def _number(value: float | None) -> str:
     """Four significant digits, or all those before the point. A dash stands for no value."""
-    if value is None or value != value:
+    if value is None:
         return "\N{EN DASH}"
     if isinstance(value, int) or 1000 <= abs(value) < 1e12:
         return f"{round(value):,}"
     return f"{value:.4g}"
 
 
-def _numbers(values: Sequence[float]) -> str:
+def _numbers(values: list[float] | float | None) -> str:
+    if not isinstance(values, list):
+        return _number(values)
     more = ["\N{HORIZONTAL ELLIPSIS}"] if len(values) > MOST_LISTED_CHANNELS else []
     return " \N{MIDDLE DOT} ".join([*map(_number, values[:MOST_LISTED_CHANNELS]), *more])

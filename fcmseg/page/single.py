@@ -1,30 +1,32 @@
 """The page of one result."""
 
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from fcmseg.arrays import Array
+from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.colours import class_colours
+from fcmseg.features.colour import luma
 from fcmseg.page import charts
 from fcmseg.page.grid import Grid
 from fcmseg.page.render import render
 from fcmseg.page.viewer import build_viewer
-
-if TYPE_CHECKING:
-    from fcmseg.result import Result
+from fcmseg.result import Result
 
 MOST_HISTOGRAMS = 12
 
 
-def write_page(result: "Result", report: dict[str, Any], path: Path) -> None:
+def write_page(result: Result, report: dict[str, Any], path: Path) -> None:
     """Write the page for `result`, whose JSON report is `report`."""
     grid = Grid.over(result.source)
     labels = grid.take(result.labels)
     colours = class_colours(len(result.centers))
     fit = result.model.fit
-    scores = {c: value for c, value in ((fit and fit.scores) or {}).items() if value is not None}
+    scores = {
+        c: value for c, value in (fit.scores or {} if fit else {}).items() if value is not None
+    }
     render(
         "page.html",
         path,
@@ -41,23 +43,32 @@ def write_page(result: "Result", report: dict[str, Any], path: Path) -> None:
     )
 
 
-def _histograms(result: "Result", grid: Grid, labels: Array) -> dict[int, charts.Histogram]:
-    """By channel number. Of many bands, an evenly spread few."""
+def _histograms(result: Result, grid: Grid, labels: Array) -> dict[str, charts.Histogram]:
     kept = labels != 0
     if not kept.any():
         return {}
-    channels = result.centers.shape[1]
-    shown = np.linspace(0, channels - 1, min(channels, MOST_HISTOGRAMS)).round().astype(int)
-    thresholds = [] if result.thresholds is None else result.thresholds
-    return {
-        channel + 1: charts.histogram(
-            grid.take(result.source.pixels[..., channel])[kept],
-            labels[kept],
-            result.centers[:, channel],
-            thresholds,
-        )
-        for channel in shown.tolist()
-    }
+    cuts = result.model.cuts
+    thresholds = cuts.thresholds if cuts else result.thresholds
+    drawn = {}
+    for name, values, centers in _quantities(result, grid, kept):
+        drawn[name] = charts.histogram(values, labels[kept], centers, thresholds)
+        thresholds = None  # they belong to the first quantity alone
+    return drawn
+
+
+def _quantities(result: Result, grid: Grid, kept: Mask) -> Iterator[tuple[str, Array, Floats]]:
+    """The name, the shown pixels' values and the centers of each quantity to draw."""
+    source, centers = result.source, result.centers
+    if source.channels > 1 and (result.model.gray or result.model.cuts):
+        parts = np.array_split(grid.flat_indices()[kept], source.channels)
+        greys = [luma(source.pixels[np.unravel_index(part, source.shape)]) for part in parts]
+        yield "Grey value", np.concatenate(greys), luma(centers)
+        if result.model.gray:
+            return
+    spread = np.linspace(0, source.channels - 1, min(source.channels, MOST_HISTOGRAMS))
+    for channel in spread.round().astype(int):
+        name = f"Channel {channel + 1}" if source.channels > 1 else "Value"
+        yield name, grid.take(source.pixels[..., channel])[kept], centers[:, channel]
 
 
 def _convergence(history: list[float]) -> charts.Curve | None:

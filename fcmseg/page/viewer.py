@@ -5,7 +5,7 @@ import math
 import zlib
 from base64 import b64encode
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import PIL.Image
@@ -13,9 +13,7 @@ import PIL.Image
 from fcmseg.arrays import Array, Floats
 from fcmseg.image import Image
 from fcmseg.page.grid import Grid
-
-if TYPE_CHECKING:
-    from fcmseg.result import Result
+from fcmseg.result import Result
 
 # The source's channels that are shown as red, green and blue. Two give magenta and green.
 SHOWN_CHANNELS = {1: [0], 2: [0, 1, 0], 3: [0, 1, 2]}
@@ -39,7 +37,7 @@ class Viewer:
     note: str | None  # how the picture differs from the stored values
 
 
-def build_viewer(result: "Result", grid: Grid, labels: Array, colours: Array) -> Viewer:
+def build_viewer(result: Result, grid: Grid, labels: Array, colours: Array) -> Viewer:
     """`labels` are those on the grid, and `colours` has a row for each class."""
     original, palette, note = _for_display(result, grid, labels)
     # Bytes of one kind compress better together than interleaved.
@@ -62,7 +60,7 @@ def build_viewer(result: "Result", grid: Grid, labels: Array, colours: Array) ->
     return Viewer(data, aspect, _thumbnail(labels[data["start"]], colours, aspect), note)
 
 
-def _for_display(result: "Result", grid: Grid, labels: Array) -> tuple[Array, Array, str | None]:
+def _for_display(result: Result, grid: Grid, labels: Array) -> tuple[Array, Array, str | None]:
     """The original's planes and the classes' values as 8-bit colours, and a note on how."""
     source = result.source
     channels = SHOWN_CHANNELS[min(source.channels, 3)]
@@ -76,7 +74,7 @@ def _for_display(result: "Result", grid: Grid, labels: Array) -> tuple[Array, Ar
         windows = [(0.0, 255.0)] * len(planes)
     else:
         windows = [_window(plane[kept]) for plane in planes]
-        if source.channels == 3:  # one window keeps the hues
+        if source.channels == 3 or result.model.gray:  # one window keeps the hues
             windows = [(min(low for low, _ in windows), max(high for _, high in windows))] * 3
         span = " from {:.6g} to {:.6g}".format(*windows[0]) if len(set(windows)) == 1 else ""
         notes.append("contrast stretched" + span)
@@ -110,7 +108,7 @@ def _to_bytes(planes: list[Array], windows: list[tuple[float, float]]) -> Array:
     return scaled
 
 
-def _uncertainty(result: "Result", grid: Grid, labels: Array) -> Array:
+def _uncertainty(result: Result, grid: Grid, labels: Array) -> Array:
     """The second-largest membership over the largest, which means the same at every c."""
     steps = np.zeros(labels.size, np.uint8)
     kept = np.flatnonzero(labels)

@@ -11,12 +11,12 @@ def heights(path):
 
 
 def one_class(values):
-    return histogram(values, np.ones(len(values), np.uint8), values[:1].astype(float), [])
+    return histogram(values, np.ones(len(values), np.uint8), values[:1].astype(float), None)
 
 
 def test_bars_centers_and_thresholds_share_one_axis():
     values, labels = np.array([0, 0, 0, 3], np.uint8), np.array([1, 1, 1, 2], np.uint8)
-    chart = histogram(values, labels, np.array([0.0, 3.0]), [1.5])
+    chart = histogram(values, labels, np.array([0.0, 3.0]), np.array([1.5]))
     assert chart.centers == {1: WIDTH / 8, 2: WIDTH * 7 / 8}
     assert chart.thresholds == [WIDTH / 2]
     assert heights(chart.bars[1]) == pytest.approx(chart.y.place([75]))
