@@ -106,6 +106,12 @@ class Lattice:
         moved = arranged.reshape([self.image_shape[axis] for axis in self.order])
         return moved.transpose(np.argsort(self.order))
 
+    def image_of(self, plane: Array) -> Array:
+        """The pixels of a plane, in the image's shape."""
+        margin = self.margin * self.pitch
+        inner = plane[margin:-margin].reshape(self.padded)
+        return self.restore(inner[tuple(slice(extent) for extent in self.shape)])
+
     def locate(self, pixels: Array) -> Array:
         """The coordinates in `shape`, an axis to a row, of flat indices into the image."""
         along = np.unravel_index(pixels, self.image_shape)
