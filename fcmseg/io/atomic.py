@@ -2,6 +2,7 @@
 
 import errno
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,6 +18,9 @@ _REMEDIES = {
     errno.EISDIR: "Choose another name with -o or --tag.",
     errno.ENAMETOOLONG: "Choose a shorter name with -o.",
 }
+# Held while a file appears or is renamed, so that `abandon_outputs` falls between those steps.
+_FOLDERS = threading.Lock()
+_STAGES: set["Stage"] = set()
 
 
 class Stage:
@@ -36,13 +40,15 @@ class Stage:
             if final.exists() and not final.is_file():
                 raise OSError(errno.EISDIR, "A device or a pipe has that name")
             final.parent.mkdir(parents=True, exist_ok=True)
-            self._waiting.append((temporary, final))
-            with temporary.open("xb") as stream:
+            with _FOLDERS:
+                self._waiting.append((temporary, final))
+                stream = temporary.open("xb")
+            with stream:
                 yield stream
 
     def publish(self) -> None:
         """Rename the files in the order in which they were opened."""
-        with self._last_set_aside():
+        with _FOLDERS, self._last_set_aside():
             for temporary, final in self._waiting:
                 with _explained(final):
                     temporary.replace(final)
@@ -70,7 +76,7 @@ class Stage:
                     aside.unlink()
 
     def discard(self) -> None:
-        """Remove what has not been renamed. Another thread may call this before an exit."""
+        """Remove what has not been renamed."""
         for temporary, _ in list(self._waiting):
             with suppress(OSError):
                 temporary.unlink()
@@ -80,10 +86,19 @@ class Stage:
 def staged_outputs() -> Iterator[Stage]:
     """Publishes the staged files when the block ends, or removes them all if it raises."""
     stage = Stage()
+    _STAGES.add(stage)
     try:
         yield stage
         stage.publish()
     finally:
+        stage.discard()
+        _STAGES.remove(stage)
+
+
+def abandon_outputs() -> None:
+    """Remove every thread's unfinished files, and let no more appear. The process must then end."""
+    _FOLDERS.acquire(timeout=0.5)
+    for stage in list(_STAGES):
         stage.discard()
 
 

@@ -1,0 +1,128 @@
+"""Settles where each input's outputs go, so that no two inputs share a name."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from fcmseg.batch.inputs import Source, stem_with_extension
+from fcmseg.batch.request import EXTRAS, STREAM, Request
+from fcmseg.errors import OptionError
+from fcmseg.io import requested_suffix, stem
+from fcmseg.io.names import OUTPUT_FAMILIES
+
+
+@dataclass(frozen=True)
+class Names:
+    """The names of one input's outputs. An image's suffix is known once the input is read."""
+
+    folder: Path
+    stem: str
+    # The segmented image's name, if -o gave it.
+    chosen: Path | None = None
+
+    @property
+    def report(self) -> Path:
+        return self.path("report", ".json")
+
+    def path(self, kind: str, suffix: str) -> Path:
+        if kind == "image" and self.chosen:
+            return self.chosen
+        return self.folder / f"{self.stem}{EXTRAS.get(kind, '')}{suffix}"
+
+    def candidates(self, extras: Sequence[str]) -> Iterator[Path]:
+        """Every file that may be written, whatever the input turns out to hold."""
+        yield self.report
+        for kind in "image", *extras:
+            for suffix in [".html"] if kind == "html" else OUTPUT_FAMILIES:
+                yield self.path(kind, suffix)
+
+
+def settle_names(sources: Sequence[Source], request: Request) -> list[Names | None]:
+    """One for each source; None where the image goes to standard output, or nothing is read."""
+    readable = [source for source in sources if source.problem is None]
+    if request.writing.output == STREAM:
+        if len(sources) > 1:
+            raise OptionError("-o - takes one input. For several, use --out-dir.")
+        return [None]
+    if request.writing.output is None:
+        names = _automatic_names(readable, request)
+    else:
+        names = _chosen_names(readable, request.writing.output)
+    _refuse_collisions(readable, names, request.writing.extras)
+    return list(map(dict(zip(readable, names, strict=True)).get, sources))
+
+
+def common_folder(folders: Sequence[Path]) -> Path:
+    if len(set(folders)) == 1:
+        return folders[0]
+    return Path(os.path.commonpath(list(map(_absolute, folders))))
+
+
+def _automatic_names(sources: Sequence[Source], request: Request) -> list[Names]:
+    folders = [source.path.parent for source in sources]
+    if request.writing.out_dir is not None and folders:
+        top = _absolute(common_folder(folders))
+        folders = [request.writing.out_dir / _absolute(each).relative_to(top) for each in folders]
+    stems = _distinct_stems(sources, folders)
+    return [
+        Names(folder, f"{own_stem}_{request.run_name}")
+        for folder, own_stem in zip(folders, stems, strict=True)
+    ]
+
+
+def _chosen_names(sources: Sequence[Source], template: str) -> list[Names]:
+    if template.endswith(os.sep) or os.path.isdir(template):  # noqa: PTH112
+        raise OptionError(f"-o takes a file name, and {template} is a folder. Use --out-dir.")
+    requested_suffix(Path(template))
+    stems = _distinct_stems(sources, [source.path.parent for source in sources])
+    paths = [source.fill(template, own) for source, own in zip(sources, stems, strict=True)]
+    return [Names(path.parent, stem(path), path) for path in paths]
+
+
+def _distinct_stems(sources: Sequence[Source], folders: Sequence[Path]) -> list[str]:
+    """Stems, with the extension in them where that tells two apart."""
+    real_folder = cache(os.path.realpath)
+    stems = [stem(source.path) for source in sources]
+    while True:
+        # Many file systems take `A` and `a` for one name.
+        sharing = defaultdict(list)
+        for index, folder in enumerate(folders):
+            sharing[real_folder(folder), stems[index].casefold()].append(index)
+        longer = {
+            index: stem_with_extension(sources[index].path)
+            for group in sharing.values()
+            if len(group) > 1
+            for index in group
+        }
+        # `a_jpg`, made of `a.jpg`, may in turn be the stem of `a_jpg.png`.
+        if all(stems[index] == text for index, text in longer.items()):
+            return stems
+        stems = [longer.get(index, text) for index, text in enumerate(stems)]
+
+
+def _refuse_collisions(
+    sources: Sequence[Source], names: Sequence[Names], extras: Sequence[str]
+) -> None:
+    real_folder = cache(os.path.realpath)
+    owners: dict[tuple[str, str], Source] = {}
+    for source, own in zip(sources, names, strict=True):
+        for ending in {"", *(EXTRAS[kind] for kind in extras)}:
+            owner = owners.setdefault((real_folder(own.folder), own.stem + ending), source)
+            if owner is not source:
+                remedy = (
+                    "Put {dir} and {stem} in -o, or use --out-dir."
+                    if own.chosen
+                    else "Rename one of them."
+                )
+                raise OptionError(
+                    f"The outputs of {owner.name} and {source.name} would share the name "
+                    f"{own.folder / (own.stem + ending)}. {remedy}"
+                )
+
+
+def _absolute(path: Path) -> Path:
+    """Without `..`, which would lead out of --out-dir, and without following links."""
+    return Path(os.path.abspath(path))  # noqa: PTH100

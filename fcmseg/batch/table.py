@@ -1,0 +1,54 @@
+"""One CSV table for a batch, with a row for each input and class."""
+
+import csv
+import io
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from fcmseg.report import Report
+
+_PER_CHANNEL = "center", "mean", "spread"
+
+
+def to_csv(reports: Sequence[Report]) -> bytes:
+    """Inputs with fewer channels than others leave the further columns empty."""
+    channels = max(len(report["centers"][0]) for report in reports)
+    columns = ["file", "class", "pixels", "share", "size", "size_unit"]
+    columns += [f"{name}_{number + 1}" for name in _PER_CHANNEL for number in range(channels)]
+    columns += ["psnr"]
+    if any("truth" in report for report in reports):
+        columns += ["accuracy", "dice"]
+    text = io.StringIO()
+    # Quotes keep a name whole where a spreadsheet splits at semicolons too.
+    writer = csv.DictWriter(text, columns, quoting=csv.QUOTE_NONNUMERIC)
+    text.write(",".join(columns) + "\r\n")
+    for report in reports:
+        writer.writerows(_rows(report))
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def as_text(name: str) -> str:
+    """The same path, behind `./` if a spreadsheet could take it for a formula or a number."""
+    is_safe = os.path.isabs(name) or re.fullmatch(r"[\w.].*\.[^\W\d]\w+", name, re.DOTALL)  # noqa: PTH117
+    return name if is_safe else f"./{name}"
+
+
+def _rows(report: Report) -> Iterator[dict[str, Any]]:
+    for index, measured in enumerate(report["classes"]):
+        row = {
+            "file": as_text(report["input"]),
+            "class": measured["label"],
+            "pixels": measured["pixels"],
+            "share": measured["share"],
+            "size": measured["size"],
+            "size_unit": report["size_unit"],
+            "psnr": report["psnr"],
+        }
+        vectors = measured | {"center": report["centers"][index]}
+        for name in _PER_CHANNEL:
+            row |= {f"{name}_{number}": value for number, value in enumerate(vectors[name], 1)}
+        if truth := report.get("truth"):
+            row |= {"accuracy": truth["accuracy"], "dice": truth["dice"][index]}
+        yield row

@@ -1,0 +1,141 @@
+"""What `fcmseg segment` prints: results on standard output, and the rest on standard error."""
+
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from fcmseg.batch.work import Outcome
+from fcmseg.cli.results import count, print_line, print_result
+from fcmseg.cli.terminal import open_console, say
+from fcmseg.report import to_json
+
+# How many inputs of a batch are named for one and the same warning.
+MOST_REPEATS = 3
+
+
+class Display:
+    def __init__(
+        self, *, as_json: bool, quiet: int, image_on_stdout: bool, lacks_gpu: bool
+    ) -> None:
+        self.errors = 0
+        self._as_json = as_json
+        self._quiet = quiet
+        self._why_cpu = ", as no CUDA GPU was found" if lacks_gpu else ""
+        self._messages = open_console(stderr=True)
+        self._results = self._messages if image_on_stdout else open_console()
+        self._started = time.perf_counter()
+        self._total = 0
+        self._tally: Counter[str] = Counter()
+        self._devices: dict[str, None] = {}
+        self._expected: set[str] = set()
+        self._warnings: Counter[str] = Counter()
+        self._advance: Callable[[], None] = lambda: None
+
+    def error(self, message: str) -> None:
+        self.errors += 1
+        say(self._messages, ("Error: ", "bold red"), message)
+
+    def warn(self, message: str) -> None:
+        if self._quiet < 2:
+            say(self._messages, ("Warning: ", "bold yellow"), message)
+
+    def expect(self, warnings: Iterable[str]) -> None:
+        """Give now, and once, the warnings that every report will carry."""
+        for warning in warnings:
+            self.warn(warning)
+            self._expected.add(warning)
+
+    def refuse(self, names: Sequence[str], message: str) -> None:
+        """Report a failure that stops all inputs before any work."""
+        self.error(message)
+        for name in names if self._as_json else ():
+            self._print_json(to_json({"input": name, "error": message}))
+
+    @contextmanager
+    def progress(self, total: int) -> Iterator[None]:
+        self._total = total
+        if self._quiet or not sys.stderr.isatty():
+            yield
+            return
+        from fcmseg.cli.progress import progress_bar
+
+        if sys.stdout.isatty():
+            self._results = self._messages  # only the bar's own console can print above it
+        with progress_bar(self._messages, total) as self._advance:
+            yield
+
+    def show(self, outcome: Outcome) -> None:
+        report = outcome.report
+        if outcome.content is not None:
+            self._send(outcome.content)
+        if self._as_json:
+            self._print_json(to_json(report))
+        if outcome.failed:
+            self._tally["failed"] += 1
+            self._show_failure(report["input"], report["error"])
+        else:
+            self._tally["skipped" if outcome.skipped else "segmented"] += 1
+            self._show_success(outcome)
+        self._advance()
+
+    def wrote(self, paths: Sequence[Path]) -> None:
+        for path in () if self._quiet or self._as_json else paths:
+            say(self._results, ("Wrote   ", "bold"), str(path))
+
+    def summarise(self) -> None:
+        for warning, times in self._warnings.items():
+            if times > MOST_REPEATS:
+                self.warn(f"{count(times - MOST_REPEATS, 'more input')}: {warning}")
+        if self._quiet or self._total < 2:
+            return
+        kinds = "segmented", "skipped", "failed"
+        tally = ", ".join(f"{self._tally[kind]:,} {kind}" for kind in kinds if self._tally[kind])
+        seconds = time.perf_counter() - self._started
+        say(
+            self._messages,
+            (f"{count(self._total, 'input')}: {tally}", "bold"),
+            f" in {seconds:.1f} s",
+        )
+        if self._devices:
+            say(self._messages, f"Ran on {' and '.join(self._devices)}{self._why_cpu}")
+
+    def _show_success(self, outcome: Outcome) -> None:
+        report = outcome.report
+        if not (self._quiet or self._as_json):
+            if self._total == 1 and not outcome.skipped:
+                print_result(self._results, report, report["device"] + self._why_cpu)
+            else:
+                print_line(self._results, report, skipped=outcome.skipped)
+        if outcome.skipped:
+            return
+        self._devices[re.sub(r", \d+ threads?", "", report["device"])] = None
+        prefix = f"{report['input']}: " if self._total > 1 else ""
+        for warning in report["warnings"]:
+            if warning not in self._expected:
+                self._warnings[warning] += 1
+                if self._warnings[warning] <= MOST_REPEATS:
+                    self.warn(prefix + warning)
+
+    def _show_failure(self, name: str, message: str) -> None:
+        self.error(message if name in message or self._total == 1 else f"{name}: {message}")
+
+    def _print_json(self, line: str) -> None:
+        if self._results is self._messages:
+            self._results.print(line, soft_wrap=True)
+        else:
+            click.echo(line)
+
+    def _send(self, content: bytes) -> None:
+        try:
+            sys.stdout.buffer.write(content)
+            sys.stdout.buffer.flush()
+        except BrokenPipeError:
+            raise  # Click ends quietly when a reader has gone
+        except OSError as error:
+            raise click.ClickException(f"Cannot write standard output: {error.strerror}.") from None

@@ -1,0 +1,153 @@
+"""A report for people: the class table of one input, or its line in a batch."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fcmseg.batch.request import STREAM
+from fcmseg.cli.terminal import printable, say
+from fcmseg.colours import class_colours
+from fcmseg.report import Report
+
+MOST_ROWS = 32
+MOST_CHANNELS = 4
+
+
+def print_result(console: Console, report: Report, device: str) -> None:
+    name = "standard input" if report["input"] == STREAM else report["input"]
+    shape = " x ".join(map(str, report["shape"]))
+    channels = count(report["channels"], "channel")
+    say(console, (name, "bold"), f"  {shape}, {channels} of {report['dtype']}")
+    console.line()
+    if "cluster_scores" in report:
+        console.print(_score_table(report))
+        console.line()
+    console.print(_class_table(report, swatches=console.color_system is not None))
+    if (hidden := report["clusters"] - MOST_ROWS) > 0:
+        say(console, f"  The report has {hidden} more.")
+    console.line()
+    for heading, text in _facts(report, device):
+        say(console, (f"{heading:8}", "bold"), text)
+
+
+def print_line(console: Console, report: Report, *, skipped: bool) -> None:
+    facts = [count(report["clusters"], "class"), f"PSNR {_psnr(report)}"]
+    if "truth" in report:
+        facts.append(f"accuracy {report['truth']['accuracy']:.1%}")
+    if skipped:
+        facts.append("skipped")
+    arrow = f" -> {report['outputs']['image']}  "
+    say(console, (report["input"], "bold"), arrow, (", ".join(facts), "dim"))
+    if scores := report.get("cluster_scores"):
+        listed = "  ".join(f"{c}:{_number(score, 4)}" for c, score in scores.items())
+        say(console, (f"  scores  {listed}", "dim"))
+
+
+def count(number: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith("s") else "s")
+    return f"{number:,} {noun if number == 1 else plural}"
+
+
+def _facts(report: Report, device: str) -> list[tuple[str, str]]:
+    facts = [("PSNR", f"{_psnr(report)} (RMSE {_number(report['rmse'])})")]
+    if truth := report.get("truth"):
+        facts.append(("Truth", f"accuracy {truth['accuracy']:.2%}"))
+    if validity := report.get("validity"):
+        names = "partition coefficient", "partition entropy", "Xie-Beni"
+        keys = "partition_coefficient", "partition_entropy", "xie_beni"
+        indices = (f"{n} {_number(validity[k], 3)}" for n, k in zip(names, keys, strict=True))
+        facts.append(("Indices", ", ".join(indices)))
+    facts.append(("Fit", f"{_describe_fit(report)}; {report['seconds']['total']:.2f} s in all"))
+    facts.append(("Device", device))
+    for index, path in enumerate(report["outputs"].values()):
+        facts.append(("" if index else "Wrote", "standard output" if path == STREAM else path))
+    return facts
+
+
+def _describe_fit(report: Report) -> str:
+    if model := report["options"]["model"]:
+        return f"{report['algo']}, with the centers of {model}"
+    parts = [report["algo"]]
+    if report["iterations"]:
+        parts.append(count(report["iterations"], "iteration"))
+    if not report["converged"]:
+        parts.append("not converged")
+    if "entropy" in report:
+        parts.append(f"Kapur entropy {_number(report['entropy'], 6)}")
+    return ", ".join(parts)
+
+
+def _class_table(report: Report, *, swatches: bool) -> Table:
+    classes = report["classes"][:MOST_ROWS]
+    columns: dict[str, Sequence[str | Text]] = {"Class": [str(row["label"]) for row in classes]}
+    if swatches:
+        columns[""] = [Text("    ", f"on rgb({r},{g},{b})") for r, g, b in _colours(report)]
+    columns["Center"] = _aligned(report["centers"][:MOST_ROWS], report["dtype"])
+    columns["Pixels"] = [f"{row['pixels']:,}" for row in classes]
+    columns["Share"] = [f"{row['share']:.1%}" for row in classes]
+    if unit := report["size_unit"]:
+        columns[printable(unit)] = [_number(row["size"]) for row in classes]
+    if truth := report.get("truth"):
+        columns["Dice"] = [f"{dice:.3f}" for dice in truth["dice"]]
+    return _table(columns, len(classes))
+
+
+def _score_table(report: Report) -> Table:
+    scores = report["cluster_scores"]
+    columns = {
+        "Classes": list(scores),
+        "Score": [_number(score) for score in scores.values()],
+        "": ["chosen" if int(c) == report["clusters"] else "" for c in scores],
+    }
+    return _table(columns, len(scores))
+
+
+def _table(columns: Mapping[str, Sequence[str | Text]], rows: int) -> Table:
+    table = Table(box=None, header_style="bold", padding=(0, 0, 0, 2))
+    for heading in columns:
+        table.add_column(heading, justify="right", overflow="fold", no_wrap=heading != "Center")
+    for index in range(rows):
+        table.add_row(*(cells[index] for cells in columns.values()))
+    return table
+
+
+def _aligned(centers: Sequence[Sequence[float]], dtype: str) -> list[str]:
+    """The first channels of each center, in columns, with the digits that tell them apart."""
+    columns = []
+    for values in list(zip(*centers, strict=True))[:MOST_CHANNELS]:
+        largest = max(map(abs, values))
+        spread = max(values) - min(values) or largest or 1
+        if spread > 1e-3 and largest < 1e12:
+            decimals = max(0, 3 - math.floor(math.log10(spread)))
+            decimals = min(decimals, 1) if "int" in dtype else decimals
+            cells = [f"{value:.{decimals}f}" for value in values]
+        else:
+            cells = [f"{value:.4g}" for value in values]
+        columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
+    more = " ..." if len(centers[0]) > MOST_CHANNELS else ""
+    return [" ".join(row) + more for row in zip(*columns, strict=True)]
+
+
+def _colours(report: Report) -> list[list[int]]:
+    """Each class as it looks in the segmented image, or in the preview where that shows none."""
+    centers = report["centers"]
+    if (
+        "preview" in report["outputs"]
+        or report["dtype"] != "uint8"
+        or len(centers[0]) not in (1, 3)
+    ):
+        return list(class_colours(len(centers)).tolist())
+    return [[min(255, max(0, round(value))) for value in (center * 3)[:3]] for center in centers]
+
+
+def _psnr(report: Report) -> str:
+    return "infinite" if report["psnr"] is None else f"{report['psnr']:.2f} dB"
+
+
+def _number(value: float | None, digits: int = 4) -> str:
+    if value is None:
+        return "none"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e12 else f"{value:.{digits}g}"

@@ -1,0 +1,131 @@
+"""Turns the parameters of `fcmseg segment` into a plan, runs it and shows the outcomes."""
+
+import os
+import sys
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from fcmseg.backends.cuda import probe
+from fcmseg.batch.gather import Gatherer
+from fcmseg.batch.memory import default_budget
+from fcmseg.batch.plan import Plan, StandardInput, make_plan
+from fcmseg.batch.request import EXTRAS, STREAM, Reading, Request, Writing
+from fcmseg.batch.runner import run_plan
+from fcmseg.cli.display import Display
+from fcmseg.cli.terminal import printable
+from fcmseg.errors import FcmsegError, OptionError
+from fcmseg.options import DEFAULTS, Options, flag
+from fcmseg.report import read_model
+
+Parameters = dict[str, Any]
+
+
+def run(parameters: Parameters) -> bool:
+    """Whether all went well. Raises only for bad usage."""
+    display = Display(
+        as_json=parameters["as_json"],
+        quiet=parameters["quiet"],
+        image_on_stdout=parameters["output"] == STREAM,
+        lacks_gpu=parameters["device"] == "auto" and not probe.device_names(),
+    )
+    names = parameters["inputs"]
+    try:
+        plan = _plan(parameters, display)
+        names = [job.name for job in plan.jobs]
+        _carry_out(plan, display)
+    except OptionError as error:
+        raise click.UsageError(printable(str(error)), click.get_current_context()) from None
+    except FcmsegError as error:
+        display.refuse(names, str(error))
+    return not display.errors
+
+
+def _carry_out(plan: Plan, display: Display) -> None:
+    gatherer = Gatherer(plan)
+    with display.progress(len(plan.jobs)), closing(run_plan(plan)) as outcomes:
+        for outcome in outcomes:
+            display.show(outcome)
+            gatherer.add(outcome)
+    for warning in gatherer.warnings():
+        display.warn(warning)
+    try:
+        display.wrote(gatherer.write())
+    except FcmsegError as error:
+        display.error(str(error))
+    display.summarise()
+
+
+def _plan(parameters: Parameters, display: Display) -> Plan:
+    parameters = parameters | {"accelerate": not parameters["no_accelerate"]}
+    options = Options(**_pick(parameters, DEFAULTS))
+    reading, writing = _reading(parameters), _writing(parameters)
+    model = None
+    # `Request` refuses a spatial algorithm, which the model's own must not hide.
+    if parameters["model"] is not None and not options.algorithm.spatial:
+        model, saved, bands = read_model(Path(parameters["model"]))
+        for name in _overruled(options, saved):
+            display.warn(f"{flag(name)} has no effect with --model.")
+        options = replace(saved, peak=options.peak)
+        reading = replace(reading, bands=reading.bands or bands)
+    if writing.tag and writing.output:
+        display.warn("--tag has no effect with -o, which gives the whole name.")
+    request = Request(
+        options=options,
+        reading=reading,
+        writing=writing,
+        memory=parameters["memory"] or default_budget(),
+        **_pick(parameters, ["joint", "model", "device", "threads"]),
+    )
+    display.expect(options.warnings())
+    inputs = parameters["inputs"]
+    return make_plan(inputs, request, model, _standard_input() if STREAM in inputs else None)
+
+
+def _reading(parameters: Parameters) -> Reading:
+    given = _pick(parameters, (field.name for field in fields(Reading)))
+    words = {None: "auto", "none": None}
+    for name in "nodata", "channel_axis":
+        given[name] = words.get(given[name], given[name])
+    return Reading(**given)
+
+
+def _writing(parameters: Parameters) -> Writing:
+    if parameters["output"] == STREAM:
+        if parameters["as_json"]:
+            raise OptionError("--json and -o - both need standard output. Give -o a file name.")
+        if sys.stdout.isatty():
+            raise OptionError("-o - would write an image to the terminal. Redirect it with > or |.")
+    given = parameters | {"extras": tuple(kind for kind in EXTRAS if parameters[kind])}
+    return Writing(**_pick(given, (field.name for field in fields(Writing))))
+
+
+def _overruled(given: Options, saved: Options) -> list[str]:
+    """The settings on the command line that differ from the model's."""
+    source_of = click.get_current_context().get_parameter_source
+    return [
+        name
+        for name in DEFAULTS
+        if name != "peak"
+        and source_of(name) is ParameterSource.COMMANDLINE
+        and getattr(given, name) != getattr(saved, name)
+    ]
+
+
+def _standard_input() -> StandardInput:
+    if sys.stdin.isatty():
+        raise OptionError("- reads an image from standard input. Send one with < or |.")
+    content = sys.stdin.buffer.read()
+    with suppress(OSError):
+        status = os.fstat(sys.stdin.fileno())
+        return StandardInput(content, (status.st_dev, status.st_ino))
+    return StandardInput(content)
+
+
+def _pick(parameters: Parameters, names: Iterable[str]) -> Parameters:
+    return {name: parameters[name] for name in names}

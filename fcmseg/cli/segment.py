@@ -1,0 +1,40 @@
+"""`fcmseg segment`: its help. The work is in `fcmseg.cli.run`."""
+
+from typing import Any
+
+import click
+
+from fcmseg.cli.grouping import GroupedCommand
+from fcmseg.cli.parameters import PARAMETERS
+
+RECIPES = """\
+Recipes:
+  Posterise a folder. Lab k-means keeps a photo's small vivid colours:
+    fcmseg segment photos --algo kmeans --space lab --out-dir posters
+  Separate stains, and look at the result:
+    fcmseg segment slide.tif --algo kmeans --space lab -c 3 --html
+  Measure tissue volumes. sfcm suits noisy scans:
+    fcmseg segment t1.nii.gz --algo sfcm -c 3 --labels --csv volumes.csv
+  Classify satellite bands, whatever their ranges:
+    fcmseg segment b2.tif b3.tif b4.tif --stack --metric diagonal --labels
+  Give a study one set of classes, each image with its own mask:
+    fcmseg segment study --joint --mask '{dir}/{stem}_mask.png' --csv study.csv
+"""
+
+
+@click.command(cls=GroupedCommand, params=PARAMETERS, epilog=RECIPES)
+def segment(**parameters: Any) -> None:
+    """Cluster the pixels of images, and write each with its classes' centers.
+
+    INPUT is a file, a folder, or - for standard input. photo.jpg gives the segmented image
+    photo_fcm8.png and the report photo_fcm8.json.
+
+    The exit status is 0, or 1 if any input failed, or 2 for bad usage.
+    """
+    from fcmseg.cli.interrupts import prompt_exit
+
+    with prompt_exit():
+        from fcmseg.cli.run import run
+
+        if not run(parameters):
+            raise SystemExit(1)

@@ -1,0 +1,156 @@
+"""The report of one input: strict JSON, and the stored format that `--model` reads."""
+
+import json
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fcmseg import __version__
+from fcmseg.errors import InputError
+from fcmseg.image import Image
+from fcmseg.model import Model
+from fcmseg.options import DEFAULTS, Options
+from fcmseg.result import Result
+
+FORMAT = 1
+
+Report = dict[str, Any]
+
+
+def build_report(result: Result, name: str, outputs: dict[str, Path], settings: Report) -> Report:
+    """Describe `result`, which came from the input `name` under `settings`."""
+    source, fit = result.source, result.model.fit
+    pixel_size, unit = physical_size(source)
+    report = {
+        "format": FORMAT,
+        "version": __version__,
+        "input": name,
+        "outputs": {kind: str(path) for kind, path in outputs.items()},
+        "shape": source.shape,
+        "channels": source.channels,
+        "dtype": source.pixels.dtype.name,
+        "algo": result.options.algo,
+        "clusters": len(result.centers),
+        "options": settings,
+        "centers": result.centers,
+        "counts": result.counts,
+        "classes": _measure_classes(result, pixel_size),
+        "size_unit": unit,
+        "model": result.model.to_dict(),
+        "psnr": result.psnr,
+        "rmse": result.rmse,
+        "peak": result.peak,
+        "objective": result.objective,
+        "iterations": result.iterations,
+        "converged": result.converged,
+        "thresholds": result.thresholds,
+        "entropy": fit and fit.entropy,
+        "entropy_thresholds": fit and fit.entropy_thresholds,
+        "validity": result.validity,
+        "cluster_scores": fit and fit.scores,
+        "strength": fit.strength if fit and result.options.algorithm.spatial else None,
+        "device": result.device,
+        "seconds": result.seconds,
+        "warnings": result.warnings,
+    }
+    absent = {
+        "thresholds",
+        "entropy",
+        "entropy_thresholds",
+        "validity",
+        "cluster_scores",
+        "strength",
+    }
+    return {
+        key: plain(value) for key, value in report.items() if value is not None or key not in absent
+    }
+
+
+def physical_size(image: Image) -> tuple[float | None, str | None]:
+    """The area or volume of one pixel, and its unit, where the file gives true lengths."""
+    if image.unit is None or image.spacing is None:
+        return None, None
+    steps = []
+    for axis, length, step in zip(image.axes, image.shape, image.spacing, strict=True):
+        if axis in "XYZ":
+            steps.append(abs(step))
+        elif length > 1:
+            return None, None  # a sum over time is no object's size
+    return math.prod(steps), f"{image.unit}^{len(steps)}"
+
+
+def plain(value: Any) -> Any:
+    """`value` in JSON's own types, with null for a number that is not finite."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = (value.astype(float) if value.dtype.kind == "f" else value).tolist()
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def to_json(report: Report) -> str:
+    """One line."""
+    return json.dumps(report, allow_nan=False)
+
+
+def to_document(report: Report) -> str:
+    """A line for each key, which is easier to read than a line for each number."""
+    return "{\n" + ",\n".join(f"  {to_json({key: report[key]})[1:-1]}" for key in report) + "\n}\n"
+
+
+def read_report(path: Path) -> Report:
+    remedy = "Give the .json file that fcmseg segment wrote."
+    try:
+        report = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InputError(f"Cannot open {path}: {error.strerror}. {remedy}") from error
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON. {remedy}") from error
+    stored = report.get("format") if isinstance(report, dict) else None
+    if isinstance(stored, int) and stored > FORMAT:
+        raise InputError(
+            f"{path} has format {stored}, which is newer than the format {FORMAT} that "
+            f"fcmseg {__version__} reads. Upgrade fcmseg."
+        )
+    tables = "outputs", "options", "model"
+    if stored != FORMAT or not all(isinstance(report.get(key), dict) for key in tables):
+        raise InputError(f"{path} is not a report of fcmseg. {remedy}")
+    return dict(report)
+
+
+def read_model(path: Path) -> tuple[Model, Options, tuple[int, ...] | None]:
+    """A report's model, the options that it was fitted with, and its --bands."""
+    report = read_report(path)
+    stored = report["options"]
+    try:
+        model = Model.from_dict(report["model"])
+        options = Options(**{name: stored[name] for name in DEFAULTS if name in stored})
+        bands = tuple(map(int, stored.get("bands") or ()))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Cannot use the model in {path}: {error}") from error
+    if len(model.centers) > 1:
+        options = replace(options, clusters=len(model.centers))
+    return model, options, bands or None
+
+
+def _measure_classes(result: Result, pixel_size: float | None) -> list[Report]:
+    counts = result.counts.tolist()
+    total = sum(counts)
+    return [
+        {
+            "label": label,
+            "pixels": count,
+            "share": count / total,
+            "mean": mean,
+            "spread": spread,
+            "size": None if pixel_size is None else count * pixel_size,
+        }
+        for label, (count, mean, spread) in enumerate(
+            zip(counts, result.means, result.spreads, strict=True), start=1
+        )
+    ]

@@ -1,0 +1,94 @@
+import csv
+from pathlib import Path
+
+import nibabel
+import numpy as np
+import pytest
+import rasterio
+
+from fcmseg.io import read_image, read_labels
+from tests.cli.helpers import report, reports, stripes
+from tests.data import outside_data
+
+
+def test_ordinary_files_give_their_expected_values(subtests):
+    """Class means, weighted by their counts, give back the mean of what was read."""
+    folder = outside_data("formats")
+    with (folder / "expected.tsv").open() as table:
+        rows = list(csv.DictReader(table, delimiter="\t"))
+    assert len(rows) == 139
+    for number, row in enumerate(rows):
+        with subtests.test(row["file"]):
+            check_row(folder / row["file"], row, Path(str(number)))
+
+
+def check_row(path, row, out_dir):
+    arguments = "--algo", "kmeans", "-c", 2, "--labels", "--out-dir", out_dir
+    if row["valid_pixels"] == "0":
+        assert "left out" in report(path, *arguments, status=1)["error"]
+        assert not out_dir.exists()
+        return
+    found = report(path, *arguments)
+    assert "x".join(map(str, found["shape"])) == row["shape"]
+    assert (found["channels"], found["dtype"]) == (int(row["channels"]), row["dtype"])
+    assert sum(found["counts"]) == int(row["valid_pixels"])
+    mean = sum(each["share"] * np.mean(each["mean"]) for each in found["classes"])
+    assert mean == pytest.approx(float(row["mean"]), **tolerance(row))
+    written = read_image(Path(found["outputs"]["image"]))
+    labels = read_labels(Path(found["outputs"]["labels"]), written)
+    assert list(written.shape) == found["shape"]
+    painted = np.array(found["centers"])[labels[labels > 0] - 1]
+    rounding = 0.5 if "int" in row["dtype"] else 0
+    assert np.allclose(written.pixels[labels > 0], painted, atol=rounding, rtol=1e-6)
+    assert written.pixels.dtype.name == row["dtype"]
+    check_upper_left(path, row, found, out_dir)
+
+
+def check_upper_left(path, row, found, out_dir):
+    """A mask on that quarter shows that the image was upright."""
+    if row["upper_left_mean"] == "-":
+        return
+    *_, height, width = found["shape"]
+    mask = np.zeros(found["shape"], np.uint8)
+    mask[..., : height // 2, : width // 2] = 1
+    np.save(out_dir / "mask.npy", mask)
+    arguments = "--mask", out_dir / "mask.npy", "--out-dir", out_dir, "--force"
+    quarter = report(path, "--algo", "kmeans", "-c", 2, *arguments)
+    mean = sum(each["share"] * np.mean(each["mean"]) for each in quarter["classes"])
+    assert mean == pytest.approx(float(row["upper_left_mean"]), **tolerance(row))
+
+
+def tolerance(row):
+    lossy = any(word in row["file"] for word in ("jpg", "jpeg", "mpo", "webp", "avif", "Lab"))
+    return {"abs": 0.5 if lossy else 1e-3, "rel": 1e-5}
+
+
+def test_rasterio_reads_the_outputs_on_the_inputs_grid():
+    bands = np.stack([stripes() * 100.0 + band for band in range(5)]).astype(np.float32)
+    bands[:, 0] = -9999
+    grid = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 5e5, 0, -10, 4e6)}
+    layout = {"width": 18, "height": 12, "count": 5, "dtype": "float32", "nodata": -9999}
+    with rasterio.open("a.tif", "w", **grid, **layout) as file:
+        file.write(bands)
+    found = report("a.tif", "-c", 3, "--labels", "--memberships")
+    for kind in "image", "labels", "memberships":
+        with rasterio.open(found["outputs"][kind]) as file:
+            assert (file.crs, file.transform) == (grid["crs"], grid["transform"])
+            assert np.array_equal(file.dataset_mask() == 0, bands[0] == -9999)
+    assert found["size_unit"] == "m^2"
+    assert [each["size"] for each in found["classes"]] == [66 * 100] * 3
+
+
+def test_nibabel_reads_the_outputs_on_the_inputs_grid():
+    volume = (stripes((4, 5, 6)) * 100).astype(np.int16)
+    affine = np.diag([-1.0, 2, 3, 1])
+    nibabel.save(nibabel.Nifti1Image(volume, affine), "t1.nii.gz")
+    (found,) = reports("t1.nii.gz", "-c", 2, "--labels")
+    assert found["outputs"]["image"] == "t1_fcm2.nii.gz"
+    for kind, values in ("image", volume), ("labels", volume // 100):
+        written = nibabel.load(found["outputs"][kind])
+        assert np.array_equal(written.affine, affine)
+        assert np.array_equal(written.get_fdata(), values)
+    assert "--nodata none" in found["warnings"][0]
+    assert found["size_unit"] == "mm^3"
+    assert [each["size"] for each in found["classes"]] == [40 * 6] * 2
