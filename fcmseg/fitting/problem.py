@@ -17,6 +17,8 @@ from fcmseg.thresholds.levels import Levels
 
 # Starts are compared on the coarse summary; the winner settles on the fine one.
 COARSE_POINTS, COARSE_POINTS_A_CLASS = 640, 32
+# Beyond eight hard classes, so few cells rank close rivals wrongly.
+MANY_CLASSES, COARSE_POINTS_FOR_MANY = 8, 1400
 FINE_POINTS, FINE_POINTS_A_CLASS = 4096, 64
 MOST_LEVELS = 1 << 16
 
@@ -43,12 +45,14 @@ class Problem:
 
     @cached_property
     def coarse(self) -> Summary:
-        size = max(COARSE_POINTS, COARSE_POINTS_A_CLASS * self.clusters)
+        many = self.options.m is None and self.clusters > MANY_CLASSES
+        least = COARSE_POINTS_FOR_MANY if many else COARSE_POINTS
+        size = max(least, COARSE_POINTS_A_CLASS * self.clusters)
         return self.fine.reduced(self.space, size)
 
     @cached_property
     def values(self) -> Chunk:
-        """Weighted rows in the image's units: the samples, or many thousands that stand for them."""
+        """Weighted rows in the image's units: the samples, or thousands that stand for them."""
         samples = self.survey.samples
         if samples.distinct is not None:
             return samples.distinct

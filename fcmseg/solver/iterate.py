@@ -12,6 +12,7 @@ from fcmseg.solver.update import Update
 # What float32 leaves uncertain: of an objective, and of a center's distance from the origin.
 OBJECTIVE_NOISE = 2e-7
 CENTER_NOISE = 5e-7
+MOST_RATIO = 0.99
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def solve(
     update: Update, centers: Floats, stop: Stop, anderson: Anderson | None = None
 ) -> Solution:
     history: list[float] = []
-    plain, extrapolated = centers, False
+    plain, extrapolated, last_movement = centers, False, math.inf
     while len(history) < stop.max_iter:
         (moved,), (objective,) = update(centers[np.newaxis])
         if anderson and extrapolated and not objective <= _with_noise(history[-1]):
@@ -60,6 +61,10 @@ def solve(
         if update.m is not None:
             # Where convergence is slow, the plain step is far shorter than the way still to go.
             movement = max(movement, float(np.abs(proposal - plain).max()))
+            if anderson is None:
+                # Steps that shrink by a steady ratio add up to a geometric series.
+                ratio, last_movement = min(movement / last_movement, MOST_RATIO), movement
+                movement /= 1 - ratio
         if movement <= stop.allowance(objective):
             return Solution(plain, tuple(history), converged=True)
         centers, extrapolated = proposal, anderson is not None
