@@ -1,0 +1,13 @@
+"""The table of suites. Loads no NumPy, since `--help` lists them.
+
+A suite is the module of its name in this package, with `run(setup: Setup) -> Iterator[Table]`.
+"""
+
+SUITES = {
+    "speed": "textbook FCM against ifcm, on each device",
+    "quality": "the firefly paper's methods against the optimum",
+    "noise": "sfcm against FCM, with and without a median filter, on noisy phantoms",
+    "peers": "other libraries, where they are installed",
+    "targets": "the project's speed and memory targets; takes minutes",
+}
+DEFAULT_SUITES = ("speed", "quality")

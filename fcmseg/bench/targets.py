@@ -1,0 +1,130 @@
+"""The project's targets for the CPU, each measured beside its peer in the same run."""
+
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import PIL.Image
+
+from fcmseg.bench import libraries, peers, pictures
+from fcmseg.bench.pictures import Picture
+from fcmseg.bench.table import Column, Row, Table, show_ratio
+from fcmseg.bench.timing import Setup
+from fcmseg.errors import FcmsegError
+
+PHOTO_SIZE, BANDS_SIZE = (4000, 3000), (1600, 1250)
+MOST_DECIBELS_BEHIND = 0.03
+MOST_TIMES_FLOOR = 1.5
+BASE_BYTES, BYTES_PER_IMAGE_BYTE = 200_000_000, 3
+
+WORK = Column("work", "work", names_row=True)
+OURS = Column("seconds", "fcmseg")
+MET = Column("met", "met", lambda met: "yes" if met else "NO")
+FIT_COLUMNS = (
+    WORK,
+    OURS,
+    Column("peer_seconds", "fastest peer"),
+    Column("speedup", "faster", show_ratio),
+    Column("target", "target", "{:,}x".format),
+    Column("psnr_lead", "dB lead", "{:+.3f}".format),
+    MET,
+)
+COMMAND_COLUMNS = (
+    WORK,
+    OURS,
+    Column("floor_seconds", "floor"),
+    Column("ratio", "ratio", show_ratio),
+    Column("target", "at most", show_ratio),
+    MET,
+)
+MEMORY_COLUMNS = (
+    WORK,
+    Column("peak_bytes", "peak", lambda size: f"{size / 1e6:.0f} MB"),
+    Column("target", "at most", lambda size: f"{size / 1e6:.0f} MB"),
+    MET,
+)
+
+
+def run(setup: Setup) -> Iterator[Table]:
+    setup = replace(setup, devices=("cpu",))
+    setup.announce("making large images")
+    small, large = pictures.bundled("astronaut.png"), pictures.photo(*PHOTO_SIZE)
+    fits = []
+    for picture, options, rivals, target in (
+        (small, peers.FCM, [libraries.FUZZY_C_MEANS], 300),
+        (large, peers.FCM, [libraries.FUZZY_C_MEANS], 2500),
+        (pictures.six_bands(*BANDS_SIZE), peers.FCM, [libraries.FUZZY_C_MEANS], 300),
+        (small, peers.KMEANS, libraries.KMEANS, 2),
+        (large, peers.KMEANS, libraries.KMEANS, 5),
+    ):
+        yield (table := peers.compare(setup, picture, options, rivals))
+        verdict = judge_fit(table.rows, target, len(rivals), by_quality=options.m is None)
+        fits.append({"work": f"{options.algo}, {picture.name}", **verdict})
+    notes = [
+        f"The {large.name} has {len(large.distinct[0]):,} colours. K-means must also come within "
+        f"{MOST_DECIBELS_BEHIND} dB of the best peer. A row that lacks a peer is not judged."
+    ]
+    if setup.pictures:
+        notes.append("Targets hold for these images, not yours; --suite peers times yours.")
+    yield Table("Targets: fit and label, c = 8", FIT_COLUMNS, fits, notes)
+    yield from _whole_command(setup, (small, large))
+
+
+def judge_fit(rows: list[Row], target: int, peer_count: int, *, by_quality: bool) -> Row:
+    """Hold the first row, which is ours, against the fastest and the best of the others."""
+    ours, *others = rows
+    verdict = {"seconds": ours["seconds"], "target": target, "met": None}
+    if not others:
+        return verdict
+    fastest = min(others, key=lambda row: row["ratio"])
+    lead = ours["psnr"] - max(row["psnr"] for row in others) if by_quality else None
+    met = fastest["ratio"] >= target and (lead is None or lead >= -MOST_DECIBELS_BEHIND)
+    return verdict | {
+        "peer": fastest["method"],
+        "peer_seconds": fastest["seconds"],
+        "speedup": fastest["ratio"],
+        "psnr_lead": lead,
+        "met": met if len(others) == peer_count else None,
+    }
+
+
+def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
+    times, memory = [], []
+    with TemporaryDirectory() as folder:
+        source, output = f"{folder}/photo.jpg", f"{folder}/floor.png"
+        command = [sys.executable, "-m", "fcmseg", "segment", source, "--force", "--device", "cpu"]
+        for photo in photos:
+            work = f"{photo.name} as JPEG"
+            PIL.Image.fromarray(photo.image.pixels).save(source, quality=90)
+            ours, _ = setup.time(f"{work}: the command", partial(_output_of, *command))
+            floor, _ = setup.time(f"{work}: the floor", partial(_script, "floor", source, output))
+            ratio = ours.median / floor.median
+            times.append(
+                {"work": work, "seconds": ours, "floor_seconds": floor, "ratio": ratio}
+                | {"target": MOST_TIMES_FLOOR, "met": ratio <= MOST_TIMES_FLOOR}
+            )
+            peak = int(_script("peak_memory", *command))
+            most = BASE_BYTES + BYTES_PER_IMAGE_BYTE * photo.image.pixels.nbytes
+            memory.append({"work": work, "peak_bytes": peak, "target": most, "met": peak <= most})
+    note = (
+        "The floor imports NumPy, Click, Rich and imageio, decodes, and writes a palette PNG with "
+        "the same quick compression as fcmseg."
+    )
+    yield Table("Targets: the whole command", COMMAND_COLUMNS, times, [note])
+    yield Table("Targets: the command's peak memory", MEMORY_COLUMNS, memory)
+
+
+def _script(name: str, *arguments: str | Path) -> str:
+    # By path, since importing this package would be counted against the script.
+    return _output_of(sys.executable, "-P", Path(__file__).with_name(f"{name}.py"), *arguments)
+
+
+def _output_of(*command: str | Path) -> str:
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    if finished.returncode:
+        raise FcmsegError(f"A timed command failed: {finished.stderr.strip()}")
+    return finished.stdout
