@@ -112,6 +112,11 @@ def _segment(
     started, threads = perf_counter(), workspace.backend.threads
     pixels = _pixels(image, given.gray if given else options.space == "gray", threads)
     survey = Survey(collect(Held([pixels]), workspace.backend), threads)
+    if options.algorithm.spatial:
+        from fcmseg.spatial.result import segment_spatially
+
+        if result := segment_spatially(image, pixels, survey, options, workspace.backend, started):
+            return result
     model = given or fit_model(
         Held([pixels]), survey, PixelType.of(image), options, workspace, image.peak
     )

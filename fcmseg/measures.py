@@ -1,4 +1,4 @@
-"""Each class's size, mean and spread, and the error of the segmented image, in the image's units."""
+"""Each class's size, mean and spread, and the segmented image's error, in the image's units."""
 
 import math
 from dataclasses import dataclass, replace
@@ -48,7 +48,7 @@ class Measures:
     @property
     def spreads(self) -> Floats:
         deviations, squares = self._averages()
-        return np.sqrt((squares - deviations**2).clip(min=0)) / self.scale
+        return np.asarray(np.sqrt((squares - deviations**2).clip(min=0)) / self.scale)
 
     @property
     def rmse(self) -> float:
@@ -57,7 +57,7 @@ class Measures:
 
     @property
     def squared_error(self) -> float:
-        return self.rmse * self.rmse * self.extent.pixels * self.palette.shape[1]
+        return self.rmse * self.rmse * self.extent.pixels * int(self.palette.shape[1])
 
     def default_peak(self, dtype: np.dtype[np.generic]) -> float:
         if dtype.kind in "bu":

@@ -72,5 +72,5 @@ def validity(model: Model, sums: Floats, objective: float, pixels: int) -> dict[
     return {
         "partition_coefficient": float(sums[0]) / pixels,
         "partition_entropy": max(0.0, float(sums[1]) / pixels),
-        "xie_beni": objective / pixels / gap if 0 < gap < np.inf else None,
+        "xie_beni": objective / pixels / gap if model.by_value and 0 < gap < np.inf else None,
     }

@@ -45,6 +45,7 @@ class Fit:
     entropy_reached: Entropy | None = None
     scores: dict[int, float | None] | None = None  # of each candidate for `clusters="auto"`
     warnings: tuple[str, ...] = ()
+    strength: float = 0.0  # of the neighbour term
 
     @property
     def iterations(self) -> int:
@@ -71,12 +72,13 @@ class Model:
     centers: Floats  # in the image's units
     feature_centers: Floats
     cuts: Cuts | None = None
+    by_value: bool = True  # False where neighbours had a say too, so that no rule gives the labels
     fit: Fit | None = None  # None once stored
 
     @property
     def thresholds(self) -> Floats | None:
         """The boundaries between the classes of one channel."""
-        if self.centers.shape[1] != 1:
+        if self.centers.shape[1] != 1 or not self.by_value:
             return None
         if self.cuts is not None:
             return self.cuts.thresholds.astype(np.float64)

@@ -12,7 +12,7 @@ from fcmseg.backends.protocol import Points, Rule, Sums, key_bits, label_dtype
 from fcmseg.errors import DeviceError
 from fcmseg.threads import MOST_SPANS, Threads, split
 
-# In samples x centers x columns: about 0.1 ms, below which a second thread costs more than it saves.
+# In samples x centers x columns: about 0.1 ms, below which a thread costs more than it saves.
 SPAN_WORK = 4_000_000
 MOST_PARTIAL_SLOTS = 1 << 22
 # Each counting thread has a table of its own, of up to 17 MB.

@@ -8,6 +8,7 @@ SUITES = {
     "quality": "the firefly paper's methods against the optimum",
     "noise": "sfcm against FCM, with and without a median filter, on noisy phantoms",
     "peers": "other libraries, where they are installed",
+    "kernels": "the CUDA kernels against the card's limit, CuPy and PyTorch; needs a GPU",
     "targets": "the project's speed and memory targets; takes minutes",
 }
 DEFAULT_SUITES = ("speed", "quality")

@@ -1,6 +1,5 @@
 """The project's targets for the CPU, each measured beside its peer in the same run."""
 
-import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,8 +12,7 @@ import PIL.Image
 from fcmseg.bench import libraries, peers, pictures
 from fcmseg.bench.pictures import Picture
 from fcmseg.bench.table import Column, Row, Table, show_ratio
-from fcmseg.bench.timing import Setup
-from fcmseg.errors import FcmsegError
+from fcmseg.bench.timing import Setup, output_of
 
 PHOTO_SIZE, BANDS_SIZE = (4000, 3000), (1600, 1250)
 MOST_DECIBELS_BEHIND = 0.03
@@ -100,7 +98,7 @@ def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
         for photo in photos:
             work = f"{photo.name} as JPEG"
             PIL.Image.fromarray(photo.image.pixels).save(source, quality=90)
-            ours, _ = setup.time(f"{work}: the command", partial(_output_of, *command))
+            ours, _ = setup.time(f"{work}: the command", partial(output_of, *command))
             floor, _ = setup.time(f"{work}: the floor", partial(_script, "floor", source, output))
             ratio = ours.median / floor.median
             times.append(
@@ -120,11 +118,4 @@ def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
 
 def _script(name: str, *arguments: str | Path) -> str:
     # By path, since importing this package would be counted against the script.
-    return _output_of(sys.executable, "-P", Path(__file__).with_name(f"{name}.py"), *arguments)
-
-
-def _output_of(*command: str | Path) -> str:
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
-    if finished.returncode:
-        raise FcmsegError(f"A timed command failed: {finished.stderr.strip()}")
-    return finished.stdout
+    return output_of(sys.executable, "-P", Path(__file__).with_name(f"{name}.py"), *arguments)

@@ -1,14 +1,17 @@
 """What a suite is given: the user's images, the devices, and a stopwatch."""
 
+import subprocess
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import TypeVar
 
 from fcmseg.api import segment_image
 from fcmseg.bench.pictures import Picture
 from fcmseg.bench.table import Timing
+from fcmseg.errors import FcmsegError
 from fcmseg.options import Options
 from fcmseg.result import Result
 
@@ -63,3 +66,10 @@ def stopwatch(work: Callable[[], T]) -> tuple[float, T]:
     start = perf_counter()
     result = work()
     return perf_counter() - start, result
+
+
+def output_of(*command: str | Path) -> str:
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    if finished.returncode:
+        raise FcmsegError(f"A timed command failed: {finished.stderr.strip()}")
+    return finished.stdout

@@ -54,7 +54,7 @@ def to_lab(values: Array, white: float) -> Floats:
         linear = _decode(np.divide(values, white, dtype=np.float64))
     xyz = linear @ _TO_RELATIVE_XYZ
     bent = np.where(xyz > _KNEE**3, np.cbrt(xyz), xyz / (3 * _KNEE**2) + 4 / 29)
-    return bent @ _TO_LAB - _LAB_ORIGIN
+    return np.asarray(bent @ _TO_LAB - _LAB_ORIGIN)
 
 
 def from_lab(lab: Floats, white: float) -> Floats:
@@ -62,7 +62,7 @@ def from_lab(lab: Floats, white: float) -> Floats:
     xyz = np.where(bent > _KNEE, bent**3, (bent - 4 / 29) * 3 * _KNEE**2)
     linear = xyz @ np.linalg.inv(_TO_RELATIVE_XYZ)
     curved = 1.055 * np.abs(linear) ** (1 / 2.4) - 0.055
-    return white * np.where(linear > 0.04045 / 12.92, curved, 12.92 * linear)
+    return np.where(linear > 0.04045 / 12.92, white * curved, white * 12.92 * linear)
 
 
 def _decode(encoded: Floats) -> Floats:

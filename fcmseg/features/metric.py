@@ -16,7 +16,7 @@ LEAST_VARIANCE = 1e-10
 
 
 def standardise(rough: FeatureMap, samples: Samples, metric: str, threads: Threads) -> FeatureMap:
-    """`rough` brings each channel near the origin and unit size, so that its moments are accurate."""
+    """`rough` brings each channel near the origin and unit size, for accurate moments."""
     moments = reduce(np.add, samples.source.map(partial(_moments, features=rough, threads=threads)))
     products = moments / moments[-1, -1]
     means = products[-1]

@@ -58,7 +58,7 @@ def _partitions(summary: Summary, counts: Floats, rng: np.random.Generator) -> F
     starts = np.where(used[:, None, :, None], seeds, PARKED)
     centers, errors = advance(Update(summary.sums, None), np.concatenate(starts), STEPS)
     winners = errors.reshape(len(counts), STARTS).argmin(axis=1)
-    return centers.reshape(starts.shape)[np.arange(len(counts)), winners]
+    return np.asarray(centers.reshape(starts.shape)[np.arange(len(counts)), winners])
 
 
 def _dimensions(summary: Summary) -> int:

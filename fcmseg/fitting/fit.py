@@ -58,7 +58,7 @@ def fit_model(
         )
     if not classes.fit.converged:
         warnings.append(f"Not converged after {options.max_iter} iterations. Raise --max-iter.")
-    order = _label_order(classes.centers)
+    order = label_order(classes.centers)
     return Model(
         algo=options.algo,
         m=options.m,
@@ -113,7 +113,7 @@ def _iterated(
     return _Classes(problem.to_values(features), features, fit)
 
 
-def _label_order(centers: Floats) -> Array:
+def label_order(centers: Floats) -> Array:
     """By the rising mean of the channels, and by channel order on a tie."""
     # Scaled by a power of two, which keeps ties, so that the sum cannot overflow.
     means = (centers / 2.0 ** centers.shape[1].bit_length()).sum(axis=1)

@@ -104,7 +104,7 @@ def _integer_limits(name: str) -> tuple[float, float]:
 def _finite_rows(values: Array, threads: Threads) -> Mask | None:
     def check(span: slice) -> Mask | None:
         finite = np.isfinite(values[span])
-        return None if finite.all() else finite.all(axis=1)
+        return None if finite.all() else np.asarray(finite.all(axis=1))
 
     spans = blocks(len(values), 4 * CACHE_VALUES // values.shape[1])
     found = threads.map(check, spans)

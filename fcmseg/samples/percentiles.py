@@ -12,7 +12,7 @@ from fcmseg.samples.extent import Extent
 
 
 def quantiles(values: Array, weights: Floats, shares: Floats) -> Array:
-    """(shares, d): in each channel, the least value with that share of the weight at or below it."""
+    """(shares, d): each channel's least value with that share of the weight at or below it."""
     found = np.empty((len(shares), values.shape[1]), values.dtype)
     for channel, column in enumerate(np.ascontiguousarray(values.T)):
         order = np.argsort(column)

@@ -54,6 +54,6 @@ def newton_matrix(update: Update, centers: Floats, nudge: float) -> Floats | Non
     moved, _ = update(np.concatenate([centers + nudges, centers - nudges]))
     slope = (moved[:size] - moved[size:]).reshape(size, size).T / (2 * nudge)
     try:
-        return np.linalg.inv(np.eye(size) - MOST_CONTRACTION * slope)
+        return np.asarray(np.linalg.inv(np.eye(size) - MOST_CONTRACTION * slope), np.float64)
     except np.linalg.LinAlgError:
         return None

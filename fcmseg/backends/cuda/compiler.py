@@ -36,14 +36,14 @@ def cubin(source: str, constants: Constants, architecture: str) -> bytes:
     entry = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.cubin"
     with suppress(OSError):
         return entry.read_bytes()
-    code = _compile(kernel_folder() / source, options)
+    code = compile_file(kernel_folder() / source, options)
     # An unwritable cache only costs the next run a compile.
     with suppress(OSError):
         _publish(entry, code)
     return code
 
 
-def _compile(source: Path, options: list[str]) -> bytes:
+def compile_file(source: Path, options: list[str]) -> bytes:
     with tempfile.TemporaryDirectory() as scratch:
         target = Path(scratch, "kernel.cubin")
         command = [str(probe.nvcc()), *options, "-o", str(target), str(source)]

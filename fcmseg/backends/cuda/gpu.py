@@ -3,14 +3,14 @@
 import atexit
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import pycuda.driver as cuda
 
 from fcmseg.backends.cuda import compiler
-from fcmseg.backends.cuda.kernels import THREADS, Kernel
+from fcmseg.backends.cuda.kernels import THREADS, WARP, Kernel
 from fcmseg.backends.cuda.transfer import Transfers
 from fcmseg.errors import DeviceError
 
@@ -86,13 +86,33 @@ class Gpu:
     def launch(self, kernel: Kernel, blocks: int, *arguments: object) -> None:
         self.function(kernel).prepared_call((int(blocks), 1), (THREADS, 1, 1), *arguments)
 
+    def time(self, launch: Callable[[], object]) -> float:
+        """The seconds that the card spends on what `launch` starts."""
+        start, end = cuda.Event(), cuda.Event()
+        start.record()
+        launch()
+        end.record()
+        end.synchronize()
+        return float(end.time_since(start)) / 1000
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        cuda.memcpy_dtod_async(target, source, size)
+
+    def peak_instructions(self) -> float:
+        """How many a second the card can issue, counted by thread: four warps a multiprocessor."""
+        kilohertz = self.device.get_attribute(cuda.device_attribute.CLOCK_RATE)
+        return float(self.multiprocessors * 4 * WARP * kilohertz * 1000)
+
     def _close(self) -> None:
         """PyCUDA can release these only where their context is current."""
-        if os.getpid() == self._process:
+        if os.getpid() != self._process:
+            return
+        with suppress(DeviceError):  # a failed context has been reported already
             with self.active():
                 self._functions.clear()
                 self._modules.clear()
                 self.transfers.close()
+            self._context.detach()
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from fcmseg.threads import Threads, blocks
 
 # Samples take at most this share of the free memory. Beyond it they are streamed, a piece a time.
 MEMORY_SHARE = 0.6
-# How many samples a thread adds in float32: few enough to be accurate, enough to hide the reduction.
+# How many samples a thread adds in float32: enough to hide the reduction, and still accurate.
 LEAST_RUN, MOST_RUN = 8, 512
 MOST_PARTIAL_BYTES = 64 << 20
 MOST_OUTPUT_BYTES = 256 << 20

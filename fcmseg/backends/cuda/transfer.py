@@ -4,6 +4,9 @@ The driver copies ordinary memory on one thread, at a fraction of the bus's spee
 go through pinned buffers: host threads fill or empty one while the bus works on the other.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -22,9 +25,28 @@ class Transfers:
 
     def __init__(self) -> None:
         self._stages: list[tuple[Array, Any]] = []
+        self.seconds = 0.0  # spent in all the copies so far
 
     def upload(self, address: int, array: Array, threads: Threads) -> None:
-        source = _bytes_of(np.ascontiguousarray(array))
+        with self._timed():
+            self._upload(address, _bytes_of(np.ascontiguousarray(array)), threads)
+
+    def download(self, array: Array, address: int, threads: Threads) -> None:
+        """`array` must be contiguous."""
+        with self._timed():
+            self._download(_bytes_of(array), address, threads)
+
+    def close(self) -> None:
+        self._stages.clear()
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        cuda.Context.synchronize()  # the copy would wait for the kernels anyway
+        start = perf_counter()
+        yield
+        self.seconds += perf_counter() - start
+
+    def _upload(self, address: int, source: Array, threads: Threads) -> None:
         if len(source) < LEAST_STAGED_BYTES:
             cuda.memcpy_htod(address, source)
             return
@@ -34,9 +56,7 @@ class Transfers:
             cuda.memcpy_htod_async(address + span.start, stage, stream)
         cuda.Context.synchronize()
 
-    def download(self, array: Array, address: int, threads: Threads) -> None:
-        """`array` must be contiguous."""
-        target = _bytes_of(array)
+    def _download(self, target: Array, address: int, threads: Threads) -> None:
         if len(target) < LEAST_STAGED_BYTES:
             cuda.memcpy_dtoh(target, address)
             return
@@ -51,9 +71,6 @@ class Transfers:
             request(step + 1)
             stream.synchronize()
             _copy(target[span], stage, threads)
-
-    def close(self) -> None:
-        self._stages.clear()
 
     def _steps(self, size: int) -> list[tuple[slice, Array, Any]]:
         while len(self._stages) < 2:

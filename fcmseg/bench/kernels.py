@@ -1,0 +1,53 @@
+"""The GPU: each kernel, what surrounds them, and whole fits."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import isqrt
+
+import numpy as np
+
+from fcmseg.bench import phantoms, pictures
+from fcmseg.bench.pictures import Picture
+from fcmseg.bench.table import Table
+from fcmseg.bench.timing import Setup
+from fcmseg.errors import DeviceError
+from fcmseg.image import Image
+from fcmseg.options import Options
+from fcmseg.threads import Threads
+
+SAMPLES, VOLUME_SIDE = 100_000_000, 512
+FIT_RUNS = 3
+
+
+def run(setup: Setup, samples: int = SAMPLES, volume_side: int = VOLUME_SIDE) -> Iterator[Table]:
+    device = next((name for name in setup.devices if name != "cpu"), None)
+    if device is None:
+        raise DeviceError("--suite kernels needs a GPU. `fcmseg info` tells why none is usable.")
+    from fcmseg.backends.cuda.backend import CudaBackend
+    from fcmseg.bench import gpu_fits
+    from fcmseg.bench.gpu_passes import KernelBench
+
+    backend = CudaBackend(int(device.partition(":")[2]), Threads())
+    bench = KernelBench(setup, backend, samples)
+    yield bench.kernels()
+    yield bench.overheads()
+    del bench
+
+    setup = replace(setup, runs=min(setup.runs, FIT_RUNS))
+    setup.announce("making large images")
+    side = isqrt(samples)
+    bands, photo = pictures.six_bands(side, side), pictures.photo(side * 2 // 5, side * 3 // 10)
+    volume = _volume(volume_side), Options(algo="sfcm", clusters=3)
+    many = Options(clusters=64)
+    works = [(photo, Options()), (bands, Options()), (bands, Options(algo="kmeans")), (bands, many)]
+    yield gpu_fits.fits(setup, backend, device, [*works, volume])
+    small = pictures.bundled("astronaut.png")
+    yield gpu_fits.commands(setup, device, [(small, Options()), (photo, Options()), volume])
+
+
+def _volume(side: int) -> Picture:
+    """Three classes of blobs under noise, as bytes."""
+    tile = phantoms.grey(phantoms.blobs((side // 4,) * 3, 3, 3)).astype(np.float32)
+    noisy = np.tile(tile, (4, 4, 4))
+    noisy += 0.1 * np.random.default_rng(0).standard_normal(noisy.shape, np.float32)
+    return Picture(f"{side}^3 volume", Image.from_array(phantoms.as_bytes(noisy), None))

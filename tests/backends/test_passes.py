@@ -1,0 +1,187 @@
+"""One suite for every instruction set and for CUDA, against the float64 textbook FCM."""
+
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from fcmseg.backends import choose_backend
+from fcmseg.backends.cpu import CpuBackend, instruction_sets
+from fcmseg.backends.protocol import Points
+from fcmseg.bench import textbook
+from fcmseg.threads import Threads
+
+# Around the widths of a vector, a group of vectors, a warp, a block and a run.
+SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 257, 511]
+SIZES += [513, 1023, 1024, 1025, 1535, 1536, 1537, 4099]
+# (channels, clusters), on both sides of each limit that changes the code that runs.
+SHAPES = [(1, 2), (1, 44), (1, 45), (2, 9), (3, 8), (4, 16), (6, 8), (6, 24), (17, 3), (49, 9)]
+SHAPES += [(200, 5), (3, 255), (3, 256), (2, 1024)]
+RULES = [None, 2.0, 1.5]
+
+
+@pytest.fixture(params=[*instruction_sets(), "cuda"])
+def backend(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cuda")
+        return choose_backend("cuda", 2)
+    return CpuBackend(Threads(2), request.param)
+
+
+def make_case(count, channels, clusters, dtype="float32", weighted=True):
+    """Points, their features in float64, and centers that float32 holds exactly."""
+    rng = np.random.default_rng([count, channels, clusters])
+    low, size = {"uint8": (0, 256), "uint16": (0, 65536), "int16": (-32768, 65536)}.get(
+        dtype, (1000, 64)
+    )
+    values = (low + size * rng.random((count, channels))).astype(dtype)
+    weights = rng.integers(1, 1000, count).astype(np.float32) if weighted else None
+    offset = (low + size // 2 + np.arange(channels) % 3).astype(np.float32)
+    scale = (2.0 ** -(np.arange(channels) % 2) / size).astype(np.float32)
+    features = (values.astype(np.float64) - offset) * scale
+    centers = (rng.random((clusters, channels)) - 0.5) * scale * size
+    return (
+        Points(values, weights, offset, scale),
+        features,
+        centers.astype(np.float32).astype(float),
+    )
+
+
+def sum_rounding(centers):
+    """The relative error of a float32 sum with a term for each center."""
+    return 2**-23 * len(centers) ** 0.5
+
+
+def check_sums(backend, points, features, centers, m):
+    with closing(backend.load(points)) as loaded:
+        (pulled,), (pull,), (objective,) = loaded.sums(centers[None], m).unpack()
+    distances = textbook.squared_distances(features, centers)
+    if m is None:
+        pulls = np.eye(len(centers))[distances.argmin(axis=1)]
+    else:
+        pulls = textbook.memberships(features, centers, m) ** m
+    if points.weights is not None:
+        pulls *= points.weights[:, None]
+    expected = pulls.sum(axis=0)[:, None]
+    # The power magnifies a distance's rounding by m / (m - 1), and a membership's by m.
+    tolerance = 3e-6 if m is None else 3e-6 * max(m, m / (m - 1)) + m * sum_rounding(centers)
+    np.testing.assert_allclose(pull, expected, rtol=tolerance, atol=1e-30 * expected.max())
+    assert (np.abs(pulled - pulls.T @ features) <= tolerance * expected + 1e-30).all()
+    assert objective == pytest.approx((pulls * distances).sum(), rel=tolerance, abs=0)
+
+
+def check_maps(backend, points, features, centers, m):
+    with closing(backend.load(points)) as loaded:
+        found = loaded.labels(centers) if m is None else loaded.memberships(centers, m)
+    if m is None:
+        assert found.dtype == (np.uint8 if len(centers) < 256 else np.uint16)
+        nearest = textbook.squared_distances(features, centers).argmin(axis=1)
+        np.testing.assert_array_equal(found, nearest + 1)
+    else:
+        assert found.dtype == np.float32
+        expected = textbook.memberships(features, centers, m)
+        tolerance = 1e-6 * max(2, 1 / (m - 1)) + sum_rounding(centers)
+        np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+
+
+@pytest.mark.parametrize("m", RULES)
+@pytest.mark.parametrize("shape", [(3, 8), (6, 24)], ids=["registers", "tiled"])
+def test_every_size(backend, shape, m):
+    for count in SIZES:
+        case = make_case(count, *shape)
+        check_sums(backend, *case, m)
+        check_maps(backend, *case, m)
+
+
+@pytest.mark.parametrize("m", RULES)
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_every_shape(backend, shape, m):
+    case = make_case(2311, *shape)
+    check_sums(backend, *case, m)
+    check_maps(backend, *case, m)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32"])
+@pytest.mark.parametrize("shape", [(1, 5), (3, 8), (5, 20)], ids=str)
+def test_every_value_type_without_weights(backend, dtype, shape):
+    case = make_case(3001, *shape, dtype, weighted=False)
+    check_sums(backend, *case, 2.0)
+    check_maps(backend, *case, None)
+
+
+@pytest.mark.parametrize("m", [1.001, 1.1, 3.0, 50.0])
+def test_extreme_fuzziness(backend, m):
+    case = make_case(1500, 3, 8)
+    check_sums(backend, *case, m)
+    check_maps(backend, *case, m)
+
+
+@pytest.mark.parametrize("m", [2.0, 1.001, 50.0])
+def test_a_sample_on_a_center_belongs_to_it_alone(backend, m):
+    points, features, _ = make_case(8, 3, 8)
+    with closing(backend.load(points)) as loaded:
+        np.testing.assert_allclose(loaded.memberships(features, m), np.eye(8), atol=3e-7)
+        pull = loaded.sums(features[None], m).unpack()[1]
+    np.testing.assert_allclose(pull.ravel(), points.weights, rtol=1e-5)
+
+
+def test_the_first_center_wins_a_tie(backend):
+    points, _, centers = make_case(500, 3, 8)
+    centers[:] = centers[0]
+    with closing(backend.load(points)) as loaded:
+        assert (loaded.labels(centers) == 1).all()
+
+
+def test_sets_of_centers_are_independent(backend):
+    points, _, centers = make_case(2000, 3, 8)
+    sets = np.stack([centers, centers / 2, centers[::-1]])
+    with closing(backend.load(points)) as loaded:
+        alone = [loaded.sums(one[None], 2.0).slots[0] for one in sets]
+        np.testing.assert_array_equal(loaded.sums(sets, 2.0).slots, alone)
+
+
+def test_many_samples_stay_accurate_and_repeat_exactly(backend):
+    points, features, centers = make_case(600_011, 3, 8)
+    check_sums(backend, points, features, centers, 2.0)
+    runs = []
+    for threads in 1, 3:
+        backend.threads = Threads(threads)
+        with closing(backend.load(points)) as loaded:
+            runs.append(loaded.sums(centers[None], 2.0).slots)
+    np.testing.assert_array_equal(*runs)
+
+
+def test_no_samples_give_zero_sums(backend):
+    points, _, centers = make_case(0, 3, 8)
+    with closing(backend.load(points)) as loaded:
+        assert not loaded.sums(centers[None], 2.0).slots.any()
+        assert loaded.labels(centers).shape == (0,)
+
+
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(("dtype", "channels"), [("u1", 1), ("u1", 2), ("u1", 3), ("u2", 1)])
+def test_histogram(backend, dtype, channels, masked):
+    rng = np.random.default_rng(channels)
+    top = np.iinfo(dtype).max
+    noise = rng.integers(0, top, (20_001, channels), dtype, endpoint=True)
+    # Flat stretches, with counts that are and are not multiples of 256.
+    flat = [np.full((count, channels), value, dtype) for value, count in [(0, 512), (top, 70_000)]]
+    pixels = np.concatenate([noise, *flat])
+    valid = rng.random(len(pixels)) < 0.7 if masked else None
+    values, counts = backend.histogram(pixels, valid)
+    expected = np.unique(pixels[valid] if masked else pixels, axis=0, return_counts=True)
+    np.testing.assert_array_equal(values, expected[0])
+    np.testing.assert_array_equal(counts, expected[1])
+
+
+def test_histograms_of_several_threads_merge(backend):
+    pixels = np.random.default_rng(0).integers(0, 4000, (1_100_000, 1), np.uint16)
+    values, counts = backend.histogram(pixels, None)
+    np.testing.assert_array_equal(values[:, 0], np.arange(4000))
+    np.testing.assert_array_equal(counts, np.bincount(pixels[:, 0]))
+
+
+def test_histogram_of_no_valid_pixel(backend):
+    values, counts = backend.histogram(np.ones((9, 1), np.uint8), np.zeros(9, bool))
+    assert values.shape == (0, 1)
+    assert counts.shape == (0,)
