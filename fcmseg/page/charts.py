@@ -13,8 +13,10 @@ from fcmseg.arrays import Array, Floats
 # The plotting area, in the units of the SVG.
 WIDTH, HEIGHT = 480, 170
 MOST_BINS = 128
+LOWEST_BAR = 1.5  # so that a small class can be seen
 # With more classes than this in a bin, the bar takes the colours of the largest.
 MOST_LAYERS = 12
+LARGEST = 1e305
 ROUND_STEPS = (1, 2, 5, 10)
 
 
@@ -38,7 +40,8 @@ class Axis:
         values = [n * step for n in range(math.ceil(self.low / step), int(self.high // step) + 1)]
         digits = max(6, math.ceil(math.log10(max(-self.low, self.high) / step)) + 1)
         shown = values[:: 1 if digits <= 8 else 2]
-        return [(float(self.place(value)), f"{value:.{digits}g}") for value in shown]
+        tiny = max(-self.low, self.high) < 0.001
+        return [(float(self.place(value)), _tick_text(value, digits, tiny)) for value in shown]
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Curve:
 
 def histogram(values: Array, labels: Array, centers: Floats, thresholds: Array | None) -> Histogram:
     """One channel's values, stacked by their labels. Heights are percentages of the pixels."""
+    values = drawable(values)
     start, step, count = _bins(values)
     x = Axis(start, start + step * count, WIDTH, whole=values.dtype.kind != "f")
     inside = (values >= np.float64(x.low)) & (values <= np.float64(x.high))
@@ -78,11 +82,23 @@ def histogram(values: Array, labels: Array, centers: Floats, thresholds: Array |
     )
 
 
+def drawable(values: Array) -> Array:
+    """Wide floats are kept within a range whose differences do not overflow."""
+    is_wide = values.dtype.kind == "f" and values.itemsize > 4
+    return np.asarray(values.clip(-LARGEST, LARGEST)) if is_wide else values
+
+
 def curve(xs: Sequence[int], ys: Sequence[float]) -> Curve:
     low, high = min(0, *ys), max(0, *ys)
     x = Axis(min(xs) - 0.5, max(xs) + 0.5, WIDTH, whole=True)
     y = Axis(low, high + ((high - low) / 20 or 1), HEIGHT)
     return Curve(x, y, list(zip(x.place(xs).tolist(), y.place(ys).tolist(), strict=True)))
+
+
+def _tick_text(value: float, digits: int, tiny: bool) -> str:
+    if tiny and value:
+        return np.format_float_scientific(value, digits, trim="-", exp_digits=1).replace(".e", "e")
+    return f"{value:.{digits}g}"
 
 
 def _bins(values: Array) -> tuple[float, float, int]:
@@ -91,14 +107,16 @@ def _bins(values: Array) -> tuple[float, float, int]:
         float, np.percentile(values, (0, 0.1, 99.9, 100), method="nearest")
     )
     if low < high:
-        least, most = max(least, low - (high - low) / 2), min(most, high + (high - low) / 2)
+        fences = np.array([low - (high - low) / 2, high + (high - low) / 2])
+        near = values[(values >= fences[0]) & (values <= fences[1])]
+        least, most = float(near.min()), float(near.max())
     # Whole numbers need bins of a whole width, or the histogram shows a comb.
     if values.dtype.kind != "f" and max(-least, most) < 2**52:
         levels = math.floor(most) - math.ceil(least) + 1
         step = math.ceil(levels / MOST_BINS)
         return math.ceil(least) - 0.5, step, math.ceil(levels / step)
-    if least == most:
-        margin = abs(least) / 2 or 0.5
+    if most - least < 1 / LARGEST:
+        margin = max(abs(least), 1) / 2
         return least - margin, 2 * margin, 1
     return least, (most - least) / MOST_BINS, MOST_BINS
 
@@ -112,7 +130,7 @@ def _stacked_bars(heights: Floats) -> dict[int, str]:
         shown = largest[column[largest] > 0]
         base = 0.0
         for index in shown.tolist():
-            top = base + column[index] * column.sum() / column[shown].sum()
+            top = base + column[index] * max(column.sum(), LOWEST_BAR) / column[shown].sum()
             bar = f"M{left:.1f} {base:.1f}V{top:.1f}H{right:.1f}V{base:.1f}z"
             bars[index + 1] = bars.get(index + 1, "") + bar
             base = top

@@ -73,7 +73,7 @@ def _quantities(result: Result, grid: Grid, kept: Mask) -> Iterator[tuple[str, A
 
 def _convergence(history: list[float]) -> charts.Curve | None:
     """The objective as a percentage above its last value, since passes differ in late digits."""
-    if not history:
+    if len(history) < 2:
         return None
     size = abs(history[-1]) or max(map(abs, history)) or 1
     excess = [100 * (value - history[-1]) / size for value in history]

@@ -12,6 +12,7 @@ import PIL.Image
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.image import Image
+from fcmseg.page.charts import drawable
 from fcmseg.page.grid import Grid
 from fcmseg.result import Result
 
@@ -69,7 +70,8 @@ def _for_display(result: Result, grid: Grid, labels: Array) -> tuple[Array, Arra
     notes = []
     if source.channels not in (1, 3):
         notes.append("channels {}, {} and {} as red, green and blue".format(*np.add(channels, 1)))
-    is_bright = source.channels == 3 or (source.channels == 1 and planes[0].max() >= DIM_GREY)
+    is_bright_grey = source.channels == 1 and (planes[0][kept] >= DIM_GREY).any()
+    is_bright = source.channels == 3 or is_bright_grey
     if source.pixels.dtype == np.uint8 and is_bright and source.peak in (None, 255):
         windows = [(0.0, 255.0)] * len(planes)
     else:
@@ -90,7 +92,7 @@ def _window(values: Array) -> tuple[float, float]:
     if values.size == 0:
         return 0.0, 1.0
     for percentiles in STRETCH_PERCENTILES, (0, 100):
-        low, high = map(float, np.percentile(values, percentiles, method="nearest"))
+        low, high = map(float, np.percentile(drawable(values), percentiles, method="nearest"))
         if low < high:
             return low, high
     return min(low, 0.0), max(high, 0.0) if high else 1.0

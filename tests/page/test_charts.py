@@ -29,7 +29,7 @@ def test_whole_numbers_make_no_comb():
 
 def test_a_hot_pixel_does_not_squeeze_the_rest():
     chart = one_class(np.append(np.arange(5000) % 100, 65535).astype(np.uint16))
-    assert chart.x.high < 200
+    assert chart.x.high == 99.5
     assert chart.beyond == 1
 
 
@@ -42,7 +42,9 @@ def test_a_hot_pixel_does_not_squeeze_the_rest():
         np.array([-128, 127], np.int8),
         np.array([-65504, 65504], np.float16),
         np.array([-3e38, 3e38], np.float32),
+        np.array([-1.7e308, 1.7e308]),
         np.array([1e-300, 2e-300]),
+        np.array([0, 5e-324]),
         np.array([1e9, 1e9 + 1e-3]),
         np.array([2**64 - 2, 2**64 - 1], np.uint64),
     ],
