@@ -123,6 +123,15 @@ def read_report(path: Path) -> Report:
     return dict(report)
 
 
+def is_foreign(path: Path) -> bool:
+    """Whether `path` holds whole JSON that is not a report."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return not (isinstance(content, dict) and {"format", "outputs"} <= content.keys())
+
+
 def read_model(path: Path) -> tuple[Model, Options, tuple[int, ...] | None]:
     """A report's model, the options that it was fitted with, and its --bands."""
     report = read_report(path)

@@ -13,7 +13,7 @@ from fcmseg.errors import FcmsegError, InputError, OutputError
 from fcmseg.image import Image
 from fcmseg.io import TooLargeError, read_image, select_bands, stack
 from fcmseg.model import Model
-from fcmseg.report import Report, plain, read_report
+from fcmseg.report import Report, is_foreign, plain, read_report
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
 _FILE_SETTINGS = "mask", "truth", "model"
@@ -117,6 +117,13 @@ class Job:
     def check_free(self, paths: Iterable[Path]) -> None:
         check_free(paths, self.forbidden, self.request.writing.replaces)
 
+    def check_report_free(self) -> None:
+        """--skip-existing replaces a report, even a damaged one, but no other program's JSON."""
+        if self.names is not None:
+            report, writing = self.names.report, self.request.writing
+            replace = writing.force or (writing.skip_existing and not is_foreign(report))
+            check_free([report], self.forbidden, replace)
+
     def _own(self, template: str | None) -> Path | None:
         return None if template is None else self.sources[0].fill(template)
 
@@ -145,8 +152,8 @@ def check_free(paths: Iterable[Path], inputs: frozenset[Path], replace: bool) ->
         )
     if not replace and (taken := list(filter(os.path.lexists, paths))):
         raise OutputError(
-            f"{taken[0]} exists. Replace it with --force, resume a batch with --skip-existing, "
-            "or use --tag."
+            f"{taken[0]} exists. Replace it with --force, or use another name or --tag. "
+            "To resume a batch, use --skip-existing."
         )
 
 

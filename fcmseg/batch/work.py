@@ -70,8 +70,7 @@ def _failure(job: Job, error: Exception) -> Outcome:
 def _segment(job: Job) -> Outcome:
     request = job.request
     started = time.perf_counter()
-    if job.names:
-        job.check_free([job.names.report])
+    job.check_report_free()
     # Taken first, so that a file that changes while it is read does not pass for finished.
     fingerprint = job.fingerprint()
     image = job.read()

@@ -1,5 +1,6 @@
 """What `fcmseg segment` prints: results on standard output, and the rest on standard error."""
 
+import io
 import re
 import sys
 import time
@@ -17,6 +18,19 @@ from fcmseg.report import to_json
 
 # How many inputs of a batch are named for one and the same warning.
 MOST_REPEATS = 3
+
+
+@contextmanager
+def _writing_results() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # Click ends quietly when a reader has gone
+    except OSError as error:
+        sys.stdout = io.StringIO()  # or Python tries to flush it again on exit
+        raise click.ClickException(
+            f"Cannot write standard output: {error.strerror}. Redirect it elsewhere."
+        ) from None
 
 
 class Display:
@@ -39,11 +53,11 @@ class Display:
 
     def error(self, message: str) -> None:
         self.errors += 1
-        say(self._messages, ("Error: ", "bold red"), message)
+        say(self._messages, ("Error: ", "bold red"), message, wrap=True)
 
     def warn(self, message: str) -> None:
         if self._quiet < 2:
-            say(self._messages, ("Warning: ", "bold yellow"), message)
+            say(self._messages, ("Warning: ", "bold yellow"), message, wrap=True)
 
     def expect(self, warnings: Iterable[str]) -> None:
         """Give now, and once, the warnings that every report will carry."""
@@ -70,10 +84,11 @@ class Display:
         with progress_bar(self._messages, total) as self._advance:
             yield
 
+    @_writing_results()
     def show(self, outcome: Outcome) -> None:
         report = outcome.report
         if outcome.content is not None:
-            self._send(outcome.content)
+            click.echo(outcome.content, nl=False)
         if self._as_json:
             self._print_json(to_json(report))
         if outcome.failed:
@@ -130,12 +145,3 @@ class Display:
             self._results.print(line, soft_wrap=True)
         else:
             click.echo(line)
-
-    def _send(self, content: bytes) -> None:
-        try:
-            sys.stdout.buffer.write(content)
-            sys.stdout.buffer.flush()
-        except BrokenPipeError:
-            raise  # Click ends quietly when a reader has gone
-        except OSError as error:
-            raise click.ClickException(f"Cannot write standard output: {error.strerror}.") from None

@@ -14,6 +14,7 @@ from fcmseg.report import Report
 
 MOST_ROWS = 32
 MOST_CHANNELS = 4
+SCORES_A_LINE = 6
 
 
 def print_result(console: Console, report: Report, device: str) -> None:
@@ -41,9 +42,9 @@ def print_line(console: Console, report: Report, *, skipped: bool) -> None:
         facts.append("skipped")
     arrow = f" -> {report['outputs']['image']}  "
     say(console, (report["input"], "bold"), arrow, (", ".join(facts), "dim"))
-    if scores := report.get("cluster_scores"):
-        listed = "  ".join(f"{c}:{_number(score, 4)}" for c, score in scores.items())
-        say(console, (f"  scores  {listed}", "dim"))
+    scores = [f"{c:>4}: {_number(x):6}" for c, x in report.get("cluster_scores", {}).items()]
+    for start in range(0, len(scores), SCORES_A_LINE):
+        say(console, ("".join(scores[start : start + SCORES_A_LINE]).rstrip(), "dim"))
 
 
 def count(number: int, noun: str) -> str:

@@ -82,7 +82,8 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
         memory=parameters["memory"] or default_budget(),
         **_pick(parameters, ["joint", "model", "device", "threads"]),
     )
-    display.expect(options.warnings())
+    if model is None:
+        display.expect(options.warnings())
     inputs = parameters["inputs"]
     return make_plan(inputs, request, model, _standard_input() if STREAM in inputs else None)
 

@@ -1,10 +1,12 @@
 """`fcmseg segment`: its help. The work is in `fcmseg.cli.run`."""
 
+import os
 from typing import Any
 
 import click
 
 from fcmseg.cli.grouping import GroupedCommand
+from fcmseg.cli.interrupts import prompt_exit
 from fcmseg.cli.parameters import PARAMETERS
 
 RECIPES = """\
@@ -24,15 +26,15 @@ Recipes:
 
 @click.command(cls=GroupedCommand, params=PARAMETERS, epilog=RECIPES)
 def segment(**parameters: Any) -> None:
-    """Cluster the pixels of images, and write each with its classes' centers.
+    """Cluster the pixels of images, and write the results and reports.
 
     INPUT is a file, a folder, or - for standard input. photo.jpg gives the segmented image
     photo_fcm8.png and the report photo_fcm8.json.
 
     The exit status is 0, or 1 if any input failed, or 2 for bad usage.
     """
-    from fcmseg.cli.interrupts import prompt_exit
-
+    # Read when NumPy loads. Its own threads would spin beside ours, and ignore --threads.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with prompt_exit():
         from fcmseg.cli.run import run
 

@@ -17,11 +17,11 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def say(console: Console, *parts: str | tuple[str, str]) -> None:
-    """Print one line of plain or (text, style) parts. Only a terminal gets it wrapped."""
+def say(console: Console, *parts: str | tuple[str, str], wrap: bool = False) -> None:
+    """Print one line of plain or (text, style) parts. Only a terminal is given `wrap`."""
     line = Text()
     for part in parts:
         text, style = (part, None) if isinstance(part, str) else part
         encoded = printable(text).encode(console.encoding, "backslashreplace")
         line.append(encoded.decode(console.encoding), style)
-    console.print(line, soft_wrap=not console.is_terminal)
+    console.print(line, soft_wrap=not (wrap and console.is_terminal))

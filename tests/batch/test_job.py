@@ -142,3 +142,11 @@ def test_a_joint_fit_is_resumed_only_with_the_same_inputs():
     photo("in/c.png", seed=2)
     grown = reports("in", "--joint", "--skip-existing")
     assert grown[0]["centers"] == grown[2]["centers"] != first[0]["centers"]
+
+
+def test_resuming_spares_another_programs_sidecar():
+    photo("a.jpg")
+    Path("a.json").write_text('{"exposure": 0.01}')
+    before = files()
+    assert "--force" in segment("a.jpg", "-o", "a.png", "--skip-existing", status=1).stderr
+    assert files() == before

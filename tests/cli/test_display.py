@@ -78,3 +78,10 @@ def test_a_terminal_gets_the_progress_bar_and_the_pipe_only_json():
     assert b"Segmenting" in shown
     assert b"2 segmented" in shown
     assert [line[:1] for line in run.stdout.splitlines()] == [b"{", b"{"]
+
+
+def test_a_warning_that_every_input_gives_is_counted_and_not_repeated():
+    for number in range(7):
+        np.save(f"{number}.npy", np.zeros((2, 2)))
+    lines = segment(".", "-q").stderr.splitlines()
+    assert [line.split(": ")[1] for line in lines] == ["0.npy", "1.npy", "2.npy", "4 more inputs"]

@@ -102,3 +102,16 @@ def test_without_a_gpu_cuda_fails_and_auto_runs_on_the_cpu(device, status):
         assert list(files()) == ["a.png"]
     else:
         assert "no CUDA GPU was found" in run.stdout
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.parametrize("arguments", [[], ["--json"], ["-o", "-"]])
+def test_a_full_standard_output_is_an_error_without_a_traceback(arguments):
+    photo("a.png")
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}
+    with Path("/dev/full").open("wb") as full:
+        command = [*COMMAND, "segment", "a.png", *arguments]
+        run = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env=buffered)
+    assert run.returncode == 1
+    (message,) = run.stderr.splitlines()
+    assert "Cannot write standard output" in message

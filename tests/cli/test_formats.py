@@ -92,3 +92,4 @@ def test_nibabel_reads_the_outputs_on_the_inputs_grid():
     assert "--nodata none" in found["warnings"][0]
     assert found["size_unit"] == "mm^3"
     assert [each["size"] for each in found["classes"]] == [40 * 6] * 2
+    assert report("t1.nii.gz", "-c", 3, "--nodata", "none")["counts"] == [40] * 3

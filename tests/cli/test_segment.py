@@ -1,5 +1,7 @@
 import io
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +10,7 @@ import tifffile
 from skimage.metrics import peak_signal_noise_ratio
 
 from fcmseg.options import ALGORITHMS
-from tests.cli.helpers import files, load, photo, report, reports, save, segment, stripes
+from tests.cli.helpers import COMMAND, files, load, photo, report, reports, save, segment, stripes
 from tests.data import SAMPLE_IMAGES
 
 
@@ -179,3 +181,13 @@ def test_the_whole_command_runs_on_cuda(cuda):
         assert ours["device"].startswith("cuda")
         assert np.allclose(ours["centers"], theirs["centers"], atol=0.02)
         assert np.array_equal(load(ours["outputs"]["labels"]), load(theirs["outputs"]["labels"]))
+
+
+def test_several_processes_share_a_cold_kernel_cache(cuda):
+    save("a.png", photo("a.png")[..., 0].copy())
+    cold = os.environ | {"FCMSEG_CACHE": str(Path("cache").absolute())}
+    command = [*COMMAND, "segment", "a.png", "-c", "3", "--device", "cuda", "-q", "--tag"]
+    processes = [subprocess.Popen([*command, tag], env=cold) for tag in "abc"]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    assert len({Path(f"a_fcm3_{tag}.png").read_bytes() for tag in "abc"}) == 1
+    assert files("cache")
