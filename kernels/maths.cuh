@@ -97,7 +97,8 @@ struct QuadraticRule {
 template <class Lane>
 struct PowerRule {
   static constexpr float kLeastDistance = 0.0f;
-  Lane nearest{}, total{}, normaliser{};
+  // The nearest centers' shares, of 1 each, are kept apart, or they would swallow the small ones.
+  Lane nearest{}, ones{}, total{}, normaliser{};
 
   PER_SAMPLE void observe(Lane distance, int center) {
     nearest = center == 0 ? distance : lesser(distance, nearest);
@@ -114,10 +115,12 @@ struct PowerRule {
   }
   PER_SAMPLE Lane add(Lane distance, const Fuzziness& fuzziness) {
     const Lane share = closeness(distance, fuzziness);
-    total += share;
+    total += distance > nearest ? share : Lane{};
+    ones += distance > nearest ? Lane{} : splat<Lane>(1.0f);
     return share * ratio(distance);
   }
   PER_SAMPLE void finish(Lane weight, const Fuzziness& fuzziness) {
+    total += ones;
     normaliser = weight * exp_2(fuzziness.gain - log_2(total) * fuzziness.m);
   }
   PER_SAMPLE Lane membership(Lane distance, const Fuzziness& fuzziness) const {

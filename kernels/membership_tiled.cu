@@ -29,7 +29,7 @@ PER_SAMPLE float dot(const Row& a, const Row& b) {
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kThreads)
+extern "C" __global__ void __launch_bounds__(kThreads, 2)
     tiled_membership_sums(const Table* __restrict__ table, const Value* __restrict__ values,
                           const float* __restrict__ weights, Index count,
                           double* __restrict__ partials) {

@@ -18,10 +18,14 @@ constexpr int kThreads = THREADS;
 constexpr int kCenterTile = 8;
 constexpr int kPaddedClusters = (kClusters + kCenterTile - 1) / kCenterTile * kCenterTile;
 
+struct alignas(16) CenterTile {
+  float positions[kCenterTile];
+};
+
 // All that a pass needs besides the samples.
 struct alignas(16) Table {
   Fuzziness fuzziness;
-  float centers[kChannels][kPaddedClusters];
+  CenterTile centers[kChannels][kPaddedClusters / kCenterTile];
   float offset[kChannels];
   float scale[kChannels];
 };
@@ -58,9 +62,10 @@ class Sample {
 #pragma unroll kChannelUnroll
     for (int channel = 0; channel < kChannels; ++channel) {
       const float x = feature(channel);
+      const CenterTile tile = table_.centers[channel][first / kCenterTile];
 #pragma unroll
       for (int k = 0; k < kCenterTile; ++k) {
-        distances[k] = add_square(distances[k], x, table_.centers[channel][first + k]);
+        distances[k] = add_square(distances[k], x, tile.positions[k]);
       }
     }
 #pragma unroll

@@ -54,8 +54,9 @@ class FeatureMap:
         """Whether the kernels can map values of this type themselves, so that no copy is made."""
         if any(step is not None for step in (self.clamp, self.lab_white, self.whitening)):
             return False
-        magnitudes = np.abs([self.offset, self.scale, 1 / self.scale])
-        return dtype in KERNEL_DTYPES and bool(magnitudes.max() < SAFE_MAGNITUDE)
+        largest = max(np.abs(self.offset).max(), self.scale.max())
+        safe = largest < SAFE_MAGNITUDE and self.scale.min() > 1 / SAFE_MAGNITUDE
+        return dtype in KERNEL_DTYPES and bool(safe)
 
     def points(self, chunk: Chunk, threads: Threads) -> Points:
         values, kernel_map = chunk.values, self

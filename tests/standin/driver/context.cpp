@@ -38,6 +38,8 @@ int attribute_value(CUdevice_attribute attribute) {
       return 7;
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
       return 5;
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+      return 1;
     case CU_DEVICE_ATTRIBUTE_WARP_SIZE:
       return warp_size;
     case CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK:
