@@ -22,6 +22,7 @@ from fcmseg.errors import OptionError, OutputError
 from fcmseg.io import read_image, staged_outputs
 
 CHART_SUFFIXES = (".png", ".svg", ".pdf")
+WIDEST_UNWRAPPED = 12
 LEGEND = "Times are the median ± half the range of the runs; ~ marks an extrapolation."
 
 
@@ -108,11 +109,11 @@ def _show(console: Console, table: Table) -> None:
     for column in table.columns:
         cells = [row.get(column.key) for row in table.rows]
         numeric = any(isinstance(cell, int | float | Timing) for cell in cells)
-        wraps = any(isinstance(cell, list) for cell in cells)
+        short = all(len(column.text(row)) <= WIDEST_UNWRAPPED for row in table.rows)
         grid.add_column(
             column.heading,
             justify="right" if numeric else "left",
-            no_wrap=numeric or (not wraps and len(table.columns) > 7),
+            no_wrap=numeric or short,
             overflow="fold",
         )
     for row in table.rows:
