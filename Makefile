@@ -1,13 +1,14 @@
-# make demo        Install into .venv and segment a sample image.
-# make test        Run the tests. With nvcc, the CUDA kernels run on a stand-in driver.
-# make lint        Check style, types and formatting.
-# make pycuda      Build PyCUDA and install it into .venv. Needs nvcc, but no GPU.
-# make test-gpu    Run the back-end tests on a real GPU, then under compute-sanitizer.
-# make bench-gpu   Time the kernels on a real GPU.
+# make demo          Install into .venv and segment a sample image.
+# make test          Run the tests. With nvcc, the CUDA kernels run on a stand-in driver.
+# make test-install  Install a wheel and a git URL in new environments, and run the main job.
+# make lint          Check style, types and formatting.
+# make pycuda        Build PyCUDA and install it into .venv. Needs nvcc, but no GPU.
+# make test-gpu      Run the back-end tests on a real GPU, then under compute-sanitizer.
+# make bench-gpu     Time the kernels on a real GPU.
 #
-# PYTHON=...       The Python to build on (python3).
-# WHEELS=FOLDER    Work offline: use the packages that PYTHON has, and the wheels in FOLDER.
-# PYTEST_ARGS=...  More arguments for pytest.
+# PYTHON=...         The Python to build on (python3).
+# WHEELS=FOLDER      Work offline: use the packages that PYTHON has, and the wheels in FOLDER.
+# PYTEST_ARGS=...    More arguments for pytest.
 
 PYTHON ?= python3
 VENV ?= $(if $(WHEELS),build/offline-venv,.venv)
@@ -29,7 +30,7 @@ cpp_sources = $(shell find kernels tests -name '*.cu' -o -name '*.cuh' -o -name 
 	-o -name '*.h' -o -name '*.hpp')
 gpu_pytest := $(python) -m pytest --gpu $(PYTEST_ARGS)
 
-.PHONY: demo test lint pycuda test-gpu test-gpu-plain bench-gpu
+.PHONY: demo test test-install lint pycuda test-gpu test-gpu-plain bench-gpu
 .NOTPARALLEL:
 
 demo: $(VENV)/has-project $(if $(and $(has_nvcc),$(has_gpu)),pycuda)
@@ -39,6 +40,9 @@ demo: $(VENV)/has-project $(if $(and $(has_nvcc),$(has_gpu)),pycuda)
 test: $(VENV)/has-tools $(if $(has_nvcc),pycuda)
 	$(if $(has_nvcc),,@echo "nvcc is not on the PATH, so the CUDA tests will be skipped.")
 	$(python) -m pytest --numprocesses auto $(PYTEST_ARGS)
+
+test-install: $(VENV)/has-tools
+	FCMSEG_TEST_INSTALL=1 $(python) -m pytest --numprocesses 2 tests/test_install.py
 
 lint: $(VENV)/has-tools
 	$(python) -m ruff check .
