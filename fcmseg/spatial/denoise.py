@@ -1,5 +1,8 @@
 """The cleaner image from which the first classes are taken."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from fcmseg.arrays import Floats
@@ -8,7 +11,14 @@ from fcmseg.backends.protocol import Buffer
 from fcmseg.backends.spatial_passes import OWN_WEIGHT
 from fcmseg.spatial.probe import Probe
 
-MOST_BLURS = 16
+STAGES = (4, 8, 16, 32)
+WAVES = 24
+
+
+class Blurred(NamedTuple):
+    features: Buffer
+    blurs: int
+    noise_variance: float  # what is left of it
 
 
 def despeckled(probe: Probe) -> Buffer:
@@ -18,30 +28,37 @@ def despeckled(probe: Probe) -> Buffer:
     return target
 
 
-def blurred(probe: Probe, current: Buffer, noise_variance: float) -> tuple[Buffer, int]:
-    """Blur for as long as Stein's estimate of the error falls, and count the blurs.
+def blurred(probe: Probe, current: Buffer, noise_variance: float) -> Iterator[Blurred]:
+    """Blur for as long as Stein's estimate of the error falls. Gives each stage, and the last.
 
-    `current` is the despeckled image, and is overwritten.
+    `current` is the despeckled image. It is overwritten, as is each stage by the next.
     """
     planes = probe.planes
     stencil, noisy = planes.lattice.stencil(), probe.tamed(probe.read(probe.features))
     response = _frequency_response(stencil)
     trial = planes.zeros(current.shape[0], np.float32)
-    least_error = noise_variance
-    for blurs in range(MOST_BLURS):
+    least_error, blurs = noise_variance, 0
+
+    def stage() -> Blurred:
+        return Blurred(current, blurs, noise_variance * float(np.mean(response ** (2 * blurs))))
+
+    while blurs < STAGES[-1]:
         planes.blur(stencil, current, trial)
         own_share = np.mean(response ** (blurs + 1))
         residual = np.square(probe.tamed(probe.read(trial)) - noisy).mean(dtype=np.float64)
         error = residual + noise_variance * (2 * own_share - 1)
         if error >= least_error:
-            return current, blurs
-        current, trial, least_error = trial, current, error
-    return current, MOST_BLURS
+            break
+        current, trial, least_error, blurs = trial, current, error, blurs + 1
+        if blurs in STAGES:
+            yield stage()
+    if blurs not in STAGES:
+        yield stage()
 
 
 def _frequency_response(stencil: Stencil) -> Floats:
     """What one blur keeps of each wave. The mean of a power is a value's share in its own result."""
     rank = stencil.steps.shape[1]
-    waves = np.indices((MOST_BLURS,) * rank).reshape(rank, -1) * (2 * np.pi / MOST_BLURS)
+    waves = np.indices((WAVES,) * rank).reshape(rank, -1) * (2 * np.pi / WAVES)
     neighbours = stencil.weights @ np.cos(stencil.steps @ waves) / stencil.weights.sum()
     return np.asarray((OWN_WEIGHT + neighbours) / (OWN_WEIGHT + 1))

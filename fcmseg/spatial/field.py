@@ -11,6 +11,14 @@ from fcmseg.backends.spatial_passes import Planes, Tally
 CERTAIN = 1e4
 # Makes a pixel its own only neighbour.
 ITSELF = Stencil(np.zeros((1, 0), int), np.zeros(1, int), np.ones(1, int))
+# A pixel's vote, as a share of all its neighbours'. It holds a line's end, but not a lone pixel.
+OWN_VOTE = 0.9
+
+
+def outvoting_lone_pixels(stencil: Stencil) -> Stencil:
+    own = round(OWN_VOTE * stencil.weights.sum())
+    steps = np.pad(stencil.steps, ((0, 1), (0, 0)))
+    return Stencil(steps, np.append(stencil.offsets, 0), np.append(stencil.weights, own))
 
 
 class Field:
@@ -30,10 +38,10 @@ class Field:
         """Set the memberships by the costs alone."""
         return self.update(ITSELF, 0.0, costs, codes)
 
-    def count(self, codes: Buffer, bins: int) -> Array:
-        """The classes' histograms of other codes than the last update's."""
+    def count(self, codes: Buffer, bins: int, voters: Stencil = ITSELF) -> Array:
+        """The histograms of the classes that `voters` choose. The memberships stay as they are."""
         no_costs = np.zeros((codes.shape[0], self.memberships.shape[0], bins))
-        return self._step(ITSELF, CERTAIN, no_costs, codes).counts
+        return self._step(voters, CERTAIN, no_costs, codes).counts
 
     def _step(self, stencil: Stencil, strength: float, costs: Floats, codes: Buffer) -> Tally:
         buffers = codes, self.memberships, self._spare, self.classes

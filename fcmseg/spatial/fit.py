@@ -19,7 +19,7 @@ from fcmseg.image import Image
 from fcmseg.model import Fit, Model, PixelType
 from fcmseg.options import Options
 from fcmseg.samples.chunks import Chunk, Held
-from fcmseg.samples.collect import collect
+from fcmseg.samples.collect import Samples, collect
 from fcmseg.samples.survey import Survey
 from fcmseg.solver.workspace import Workspace
 from fcmseg.spatial.memberships import SpatialMemberships
@@ -30,6 +30,7 @@ from fcmseg.threads import Threads
 
 # The first centers need only be near.
 START_TOL = 1e-3
+SCALE_ROWS = 8192
 
 
 class SpatialFit(NamedTuple):
@@ -91,7 +92,17 @@ def _feature_map(
     clamp = None
     if options.clip:
         survey, clamp = clamp_pixels(Held([pixels]), survey, options.clip, backend)
+    elif survey.samples.distinct is None and options.metric == "euclidean":
+        survey = _thinned(survey)
     return replace(choose_space(survey, options, options.peak or image.peak).map, clamp=clamp)
+
+
+def _thinned(survey: Survey) -> Survey:
+    """A few of the samples, and their extremes: enough to choose an offset and a scale."""
+    extent = survey.extent
+    rows = survey.samples.source.map(lambda chunk: chunk.values[:: extent.pixels // SCALE_ROWS + 1])
+    few = Chunk(np.vstack([*rows, extent.low, extent.high]))
+    return Survey(Samples(Held([few])), survey.threads)
 
 
 def _load(

@@ -18,6 +18,7 @@ from fcmseg.backends.spatial_passes import GainTerms
 DEGREE, SUPPLE_DEGREE = 3, 5
 # A supple field can pass anatomy off as shading, so it must leave at most this share of the error.
 SUPPLE_ERROR = 0.7
+MOST_PAIRS = 8192
 ALTERNATIONS, REWEIGHTINGS = 8, 8
 # Holds the field flat where only black pixels, or none, could say otherwise.
 RIDGE = 1e-4
@@ -94,6 +95,8 @@ def first_gain(
     slope without any classes, but thin structures mislead them. So both are tried.
     """
     fits, count = [], None
+    stride = -(-pairs.shape[1] // MOST_PAIRS)
+    pairs, places = pairs[:, ::stride], (places[0][:, ::stride], places[1][:, ::stride])
     for degree, handicap in (DEGREE, 1), (SUPPLE_DEGREE, SUPPLE_ERROR):
         flat = Gain.flat(extents, places[0], degree)
         basis = flat.basis(places[0])
@@ -139,7 +142,8 @@ def _centers(values: Floats, labels: Array, gain: Floats, trust: Floats) -> Floa
 
 
 def _class_sums(rows: Floats, labels: Array) -> Floats:
-    return np.stack([np.bincount(labels, column) for column in rows.T], axis=1).astype(np.float64)
+    members = labels == np.arange(labels.max() + 1)[:, np.newaxis]
+    return np.asarray(members.astype(np.float64) @ rows)
 
 
 def _ratio(above: Floats, below: Array) -> Floats:

@@ -30,6 +30,10 @@ class Bins:
         return cls(levels, np.array([len(row) for row in rows]))
 
     @property
+    def size(self) -> int:
+        return int(self.levels.shape[1])
+
+    @property
     def edges(self) -> Floats:
         """Where each bin starts."""
         starts = (self.levels + np.roll(self.levels, 1, axis=1)) / 2

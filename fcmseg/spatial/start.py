@@ -13,6 +13,7 @@ from fcmseg.spatial import denoise
 from fcmseg.spatial.field import CERTAIN, Field
 from fcmseg.spatial.gain import Cluster
 from fcmseg.spatial.histograms import Bins
+from fcmseg.spatial.mixture import rebalanced
 from fcmseg.spatial.probe import Noise, Probe
 from fcmseg.spatial.shading import Shading
 
@@ -59,20 +60,33 @@ def start(probe: Probe, black: Floats, options: Options, cluster: Cluster) -> St
     source = Source(probe, probe.features, shading)
     guide = replace(source, features=denoise.despeckled(probe))
     centers = cluster(guide.probed(), None)
-    gap = _least_gap(centers)
-    if gap <= WELL_SEPARATED * math.sqrt(variance):
-        guide = replace(guide, features=denoise.blurred(probe, guide.features, variance)[0])
-        centers = cluster(guide.probed(), None)
-    elif options.smoothing == 0 or (options.smoothing == "auto" and _is_clean(noise, gap)):
+    if not _are_separated(centers, variance):
+        guide, centers = _after_blurring(guide, variance, cluster)
+    elif options.smoothing == 0 or (options.smoothing == "auto" and _is_clean(noise, centers)):
         if shading is None:
             return None
         guide = source
     return Start(source, noise, _nearest(guide, centers))
 
 
+def _after_blurring(guide: Source, variance: float, cluster: Cluster) -> tuple[Source, Floats]:
+    """Blurs no more than the classes need: each blur widens false bands of in-between classes."""
+    for stage in denoise.blurred(guide.probe, guide.features, variance):
+        guide = replace(guide, features=stage.features)
+        centers = cluster(guide.probed(), None)
+        if _are_separated(centers, stage.noise_variance):
+            return guide, centers
+    return guide, rebalanced(guide.probed(), centers, stage.noise_variance)
+
+
 def _first_shading(probe: Probe, variance: float, black: Floats, cluster: Cluster) -> Shading:
-    smooth, blurs = denoise.blurred(probe, denoise.despeckled(probe), variance)
-    return Shading(probe, smooth if blurs >= LEAST_GUIDE_BLURS else probe.features, black, cluster)
+    *_, last = denoise.blurred(probe, denoise.despeckled(probe), variance)
+    guide = last.features if last.blurs >= LEAST_GUIDE_BLURS else probe.features
+    return Shading(probe, guide, black, cluster)
+
+
+def _are_separated(centers: Floats, noise_variance: float) -> bool:
+    return _least_gap(centers) > WELL_SEPARATED * math.sqrt(noise_variance)
 
 
 def _least_gap(centers: Floats) -> float:
@@ -80,8 +94,8 @@ def _least_gap(centers: Floats) -> float:
     return float(min(gaps, default=math.inf))
 
 
-def _is_clean(noise: Noise, gap: float) -> bool:
-    return bool(np.mean(noise.isolation > CLEAN_GAP * gap) <= CLEAN_PIXELS)
+def _is_clean(noise: Noise, centers: Floats) -> bool:
+    return bool(np.mean(noise.isolation > CLEAN_GAP * _least_gap(centers)) <= CLEAN_PIXELS)
 
 
 def _nearest(guide: Source, centers: Floats) -> Field:

@@ -18,7 +18,7 @@ PER_NAT_OF_RARITY = 2.1
 # Residuals this correlated are structure that the classes miss, not noise.
 STRUCTURED = 0.12
 # A strong pull freezes boundaries where they start, so it is reached over this many updates.
-RAMP_UPDATES, RAMP_START = 16, 0.6
+RAMP_UPDATES, RAMP_START = 20, 0.5
 
 
 @dataclass(frozen=True)
