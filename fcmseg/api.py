@@ -1,5 +1,6 @@
 """The pipeline: image, samples, model, labels."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -8,11 +9,9 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from fcmseg.advice import advise
 from fcmseg.backends import run_on
 from fcmseg.backends.protocol import Backend
 from fcmseg.errors import InputError, OptionError
-from fcmseg.features.colour import to_gray
 from fcmseg.fitting.fit import fit_model
 from fcmseg.image import ChannelAxis, Image
 from fcmseg.labelling import label_pixels, label_rows
@@ -21,11 +20,19 @@ from fcmseg.memberships import ValueMemberships
 from fcmseg.model import Model, PixelType
 from fcmseg.options import ALGORITHMS, Options
 from fcmseg.result import Result
-from fcmseg.samples.chunks import Chunk, Held, Reread, in_dtype
+from fcmseg.samples.chunks import Chunk, Held, Reread
 from fcmseg.samples.collect import collect
-from fcmseg.samples.survey import Survey
+from fcmseg.samples.survey import Survey, survey_finite
 from fcmseg.solver.workspace import Workspace
-from fcmseg.threads import Threads
+from fcmseg.steps import (
+    check_joinable,
+    fitted_objective,
+    gather_warnings,
+    measure_objective,
+    palette_of,
+    pixels_of,
+    unchecked_pixels,
+)
 
 
 def segment(
@@ -47,8 +54,14 @@ def segment(
     `model`, from an earlier result, is applied without fitting.
     `device` is "auto", "cpu", "cuda" or "cuda:N", and by default $FCMSEG_DEVICE or "auto".
     `options` are the fields of `fcmseg.options.Options`, which are the command's options.
+    A Dask array is fitted chunk by chunk, and gives lazy labels.
     """
     settings = Options(clusters=clusters, algo=algo, **options)
+    if (dask := sys.modules.get("dask.array")) and isinstance(array, dask.Array):
+        from fcmseg.chunked.arrays import ArrayPieces, segment_lazily
+
+        pieces = ArrayPieces(array, channel_axis, mask)
+        return segment_lazily(pieces, settings, model=model, device=device, threads=threads)
     image = Image.from_array(array, channel_axis, mask)
     return segment_image(image, settings, model=model, device=device, threads=threads)
 
@@ -92,14 +105,10 @@ def fit_jointly(
     def work(backend: Backend) -> Model:
         def chunks() -> Iterator[Chunk]:
             for image in images():
-                if (found := PixelType.of(image)) != pixel_type:
-                    raise InputError(
-                        f"--joint needs images of one kind, but one has {pixel_type} and another "
-                        f"{found}. Fit each kind on its own."
-                    )
-                yield _pixels(image, options.space == "gray", backend.threads)
+                check_joinable(pixel_type, image)
+                yield pixels_of(image, options.space == "gray", backend.threads)
 
-        survey = Survey(collect(Reread(chunks), backend), backend.threads)
+        survey = Survey(collect(Reread(chunks), backend), backend.sweeps())
         with closing(Workspace(backend)) as workspace:
             return fit_model(Reread(chunks), survey, pixel_type, options, workspace, peak)
 
@@ -110,8 +119,8 @@ def _segment(
     image: Image, options: Options, given: Model | None, workspace: Workspace, device: str | None
 ) -> Result:
     started, threads = perf_counter(), workspace.backend.threads
-    pixels = _pixels(image, given.gray if given else options.space == "gray", threads)
-    survey = Survey(collect(Held([pixels]), workspace.backend), threads)
+    pixels = unchecked_pixels(image, given.gray if given else options.space == "gray", threads)
+    pixels, survey = survey_finite(pixels, workspace.backend)
     if options.algorithm.spatial:
         from fcmseg.spatial.result import segment_spatially
 
@@ -126,21 +135,12 @@ def _segment(
     extent = survey.extent
     sample_labels = label_rows(model, samples, workspace)
     labels = label_pixels(model, pixels, samples, sample_labels, workspace)
-    palette = in_dtype(model.centers, image.pixels.dtype.newbyteorder("="))
-    measures = Measures.of(samples, sample_labels, palette, extent, threads)
+    palette = palette_of(model, image)
+    measures = Measures.of(samples, sample_labels, palette, extent, survey.sweeps)
 
-    fit = model.fit
-    if given is None and fit is not None and fit.history and fit.converged:
-        objective = fit.history[-1]
-    elif model.cuts is not None:
-        objective = measures.squared_error
-    else:
-        sums = workspace.load(samples, model.features).sums(model.feature_centers[None], model.m)
-        objective = model.features.in_metric_units(sums.unpack()[2][0])
-
-    warnings = [*image.notices, *(fit.warnings if fit else ())]
-    if given is None:
-        warnings += options.warnings() + advise(measures, options)
+    objective = None if given else fitted_objective(model)
+    if objective is None:
+        objective = measure_objective(model, samples, measures, workspace)
     fuzzy = None
     if model.m is not None:
         fuzzy = ValueMemberships(model, model.m, pixels, samples, device, threads.count)
@@ -154,13 +154,8 @@ def _segment(
         objective=objective,
         fuzzy=fuzzy,
         seconds={"fit": fitted - started, "label": perf_counter() - fitted},
-        warnings=warnings,
+        warnings=gather_warnings(image, options, model, given, measures),
     )
-
-
-def _pixels(image: Image, gray: bool, threads: Threads) -> Chunk:
-    pixels = Chunk.of_pixels(image, threads)
-    return to_gray(pixels, threads) if gray else pixels
 
 
 def _refuse_spatial(option: str, *algos: str) -> None:

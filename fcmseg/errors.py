@@ -19,3 +19,7 @@ class OutputError(FcmsegError):
 
 class DeviceError(FcmsegError, RuntimeError):
     """The chosen device is missing, or failed."""
+
+
+class ClusterError(FcmsegError, RuntimeError):
+    """A Dask cluster cannot be reached, or cannot do the work."""

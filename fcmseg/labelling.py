@@ -13,6 +13,8 @@ from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # Up to this many classes, measuring a colour's distances is quicker than a look-up in 2^24 entries.
 MOST_DIRECT_CLUSTERS = 16
+# A table for every possible row of this size stays in the cache.
+MOST_LISTED_BITS = 16
 
 
 def label_rows(model: Model, chunk: Chunk, workspace: Workspace) -> Array:
@@ -42,6 +44,21 @@ def label_pixels(
     return labels
 
 
+def label_values(model: Model, pixels: Chunk, workspace: Workspace) -> Array:
+    """What `label_pixels` gives, for pixels whose samples are not at hand."""
+    values = pixels.values
+    if has_keys(values) and (bits := key_bits(values)) <= MOST_LISTED_BITS:
+        keys = np.arange(1 << bits, dtype=f"u{bits // 8}")
+        every = Chunk(keys.view(values.dtype).reshape(len(keys), -1))
+        table = label_rows(model, every, workspace)
+        labels = host.look_up(values, every.values, table, workspace.backend.threads)
+    else:
+        labels = label_rows(model, pixels, workspace)
+    if pixels.valid is not None:
+        labels *= pixels.valid
+    return labels
+
+
 def _cuts(model: Model, values: Array) -> Cuts | None:
     """Integers can lie right on a boundary, where float32 must not contradict the thresholds."""
     thresholds = model.thresholds
@@ -64,7 +81,7 @@ def _label_by_cuts(model: Model, cuts: Cuts, values: Array, threads: Threads) ->
 
 def _table_is_quicker(model: Model, values: Array) -> bool:
     return has_keys(values) and (
-        key_bits(values) <= 16
+        key_bits(values) <= MOST_LISTED_BITS
         or model.cuts is not None
         or len(model.centers) > MOST_DIRECT_CLUSTERS
         or not model.features.runs_in_kernels(values.dtype)

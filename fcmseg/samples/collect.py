@@ -1,5 +1,6 @@
 """Equal pixels have equal memberships, so they are clustered as one sample with a count."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +11,7 @@ from fcmseg.arrays import Array
 from fcmseg.backends import host
 from fcmseg.backends.protocol import Backend, has_keys
 from fcmseg.samples.chunks import Chunk, Held, Source
+from fcmseg.samples.table import CountTable
 
 
 @dataclass(frozen=True)
@@ -25,8 +27,9 @@ class Samples:
         return cls(Held([chunk]), chunk)
 
 
-def collect(pixels: Source, backend: Backend) -> Samples:
-    distinct = _merge_all(pixels.map(partial(_tally, backend=backend)))
+def collect(pixels: Source, backend: Backend, most: float = math.inf) -> Samples:
+    """`most` is how many distinct values of several chunks there is memory for."""
+    distinct = _merge_all(pixels.map(partial(_tally, backend=backend)), most)
     if distinct is None:
         return Samples(pixels.transformed(Chunk.compacted))
     return Samples.of_distinct(distinct)
@@ -51,30 +54,37 @@ def merge(*chunks: Chunk) -> Chunk:
 
 def _most_distinct(values: Array) -> int:
     """Beyond this, sorting the values would cost more than it saves. Far above any class count."""
-    if has_keys(values):
-        return len(values)
     return 1 << 16 if values.shape[1] == 1 else 1 << 13
 
 
 def _tally(pixels: Chunk, backend: Backend) -> Chunk | None:
     values = pixels.values
     if has_keys(values):
+        if values.dtype.kind == "u":
+            return Chunk(*backend.histogram(values, pixels.valid))
         rows, counts = backend.histogram(values.view(f"u{values.itemsize}"), pixels.valid)
-        tally = Chunk(rows.view(values.dtype), counts)
-        return tally if values.dtype.kind == "u" else merge(tally)
+        return merge(Chunk(rows.view(values.dtype), counts))
     found = host.count_rows(values, pixels.valid, _most_distinct(values))
     return None if found is None else merge(Chunk(*found))
 
 
-def _merge_all(tallies: Iterable[Chunk | None]) -> Chunk | None:
-    total = None
+def _merge_all(tallies: Iterable[Chunk | None], most: float) -> Chunk | None:
+    total, table = None, None
     for tally in tallies:
         if tally is None:
             return None
-        total = tally if total is None else merge(total, tally)
-        if len(total.values) > _most_distinct(total.values):
-            return None
-    return total
+        if total is None:
+            total = tally
+        elif has_keys(tally.values):
+            table = table or CountTable(total)
+            table.add(tally)
+            if table.distinct > most:
+                return None
+        else:
+            total = merge(total, tally)
+            if len(total.values) > _most_distinct(total.values):
+                return None
+    return table.chunk() if table else total
 
 
 def _lexical_order(values: Array) -> Array:

@@ -1,0 +1,37 @@
+"""Adds up the counts of many chunks, each in a time that does not grow with the total."""
+
+import numpy as np
+
+from fcmseg.backends.protocol import key_bits
+from fcmseg.samples.chunks import Chunk
+
+
+class CountTable:
+    """A count for every possible row, for rows that have keys."""
+
+    def __init__(self, first: Chunk) -> None:
+        self._dtype, self._channels = first.values.dtype, first.values.shape[1]
+        self._least = int(np.iinfo(self._dtype.str).min)
+        self._counts = np.zeros(1 << key_bits(first.values))
+        self.distinct = 0
+        self.add(first)
+
+    def add(self, tally: Chunk) -> None:
+        """Its rows are distinct."""
+        keys = np.zeros(len(tally.values), np.intp)
+        for column in tally.values.T:
+            keys = (keys << 8) + column - self._least
+        before = self._counts[keys]
+        self.distinct += len(keys) - int(np.count_nonzero(before))
+        self._counts[keys] = before + tally.counts()
+
+    def chunk(self) -> Chunk:
+        """The rows that occur, ascending."""
+        keys = np.flatnonzero(self._counts)
+        counts = self._counts[keys]
+        values = np.empty((len(keys), self._channels), self._dtype)
+        for column in values.T[::-1]:
+            column[:] = keys  # keeps the lowest bits
+            column += self._least
+            keys >>= 8
+        return Chunk(values, counts)

@@ -1,0 +1,57 @@
+"""The steps around a fit, which an image in memory and an image in chunks share."""
+
+from fcmseg.advice import advise
+from fcmseg.arrays import Array
+from fcmseg.errors import InputError
+from fcmseg.features.colour import to_gray
+from fcmseg.image import Image
+from fcmseg.measures import Measures
+from fcmseg.model import Model, PixelType
+from fcmseg.options import Options
+from fcmseg.samples.chunks import Chunk, in_dtype
+from fcmseg.solver.workspace import Workspace
+from fcmseg.threads import Threads
+
+
+def pixels_of(image: Image, gray: bool, threads: Threads) -> Chunk:
+    return unchecked_pixels(image, gray, threads).finite(threads)
+
+
+def unchecked_pixels(image: Image, gray: bool, threads: Threads) -> Chunk:
+    pixels = Chunk.of_pixels(image)
+    return to_gray(pixels, threads) if gray else pixels
+
+
+def check_joinable(pixel_type: PixelType, image: Image) -> None:
+    if (found := PixelType.of(image)) != pixel_type:
+        raise InputError(
+            f"--joint needs images of one kind, but one has {pixel_type} and another "
+            f"{found}. Fit each kind on its own."
+        )
+
+
+def palette_of(model: Model, image: Image) -> Array:
+    return in_dtype(model.centers, image.pixels.dtype.newbyteorder("="))
+
+
+def fitted_objective(model: Model) -> float | None:
+    """The objective on the samples that the model was fitted to, if the last pass found it."""
+    fit = model.fit
+    return fit.history[-1] if fit is not None and fit.history and fit.converged else None
+
+
+def measure_objective(
+    model: Model, samples: Chunk, measures: Measures, workspace: Workspace
+) -> float:
+    """Those of several chunks add up. `measures` are of these samples."""
+    if model.cuts is not None:
+        return measures.squared_error
+    sums = workspace.load(samples, model.features).sums(model.feature_centers[None], model.m)
+    return model.features.in_metric_units(sums.unpack()[2][0])
+
+
+def gather_warnings(
+    image: Image, options: Options, model: Model, given: Model | None, measures: Measures
+) -> list[str]:
+    warnings = [*image.notices, *(model.fit.warnings if model.fit else ())]
+    return warnings if given else warnings + options.warnings() + advise(measures, options)
