@@ -57,7 +57,7 @@ test-gpu-plain: $(VENV)/has-tools pycuda
 
 test-gpu-%: $(VENV)/has-tools pycuda
 	compute-sanitizer --tool $* --error-exitcode 1 --target-processes application-only \
-		$(gpu_pytest) -k cuda tests/backends/test_passes.py
+		$(gpu_pytest) -k cuda $(addprefix tests/backends/test_,passes.py sweeps.py spatial_passes.py)
 
 bench-gpu: $(VENV)/has-tools pycuda
 	FCMSEG_DEVICE=cuda $(VENV)/bin/fcmseg bench --suite kernels

@@ -7,10 +7,9 @@ from typing import Self
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
-from fcmseg.backends import host
+from fcmseg.backends.protocol import Sweeps
 from fcmseg.samples.chunks import Chunk
 from fcmseg.samples.extent import Extent
-from fcmseg.threads import Threads
 
 
 @dataclass(frozen=True)
@@ -24,14 +23,14 @@ class Measures:
 
     @classmethod
     def of(
-        cls, samples: Chunk, labels: Array, palette: Array, extent: Extent, threads: Threads
+        cls, samples: Chunk, labels: Array, palette: Array, extent: Extent, sweeps: Sweeps
     ) -> Self:
         """`extent` is of all the chunks that will be added."""
         references = palette.astype(np.float64)
         largest = max(-float(extent.low.min()), float(extent.high.max()), np.abs(references).max())
         scale = math.ldexp(1, min(-math.frexp(largest)[1], 1000))
         values, weights, _ = samples
-        moments = host.class_moments(values, weights, labels, references, scale, threads)
+        moments = sweeps.class_moments(values, weights, labels, references, scale)
         return cls(references, extent, scale, moments)
 
     def __add__(self, other: Self) -> Self:

@@ -17,6 +17,8 @@ PER_SAMPLE float exp_2(float x) { return exp2f(x); }
 
 PER_SAMPLE Index first_item() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
 PER_SAMPLE Index item_stride() { return Index{gridDim.x} * blockDim.x; }
+// A stride through samples' values that keeps a thread to one channel. Threads beyond it are idle.
+PER_SAMPLE Index channel_stride(int channels) { return item_stride() / channels * channels; }
 
 // Every lane of the warp must call it. Lane 0 gets the sum, added in a fixed order.
 template <class Number>

@@ -8,6 +8,7 @@ import numpy as np
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import _native
 from fcmseg.backends.cpu_spatial import CpuDevice
+from fcmseg.backends.host import HostSweeps
 from fcmseg.backends.protocol import Points, Rule, Sums, key_bits, label_dtype
 from fcmseg.errors import DeviceError
 from fcmseg.threads import MOST_SPANS, Threads, split
@@ -47,6 +48,9 @@ class CpuBackend:
 
     def load(self, points: Points) -> "CpuPoints":
         return CpuPoints(points, self)
+
+    def sweeps(self) -> HostSweeps:
+        return HostSweeps(self.threads)
 
     def spatial(self) -> CpuDevice:
         return CpuDevice(self.isa, self.threads)

@@ -1,23 +1,54 @@
-"""Single sweeps over samples that stay on the host, since a transfer would cost more."""
+"""Single sweeps over samples in the image's own type, on the host."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import _native
-from fcmseg.backends.protocol import key_bits
+from fcmseg.backends.protocol import BUCKET, key_bits
 from fcmseg.threads import Threads, split
 
 SPAN_VALUES = 1 << 18
-BUCKET = np.dtype(
-    [
-        ("weight", "f8"),
-        ("rank", "f8"),
-        ("ranked", "i8"),
-        ("votes", "f8"),
-        ("voted", "i8"),
-        ("voted_hash", "u8"),
-    ]
-)
+
+
+@dataclass(frozen=True)
+class HostSweeps:
+    threads: Threads
+
+    def bounds(self, rows: Array) -> Array:
+        def partial(span: slice) -> Array:
+            bounds = rows[span][[0, 0]]
+            _native.widen_bounds(rows[span], bounds)
+            return bounds
+
+        parts = np.array(self.threads.map(partial, sweep_spans(rows)))
+        return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
+
+    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> list[Array]:
+        def partial(span: slice) -> Array:
+            records = np.zeros(buckets, BUCKET)
+            records["rank"] = np.inf
+            counts = None if weights is None else weights[span]
+            _native.deal_rows(rows[span], counts, records.view(np.uint8))
+            records["ranked"] += span.start
+            records["voted"] += span.start
+            return records
+
+        return self.threads.map(partial, sweep_spans(rows, self.threads.count))
+
+    def class_moments(
+        self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
+    ) -> Floats:
+        shape = len(references), 1 + 2 * rows.shape[1]
+
+        def partial(span: slice) -> Floats:
+            moments = np.zeros(shape)
+            counts = None if weights is None else weights[span]
+            _native.class_moments(rows[span], counts, labels[span], references, scale, moments)
+            return moments
+
+        return sum(self.threads.map(partial, sweep_spans(rows)), np.zeros(shape))
 
 
 def sweep_spans(rows: Array, most: int = 64) -> list[slice]:
@@ -39,31 +70,3 @@ def look_up(pixels: Array, values: Array, labels: Array, threads: Threads) -> Ar
     found = np.empty(len(pixels), labels.dtype)
     threads.map(lambda span: _native.look_up(pixels[span], table, found[span]), sweep_spans(pixels))
     return found
-
-
-def class_moments(
-    rows: Array,
-    weights: Floats | None,
-    labels: Array,
-    references: Floats,
-    scale: float,
-    threads: Threads,
-) -> Floats:
-    """(c, 1 + 2d): each class's weight, its scaled deviations from its reference, their squares."""
-    shape = len(references), 1 + 2 * rows.shape[1]
-
-    def partial(span: slice) -> Floats:
-        moments = np.zeros(shape)
-        counts = None if weights is None else weights[span]
-        _native.class_moments(rows[span], counts, labels[span], references, scale, moments)
-        return moments
-
-    return sum(threads.map(partial, sweep_spans(rows)), np.zeros(shape))
-
-
-def deal_rows(rows: Array, weights: Floats | None, buckets: int) -> Array:
-    """BUCKET records for the rows, dealt by a hash of their values."""
-    records = np.zeros(buckets, BUCKET)
-    records["rank"] = np.inf
-    _native.deal_rows(rows, weights, records.view(np.uint8))
-    return records

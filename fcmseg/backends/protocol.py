@@ -14,6 +14,17 @@ from fcmseg.threads import Threads
 # The kernels read these as they are. Other types are turned into float32 features first.
 KERNEL_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32")))
 MOST_KEY_BITS = 24
+# The `Bucket` of kernels/cpu/statistics.cpp.
+BUCKET = np.dtype(
+    [
+        ("weight", "f8"),
+        ("rank", "f8"),
+        ("ranked", "i8"),
+        ("votes", "f8"),
+        ("voted", "i8"),
+        ("voted_hash", "u8"),
+    ]
+)
 
 
 class Points(NamedTuple):
@@ -89,6 +100,24 @@ class Loaded(Protocol):
         """Give back the device's memory."""
 
 
+class Sweeps(Protocol):
+    """What is found in one go over some rows, in their own type. There is at least one row."""
+
+    @property
+    def threads(self) -> Threads: ...
+
+    def bounds(self, rows: Array) -> Array:
+        """(2, d): each channel's least and greatest value. A NaN shows in one of them at least."""
+
+    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> list[Array]:
+        """`BUCKET` records for parts of the rows, which are dealt by a hash of their values."""
+
+    def class_moments(
+        self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
+    ) -> Floats:
+        """(c, 1 + 2d): each class's weight, scaled deviations from its reference, their squares."""
+
+
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """An array in a device's memory, which lasts as long as `owner`."""
@@ -124,6 +153,8 @@ class Backend(Protocol):
     threads: Threads  # for the work that stays on the host
 
     def load(self, points: Points) -> Loaded: ...
+
+    def sweeps(self) -> Sweeps: ...
 
     def spatial(self) -> SpatialDevice: ...
 

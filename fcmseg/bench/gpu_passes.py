@@ -75,24 +75,20 @@ class KernelBench:
             "compiling", partial(compiler.compile_file, source, options)
         )
         rows: list[Row] = [{"work": "compile one kernel (then cached)", "seconds": compiling}]
-        data, threads, transfers = self._noise, self._backend.threads, self._gpu.transfers
-        with self._gpu.active() as scope:
-            address = self._backend.upload(data, scope)
-            for name, copy in (
-                ("upload", partial(transfers.upload, address, data, threads)),
-                ("download", partial(transfers.download, data, address, threads)),
-            ):
-                timing, _ = self._setup.time(name, copy)
-                rate = data.nbytes / timing.median / 1e9
-                work = f"{name} {data.nbytes / 1e9:.2g} GB"
-                rows.append({"work": work, "seconds": timing, "gigabytes_a_second": rate})
+        data, store = self._noise, self._backend.store
+        memory = store.upload(data)
+        for name, copy in ("upload", store.upload), ("download", store.download):
+            timing, _ = self._setup.time(name, partial(copy, data, memory))
+            rate = data.nbytes / timing.median / 1e9
+            work = f"{name} {data.nbytes / 1e9:.2g} GB"
+            rows.append({"work": work, "seconds": timing, "gigabytes_a_second": rate})
         return Table("Compiling and transfers", (WORK, TIME, RATE), rows)
 
     def _copy(self) -> Row:
         size = self._noise.nbytes
-        with self._gpu.active() as scope:
-            source = self._backend.upload(self._noise, scope)
-            copy = partial(self._gpu.copy, int(self._gpu.allocate(size, scope)), source, size)
+        with self._gpu.active():
+            source = self._backend.store.upload(self._noise)
+            copy = partial(self._gpu.copy, self._gpu.allocate(size), source)
             return self._row("copy on the card", copy, 2 * size) | {"samples_a_second": None}
 
     def _passes(self, case: Case, bandwidth: float) -> Iterator[Row]:
@@ -138,11 +134,8 @@ class KernelBench:
         noise = (self._noise[: 3 * self._samples] * 256).astype(np.uint8)
         count_keys, _ = kernels.histogram("uint8", 3)
         for name, pixels in ("noise", noise), ("flat", np.full_like(noise, 7)):
-            with self._gpu.active() as scope:
-                rows, counts = (
-                    self._backend.upload(pixels, scope),
-                    self._gpu.allocate(8 << 24, scope),
-                )
+            with self._gpu.active():
+                rows, counts = self._backend.store.upload(pixels), self._gpu.allocate(8 << 24)
                 grid = self._gpu.blocks_for(self._samples, 16)
                 launch = partial(self._gpu.launch, count_keys, grid, rows, 0, self._samples, counts)
                 yield self._row(f"colour histogram, {name}", launch, pixels.nbytes)

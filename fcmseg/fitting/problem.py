@@ -57,7 +57,7 @@ class Problem:
         if samples.distinct is not None:
             return samples.distinct
         if self.channels > 1:
-            return draw_samples(samples, MOST_LEVELS, self.survey.threads).chunk()
+            return draw_samples(samples, MOST_LEVELS, self.survey.sweeps).chunk()
         bins = summarise(self.survey, self.space, MOST_LEVELS)
         return Chunk(self.to_values(bins.points), bins.weights)
 

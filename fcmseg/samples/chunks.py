@@ -19,14 +19,18 @@ class Chunk(NamedTuple):
     valid: Mask | None = None  # None where no row is left out
 
     @classmethod
-    def of_pixels(cls, image: Image, threads: Threads) -> "Chunk":
-        """A row for each pixel, with the non-finite ones left out. Copies only if it must."""
-        pixels = np.require(image.pixels, working_dtype(image.pixels.dtype), "CA")
-        values = pixels.reshape(-1, image.channels)
+    def of_pixels(cls, image: Image) -> "Chunk":
+        """A row for each pixel, finite or not. Copies only if it must."""
+        pixels = np.require(image.pixels, working_dtype(image.pixels.dtype), ["C", "A"])
         valid = None if image.valid is None else np.ascontiguousarray(image.valid).reshape(-1)
-        if values.dtype.kind == "f" and (finite := _finite_rows(values, threads)) is not None:
-            valid = finite if valid is None else valid & finite
-        return cls(values, None, valid)
+        return cls(pixels.reshape(-1, image.channels), None, valid)
+
+    def finite(self, threads: Threads) -> "Chunk":
+        """With the rows that hold a NaN or an infinity left out too."""
+        finite = _finite_rows(self.values, threads) if self.values.dtype.kind == "f" else None
+        if finite is None:
+            return self
+        return self._replace(valid=finite if self.valid is None else finite & self.valid)
 
     def part(self, span: slice) -> "Chunk":
         weights, valid = self.weights, self.valid

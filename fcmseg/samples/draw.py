@@ -10,10 +10,9 @@ from functools import partial, reduce
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
-from fcmseg.backends import host
+from fcmseg.backends.protocol import Sweeps
 from fcmseg.samples.chunks import Chunk
 from fcmseg.samples.collect import Samples
-from fcmseg.threads import Threads
 
 
 @dataclass(frozen=True)
@@ -49,12 +48,12 @@ class _Buckets:
         )
 
 
-def draw_samples(samples: Samples, size: int, threads: Threads) -> Draw:
+def draw_samples(samples: Samples, size: int, sweeps: Sweeps) -> Draw:
     """About `size` values, or all if there are no more."""
     distinct = samples.distinct
     if distinct is not None and len(distinct.values) <= size:
         return Draw(distinct.values, distinct.counts(), distinct.counts())
-    deal = partial(_deal, buckets=1 << (size - 1).bit_length(), threads=threads)
+    deal = partial(_deal, buckets=1 << (size - 1).bit_length(), sweeps=sweeps)
     parts = (part for part in samples.source.map(deal) if part is not None)
     buckets = reduce(_Buckets.__add__, parts)
     weights = buckets.records["weight"]
@@ -66,11 +65,12 @@ def draw_samples(samples: Samples, size: int, threads: Threads) -> Draw:
     return Draw(values[filled], weights[filled], np.where(overfull, weights - usual, 1)[filled])
 
 
-def _deal(chunk: Chunk, buckets: int, threads: Threads) -> _Buckets | None:
-    def deal_span(span: slice) -> _Buckets:
-        values, weights, _ = chunk.part(span)
-        records = host.deal_rows(values, weights, buckets)
-        return _Buckets(records, values[records["ranked"]], values[records["voted"]])
-
-    parts = threads.map(deal_span, host.sweep_spans(chunk.values, threads.count))
-    return reduce(_Buckets.__add__, parts) if parts else None
+def _deal(chunk: Chunk, buckets: int, sweeps: Sweeps) -> _Buckets | None:
+    values, weights, _ = chunk
+    if not len(values):
+        return None
+    parts = (
+        _Buckets(records, *(values.take(records[key], axis=0) for key in ("ranked", "voted")))
+        for records in sweeps.deal(values, weights, buckets)
+    )
+    return reduce(_Buckets.__add__, parts)

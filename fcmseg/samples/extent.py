@@ -6,13 +6,10 @@ from functools import partial, reduce
 import numpy as np
 
 from fcmseg.arrays import Array
+from fcmseg.backends.protocol import Sweeps
 from fcmseg.errors import InputError
 from fcmseg.samples.chunks import Chunk
 from fcmseg.samples.collect import Samples
-from fcmseg.threads import CACHE_VALUES, Threads, blocks
-
-# NumPy reduces narrow rows slowly, so this many are taken as one wide row.
-FOLD = 512
 
 
 @dataclass(frozen=True)
@@ -21,15 +18,17 @@ class Extent:
     low: Array  # in the samples' own type
     high: Array
 
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite([self.low, self.high]).all())
+
     def __or__(self, other: "Extent") -> "Extent":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Extent(self.pixels + other.pixels, low, high)
 
 
-def find_extent(samples: Samples, threads: Threads) -> Extent:
-    parts = [
-        part for parts in samples.source.map(partial(_parts, threads=threads)) for part in parts
-    ]
+def find_extent(samples: Samples, sweeps: Sweeps) -> Extent:
+    parts = [part for part in samples.source.map(partial(_extent, sweeps)) if part is not None]
     if not parts:
         raise InputError(
             "Every pixel is left out, by the mask, nodata, transparency or non-finite values."
@@ -37,20 +36,8 @@ def find_extent(samples: Samples, threads: Threads) -> Extent:
     return reduce(Extent.__or__, parts)
 
 
-def _parts(chunk: Chunk, threads: Threads) -> list[Extent]:
-    size = 16 * CACHE_VALUES // (chunk.values.shape[1] * chunk.values.itemsize)
-    spans = blocks(len(chunk.values), size // FOLD * FOLD or FOLD)
-    return threads.map(lambda span: _extent(chunk.part(span)), spans)
-
-
-def _extent(chunk: Chunk) -> Extent:
-    count, channels = chunk.values.shape
-    whole = count - count % FOLD
-    wide, spare = chunk.values[:whole].reshape(-1, FOLD * channels), chunk.values[whole:]
-
-    def extreme(pick: np.ufunc) -> Array:
-        rows = [pick.reduce(wide).reshape(FOLD, channels), spare] if whole else [spare]
-        return np.asarray(pick.reduce(np.concatenate(rows).T.copy(), axis=1))
-
-    pixels = count if chunk.weights is None else int(chunk.weights.sum())
-    return Extent(pixels, extreme(np.minimum), extreme(np.maximum))
+def _extent(sweeps: Sweeps, chunk: Chunk) -> Extent | None:
+    if not len(chunk.values):
+        return None
+    pixels = len(chunk.values) if chunk.weights is None else int(chunk.weights.sum())
+    return Extent(pixels, *sweeps.bounds(chunk.values))

@@ -79,7 +79,7 @@ def summarise(survey: Survey, space: FeatureSpace, size: int) -> Summary:
                 summary = _cell_means(samples.source, space.map, space, finer, threads)
                 if len(summary.points) >= size / 8:
                     return summary
-    draw = survey.draw if size <= DRAW_SIZE else draw_samples(samples, size, threads)
+    draw = survey.draw if size <= DRAW_SIZE else draw_samples(samples, size, survey.sweeps)
     return Summary(space.map.to_features(draw.values), draw.weights, threads)
 
 

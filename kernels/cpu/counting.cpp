@@ -8,7 +8,8 @@
 
 #include "binding.h"
 #include "lane.h"
-#include "row_hash.h"
+// The lane's functions come first.
+#include "../row_hash.cuh"
 
 using namespace nb::literals;
 

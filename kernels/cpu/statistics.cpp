@@ -1,22 +1,61 @@
-// Sweeps over samples in the image's own units and type: class moments, and a draw by value.
+// Sweeps over samples in the image's own units and type: bounds, class moments, a draw by value.
+#include <algorithm>
 #include <stdexcept>
 
 #include "binding.h"
-#include "row_hash.h"
 #include "run.h"
+// The lane's functions come first.
+#include "../row_hash.cuh"
 
 using namespace nb::literals;
 
 namespace {
 
 template <class Value, class... Others, class Work>
-void with_value_type(const Rows& rows, Work work) {
+void with_one_of(const Rows& rows, Work work) {
   if (rows.dtype() == nb::dtype<Value>()) return work(static_cast<const Value*>(rows.data()));
   if constexpr (sizeof...(Others) > 0) {
-    with_value_type<Others...>(rows, work);
+    with_one_of<Others...>(rows, work);
   } else {
     throw std::invalid_argument("The values' type is not supported");
   }
+}
+
+template <class Work>
+void with_value_type(const Rows& rows, Work work) {
+  with_one_of<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t, std::int32_t,
+              std::uint64_t, std::int64_t, float, double>(rows, work);
+}
+
+// A NaN takes over the bounds that it meets.
+template <class Value>
+void widen(const Value* __restrict values, Index count, Value* __restrict low,
+           Value* __restrict high) {
+  for (Index i = 0; i < count; ++i) {
+    const Value value = values[i];
+    low[i] = (value < low[i]) | (value != value) ? value : low[i];
+    high[i] = (value > high[i]) | (value != value) ? value : high[i];
+  }
+}
+
+// Widens `bounds`, a row of least and a row of greatest values, to hold the rows.
+void widen_bounds(Rows rows, Out<> bounds) {
+  nb::gil_scoped_release release;
+  with_value_type(rows, [&](const auto* values) {
+    using Value = std::decay_t<decltype(*values)>;
+    // Many rows are taken as one wide row, so that any channel count fills the vectors.
+    const Index channels = rows.shape(1), width = 64 * channels, size = rows.size();
+    Value* found = static_cast<Value*>(bounds.data());
+    std::vector<Value> low(width), high(width);
+    for (Index i = 0; i < width; ++i) low[i] = high[i] = found[i % channels];
+    for (Index i = 0; i < size; i += width) {
+      widen(values + i, std::min(width, size - i), low.data(), high.data());
+    }
+    for (Index i = 0; i < width; i += channels) {
+      widen(&low[i], channels, found, found + channels);
+      widen(&high[i], channels, found, found + channels);
+    }
+  });
 }
 
 // Adds to a row for each class: its weight, then each channel's weighted deviation from the
@@ -41,11 +80,9 @@ void class_moments(Rows rows, In<double> weights, In<Label> labels, In<double> r
       }
     }
   };
-  with_value_type<std::uint8_t, std::int8_t, std::uint16_t, std::int16_t, std::uint32_t,
-                  std::int32_t, std::uint64_t, std::int64_t, float, double>(
-      rows, [&](const auto* values) {
-        with_channels(static_cast<int>(rows.shape(1)), [&](auto fixed) { sweep(values, fixed); });
-      });
+  with_value_type(rows, [&](const auto* values) {
+    with_channels(static_cast<int>(rows.shape(1)), [&](auto fixed) { sweep(values, fixed); });
+  });
 }
 
 // One bucket of a draw. The layout is that of the NumPy record which holds it.
@@ -69,7 +106,7 @@ void deal_rows(Rows rows, In<double> weights, Out<std::uint8_t> records) {
   for (Index i = 0, count = rows.shape(0); i < count; ++i, row += bytes) {
     const std::uint64_t hash = hash_row(row, bytes);
     const double weight = counts != nullptr ? counts[i] : 1.0;
-    const double uniform = static_cast<double>(static_cast<Index>(hash >> 16));
+    const double uniform = hash_rank(hash);
     Bucket& bucket = buckets[hash & last];
     bucket.weight += weight;
     if (uniform < bucket.rank * weight) {
@@ -96,5 +133,6 @@ void bind_moments(nb::module_& module) {
 void bind_statistics(nb::module_& module) {
   bind_moments<std::uint8_t>(module);
   bind_moments<std::uint16_t>(module);
+  module.def("widen_bounds", widen_bounds, "rows"_a, "bounds"_a.noconvert());
   module.def("deal_rows", deal_rows, "rows"_a, "weights"_a.none(), "records"_a);
 }

@@ -5,8 +5,6 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from fcmseg.backends import choose_backend
-from fcmseg.backends.cpu import CpuBackend, instruction_sets
 from fcmseg.backends.protocol import Points
 from fcmseg.bench import textbook
 from fcmseg.threads import Threads
@@ -18,14 +16,6 @@ SIZES += [513, 1023, 1024, 1025, 1535, 1536, 1537, 4099]
 SHAPES = [(1, 2), (1, 44), (1, 45), (2, 9), (3, 8), (4, 16), (6, 8), (6, 24), (17, 3), (49, 9)]
 SHAPES += [(200, 5), (3, 255), (3, 256), (2, 1024)]
 RULES = [None, 2.0, 1.5]
-
-
-@pytest.fixture(params=[*instruction_sets(), "cuda"])
-def backend(request):
-    if request.param == "cuda":
-        request.getfixturevalue("cuda")
-        return choose_backend("cuda", 2)
-    return CpuBackend(Threads(2), request.param)
 
 
 def make_case(count, channels, clusters, dtype="float32", weighted=True):

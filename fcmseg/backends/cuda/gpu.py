@@ -3,18 +3,17 @@
 import atexit
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pycuda.driver as cuda
 
 from fcmseg.backends.cuda import compiler
-from fcmseg.backends.cuda.kernels import THREADS, WARP, Kernel
+from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel
 from fcmseg.backends.cuda.transfer import Transfers
 from fcmseg.errors import DeviceError
-
-Buffer = Any  # PyCUDA's DeviceAllocation
 
 _opened: dict[int, "Gpu"] = {}
 _opening = threading.Lock()
@@ -27,8 +26,18 @@ def open_gpu(index: int) -> "Gpu":
         return _opened[index]
 
 
+class Memory:
+    """Bytes on the card, until the last reference to this goes. `int` gives their address."""
+
+    def __init__(self, address: int, size: int) -> None:
+        self._address, self.size = address, size
+
+    def __int__(self) -> int:
+        return self._address
+
+
 class Gpu:
-    """Use it, and free its buffers, only inside `active()`."""
+    """Use it only inside `active()`."""
 
     def __init__(self, index: int) -> None:
         cuda.init()
@@ -45,26 +54,27 @@ class Gpu:
         self._process = os.getpid()
         self._modules: dict[object, Any] = {}
         self._functions: dict[Kernel, Any] = {}
+        self._spent: list[Any] = []
         atexit.register(self._close)
 
     @contextmanager
-    def active(self) -> Iterator[ExitStack]:
-        """Make the context this thread's. Gives a stack that unwinds while it still is."""
+    def active(self) -> Iterator[None]:
+        """Make the context this thread's."""
         if os.getpid() != self._process:
             raise DeviceError("CUDA does not survive a fork. Start workers with 'spawn'.")
         with self._lock, _as_device_error():
             self._context.push()
             try:
-                with ExitStack() as scope:
-                    yield scope
+                yield
+                self._free_spent()
             finally:
                 cuda.Context.pop()
 
-    def allocate(self, size: int, scope: ExitStack) -> Buffer:
-        """Memory that is freed when `scope` closes."""
-        buffer = cuda.mem_alloc(max(size, 1))
-        scope.callback(buffer.free)
-        return buffer
+    def allocate(self, size: int) -> Memory:
+        allocation = cuda.mem_alloc(max(size, 1))
+        memory = Memory(int(allocation), size)
+        weakref.finalize(memory, self._release, allocation)
+        return memory
 
     def free_bytes(self) -> int:
         return int(cuda.mem_get_info()[0])
@@ -84,7 +94,12 @@ class Gpu:
         return max(1, min(-(-items // THREADS), self.multiprocessors * per_multiprocessor))
 
     def launch(self, kernel: Kernel, blocks: int, *arguments: object) -> None:
-        self.function(kernel).prepared_call((int(blocks), 1), (THREADS, 1, 1), *arguments)
+        plain = (int(value) if isinstance(value, Memory) else value for value in arguments)
+        self.function(kernel).prepared_call((int(blocks), 1), (THREADS, 1, 1), *plain)
+
+    def add_partials(self, partials: Memory, rows: int, slots: int, totals: Memory) -> None:
+        warp_a_slot = -(-slots * WARP // THREADS)
+        self.launch(ADD_PARTIALS, warp_a_slot, partials, rows, slots, totals)
 
     def time(self, launch: Callable[[], object]) -> float:
         """The seconds that the card spends on what `launch` starts."""
@@ -95,13 +110,31 @@ class Gpu:
         end.synchronize()
         return float(end.time_since(start)) / 1000
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        cuda.memcpy_dtod_async(target, source, size)
+    def copy(self, target: Memory, source: Memory) -> None:
+        cuda.memcpy_dtod_async(int(target), int(source), source.size)
+
+    def clear(self, memory: Memory) -> None:
+        cuda.memset_d8(int(memory), 0, memory.size)
 
     def peak_instructions(self) -> float:
         """How many a second the card can issue, counted by thread: four warps a multiprocessor."""
         kilohertz = self.device.get_attribute(cuda.device_attribute.CLOCK_RATE)
         return float(self.multiprocessors * 4 * WARP * kilohertz * 1000)
+
+    def _release(self, allocation: Any) -> None:
+        """The collector may call this on any thread, so it leaves the work to a busy one."""
+        self._spent.append(allocation)
+        if self._lock.acquire(blocking=False):
+            try:
+                # After a failure or a fork the context is gone, and its memory with it.
+                with suppress(DeviceError), self.active():
+                    self._free_spent()
+            finally:
+                self._lock.release()
+
+    def _free_spent(self) -> None:
+        while self._spent:
+            self._spent.pop().free()
 
     def _close(self) -> None:
         """PyCUDA can release these only where their context is current."""

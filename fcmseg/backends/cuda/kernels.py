@@ -10,6 +10,8 @@ from fcmseg.backends.protocol import Points, Rule, RuleKind
 THREADS = 128
 WARP = 32
 CENTER_TILE = 8
+DEAL_BUCKETS = 8192
+MOMENT_CLASSES = 8
 # More sums than this a thread would spill from registers, or overflow shared memory.
 MOST_THREAD_SUMS = 88
 # More counts than this would overflow a block's shared memory.
@@ -80,10 +82,26 @@ def map_memberships(shape: Shape, kind: RuleKind) -> Kernel:
 
 def histogram(dtype: str, channels: int) -> tuple[Kernel, Kernel]:
     """The kernel that counts keys, and the one that lists those found."""
-    constants = ("VALUE", VALUE_TYPES[dtype]), ("CHANNELS", channels)
+    constants = _row_constants(dtype, channels)
     return (
         Kernel("histogram.cu", "count_keys", "PPqP", constants),
         Kernel("histogram.cu", "list_keys", "PPP", constants),
+    )
+
+
+def survey(dtype: str, channels: int) -> tuple[Kernel, Kernel]:
+    """The kernel that finds the bounds, and the one that deals rows into buckets."""
+    constants = _row_constants(dtype, channels)
+    return (
+        Kernel("survey.cu", "find_bounds", "PqP", constants),
+        Kernel("survey.cu", "deal_rows", "PqPP", constants),
+    )
+
+
+def class_moments(dtype: str, channels: int, label_dtype: str) -> Kernel:
+    others = ("LABEL", VALUE_TYPES[label_dtype]), ("THREADS", THREADS)
+    return Kernel(
+        "moments.cu", "class_moments", "PPqiPdP", _row_constants(dtype, channels) + others
     )
 
 
@@ -105,6 +123,10 @@ def pack_table(shape: Shape, points: Points, centers: Floats, rule: Rule) -> Arr
     table[4:end].reshape(shape.channels, -1)[:, : shape.clusters] = centers.T
     table[end : end + 2 * shape.channels] = np.concatenate([points.offset, points.scale])
     return table
+
+
+def _row_constants(dtype: str, channels: int) -> tuple[tuple[str, object], ...]:
+    return ("VALUE", VALUE_TYPES[dtype]), ("CHANNELS", channels)
 
 
 def _round_up(count: int, multiple: int) -> int:

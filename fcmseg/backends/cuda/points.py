@@ -1,7 +1,6 @@
 """Samples on the GPU, and the passes over them."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +8,12 @@ import pycuda.driver as cuda
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.cuda import kernels
-from fcmseg.backends.cuda.gpu import Gpu
-from fcmseg.backends.cuda.kernels import THREADS, WARP, Kernel, Shape
+from fcmseg.backends.cuda.gpu import Memory
+from fcmseg.backends.cuda.kernels import THREADS, Kernel, Shape
+from fcmseg.backends.cuda.store import Store
 from fcmseg.backends.protocol import Points, Rule, Sums, label_dtype
-from fcmseg.threads import Threads, blocks
+from fcmseg.threads import blocks
 
-# Samples take at most this share of the free memory. Beyond it they are streamed, a piece a time.
-MEMORY_SHARE = 0.6
 # How many samples a thread adds in float32: enough to hide the reduction, and still accurate.
 LEAST_RUN, MOST_RUN = 8, 512
 MOST_PARTIAL_BYTES = 64 << 20
@@ -35,16 +33,17 @@ class Piece(NamedTuple):
 
 
 class CudaPoints:
-    def __init__(self, points: Points, gpu: Gpu, threads: Threads) -> None:
-        self._points, self._gpu, self._threads = points, gpu, threads
+    def __init__(self, points: Points, store: Store) -> None:
+        self._points, self._store, self._gpu = points, store, store.gpu
         self._count, self._channels = points.values.shape
         self._row_bytes = points.values.itemsize * self._channels
-        self._buffers: dict[str, tuple[int, int]] = {}
+        self._buffers: dict[str, Memory] = {}
+        weight_bytes = 0 if points.weights is None else 4
+        self._whole = store.whole(points.values, spare=weight_bytes * self._count)
+        self._room = store.room()
+        rows = self._count if self._whole else self._room // (self._row_bytes + weight_bytes)
+        self._spans = blocks(self._count, rows)
         self._held: Piece | None = None
-        self._memory = ExitStack()
-        with gpu.active():
-            self._room = int(gpu.free_bytes() * MEMORY_SHARE)
-        self._spans = blocks(self._count, self._room // (self._row_bytes + 4))
 
     def sums(self, centers: Floats, m: float | None) -> Sums:
         sets, clusters, _ = centers.shape
@@ -54,7 +53,7 @@ class CudaPoints:
         with self._gpu.active():
             for piece in self.pieces():
                 for total, positions in zip(slots, centers, strict=True):
-                    cuda.memcpy_dtoh(partial, self.launch_sums(piece, positions, rule))
+                    cuda.memcpy_dtoh(partial, int(self.launch_sums(piece, positions, rule)))
                     total += partial
         return Sums(rule.without_gain(slots), self._channels)
 
@@ -69,10 +68,8 @@ class CudaPoints:
         return self._fill(np.empty((self._count, len(centers)), np.float32), kernel, centers, rule)
 
     def close(self) -> None:
-        with self._gpu.active():
-            self._memory.close()
         self._buffers.clear()
-        self._held = None
+        self._whole = self._held = None
 
     def pieces(self) -> Iterator[Piece]:
         """Each piece in turn, uploaded unless it is there already, as a lone piece stays."""
@@ -82,13 +79,13 @@ class CudaPoints:
                 values, weights = self._points.values[span], self._points.weights
                 self._held = Piece(
                     span,
-                    self._upload("values", values),
-                    0 if weights is None else self._upload("weights", weights[span]),
+                    int(self._whole or self._upload("values", values)),
+                    0 if weights is None else int(self._upload("weights", weights[span])),
                 )
             yield self._held
 
-    def launch_sums(self, piece: Piece, centers: Floats, rule: Rule) -> int:
-        """Start the fused pass and its reduction. Gives the address of the totals."""
+    def launch_sums(self, piece: Piece, centers: Floats, rule: Rule) -> Memory:
+        """Start the fused pass and its reduction. Gives the totals."""
         shape = self._shape(centers)
         slots = Sums.slot_count(shape.clusters, shape.channels)
         table = kernels.pack_table(shape, self._points, centers, rule)
@@ -104,17 +101,16 @@ class CudaPoints:
             piece.size,
             partials,
         )
-        warp_a_slot = -(-slots * WARP // THREADS)
-        self._gpu.launch(kernels.ADD_PARTIALS, warp_a_slot, partials, grid, slots, totals)
+        self._gpu.add_partials(partials, grid, slots, totals)
         return totals
 
-    def launch_map(self, kernel: Kernel, table: int, values: int, size: int, row: int) -> int:
-        """Start a kernel that writes `row` bytes for each sample. Gives their address."""
+    def launch_map(self, kernel: Kernel, table: Memory, values: int, size: int, row: int) -> Memory:
+        """Start a kernel that writes `row` bytes for each sample. Gives those."""
         output = self._buffer("output", size * row)
         self._gpu.launch(kernel, self._gpu.blocks_for(size), table, values, size, output)
         return output
 
-    def upload_table(self, centers: Floats, rule: Rule) -> int:
+    def upload_table(self, centers: Floats, rule: Rule) -> Memory:
         table = kernels.pack_table(self._shape(centers), self._points, centers, rule)
         return self._upload("table", table)
 
@@ -132,19 +128,17 @@ class CudaPoints:
                 for span in blocks(piece.size, min(MOST_OUTPUT_BYTES, self._room // 4) // row):
                     values = piece.values + span.start * self._row_bytes
                     output = self.launch_map(kernel, table, values, span.stop - span.start, row)
-                    self._gpu.transfers.download(result[piece.span][span], output, self._threads)
+                    self._store.download(result[piece.span][span], output)
         return result
 
     def _shape(self, centers: Floats) -> Shape:
         return Shape(self._points.values.dtype.name, self._channels, len(centers))
 
-    def _upload(self, name: str, array: Array) -> int:
-        address = self._buffer(name, array.nbytes)
-        self._gpu.transfers.upload(address, array, self._threads)
-        return address
+    def _upload(self, name: str, array: Array) -> Memory:
+        return self._store.upload(array, self._buffer(name, array.nbytes))
 
-    def _buffer(self, name: str, size: int) -> int:
+    def _buffer(self, name: str, size: int) -> Memory:
         """Memory that is reused from pass to pass."""
-        if size > self._buffers.get(name, (0, -1))[1]:
-            self._buffers[name] = int(self._gpu.allocate(size, self._memory)), size
-        return self._buffers[name][0]
+        if name not in self._buffers or size > self._buffers[name].size:
+            self._buffers[name] = self._gpu.allocate(size)
+        return self._buffers[name]

@@ -1,8 +1,6 @@
 """The spatial passes on the GPU. The planes stay there; only tables, sums and samples travel."""
 
 import math
-import weakref
-from contextlib import ExitStack, suppress
 
 import numpy as np
 import pycuda.driver as cuda
@@ -12,7 +10,6 @@ from fcmseg.arrays import Array
 from fcmseg.backends.cuda import kernels
 from fcmseg.backends.cuda.gpu import Gpu
 from fcmseg.backends.protocol import Buffer
-from fcmseg.errors import DeviceError
 from fcmseg.threads import Threads
 
 # Each block clears and hands in a table of counts, so an update uses no more than fit at once.
@@ -72,14 +69,6 @@ class CudaDevice:
 
     def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         """Memory that is freed when the last reference to the buffer goes."""
-        memory, kind = ExitStack(), np.dtype(dtype)
-        address = int(self._gpu.allocate(math.prod(shape) * kind.itemsize, memory))
-        buffer = Buffer(address, shape, kind, memory)
-        weakref.finalize(buffer, _free, self._gpu, memory)
-        return buffer
-
-
-def _free(gpu: Gpu, memory: ExitStack) -> None:
-    # After a failure or a fork the context is gone, and its memory with it.
-    with suppress(DeviceError), gpu.active():
-        memory.close()
+        kind = np.dtype(dtype)
+        memory = self._gpu.allocate(math.prod(shape) * kind.itemsize)
+        return Buffer(int(memory), shape, kind, memory)

@@ -28,13 +28,15 @@ class Transfers:
         self.seconds = 0.0  # spent in all the copies so far
 
     def upload(self, address: int, array: Array, threads: Threads) -> None:
-        with self._timed():
-            self._upload(address, _bytes_of(np.ascontiguousarray(array)), threads)
+        if array.size:
+            with self._timed():
+                self._upload(address, _bytes_of(np.ascontiguousarray(array)), threads)
 
     def download(self, array: Array, address: int, threads: Threads) -> None:
         """`array` must be contiguous."""
-        with self._timed():
-            self._download(_bytes_of(array), address, threads)
+        if array.size:
+            with self._timed():
+                self._download(_bytes_of(array), address, threads)
 
     def close(self) -> None:
         self._stages.clear()

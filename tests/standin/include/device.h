@@ -75,16 +75,26 @@ T __ldg(const T* address) {
   return *address;
 }
 
-// Fibers are never interrupted, so a plain sum is atomic.
+// A load that is meant to race with atomics.
 template <class T>
-__attribute__((no_sanitize("thread"), noinline)) T atomicAdd(T* address,
-                                                             std::common_type_t<T> step) {
-  static_assert(std::is_integral_v<T>, "floating-point atomics give sums that do not repeat");
-  standin::note_atomic(address, sizeof(T));
-  const T old = *address;
-  *address = old + step;
-  return old;
+__attribute__((no_sanitize("thread"), noinline)) T __ldcg(const T* address) {
+  return *address;
 }
+
+// Fibers are never interrupted, so a plain update is atomic.
+#define STANDIN_ATOMIC(name, updated)                                                             \
+  template <class T>                                                                              \
+  __attribute__((no_sanitize("thread"), noinline)) T name(T* address, std::common_type_t<T> by) { \
+    static_assert(std::is_integral_v<T>, "floating-point atomics give sums that do not repeat");  \
+    standin::note_atomic(address, sizeof(T));                                                     \
+    const T old = *address;                                                                       \
+    *address = updated;                                                                           \
+    return old;                                                                                   \
+  }
+
+STANDIN_ATOMIC(atomicAdd, old + by)
+STANDIN_ATOMIC(atomicMin, min(old, by))
+STANDIN_ATOMIC(atomicMax, max(old, by))
 
 // Barriers and warp collectives.
 

@@ -1,0 +1,41 @@
+"""Arrays on the card. Samples are uploaded once, however many passes and sweeps read them."""
+
+import weakref
+
+from fcmseg.arrays import Array
+from fcmseg.backends.cuda.gpu import Gpu, Memory
+from fcmseg.threads import Threads
+
+# Samples take at most this share of the free memory. Beyond it they are streamed, a piece a time.
+MEMORY_SHARE = 0.6
+
+
+class Store:
+    def __init__(self, gpu: Gpu, threads: Threads) -> None:
+        self.gpu, self.threads = gpu, threads
+        self._copies: list[tuple[weakref.ref[Array], Memory]] = []
+
+    def room(self) -> int:
+        self._copies = [(array, copy) for array, copy in self._copies if array() is not None]
+        with self.gpu.active():
+            return int(self.gpu.free_bytes() * MEMORY_SHARE)
+
+    def whole(self, array: Array, spare: int = 0) -> Memory | None:
+        """A copy of an array that never changes, if there is room for it and for `spare` bytes."""
+        copy = next((copy for known, copy in self._copies if known() is array), None)
+        if (needed := spare + (0 if copy else array.nbytes)) and needed > self.room():
+            return None
+        if copy is None:
+            copy = self.upload(array)
+            self._copies.append((weakref.ref(array), copy))
+        return copy
+
+    def upload(self, array: Array, into: Memory | None = None) -> Memory:
+        with self.gpu.active():
+            memory = into or self.gpu.allocate(array.nbytes)
+            self.gpu.transfers.upload(int(memory), array, self.threads)
+        return memory
+
+    def download(self, array: Array, memory: Memory) -> None:
+        with self.gpu.active():
+            self.gpu.transfers.download(array, int(memory), self.threads)

@@ -1,0 +1,66 @@
+// Each class's size, and its deviations from a reference and their squares, in float64.
+//
+// Compiled with VALUE, CHANNELS, LABEL (the labels' type) and THREADS. A thread keeps to one
+// channel, and a launch to the few classes whose sums fit in shared memory.
+#include "lane.cuh"
+
+namespace {
+
+using Value = VALUE;
+using Label = LABEL;
+constexpr int kChannels = CHANNELS;
+constexpr int kThreads = THREADS;
+constexpr int kClasses = 8;
+constexpr int kColumns = 1 + 2 * kChannels;
+// Values that a thread loads before it uses any, so that the memory is kept busy.
+constexpr int kAhead = 8;
+
+}  // namespace
+
+// For labels from `first_label` on, whose rows `references` starts with. Each block writes one row
+// of partial sums, kClasses by kColumns, for reduction.cu to add.
+extern "C" __global__ void __launch_bounds__(kThreads)
+    class_moments(const Value* __restrict__ values, const Label* __restrict__ labels, Index count,
+                  int first_label, const double* __restrict__ references, double scale,
+                  double* __restrict__ partials) {
+  __shared__ double sums[kClasses][3][kThreads];
+  for (auto& powers : sums) {
+    for (auto& column : powers) column[threadIdx.x] = 0.0;
+  }
+
+  const int channel = first_item() % kChannels;
+  const Index rows_apart = channel_stride(kChannels) / kChannels;
+  const Index first_row = first_item() / kChannels;
+  for (Index row = first_row; first_row < rows_apart && row < count; row += kAhead * rows_apart) {
+    Value value[kAhead];
+    unsigned place[kAhead];
+#pragma unroll
+    for (int k = 0; k < kAhead; ++k) {
+      const Index at = row + k * rows_apart;
+      value[k] = at < count ? values[at * kChannels + channel] : Value{};
+      place[k] = at < count ? labels[at] - first_label : kClasses;
+    }
+#pragma unroll
+    for (int k = 0; k < kAhead; ++k) {
+      if (place[k] >= kClasses) continue;
+      const double deviation = (value[k] - references[place[k] * kChannels + channel]) * scale;
+      sums[place[k]][0][threadIdx.x] += 1.0;
+      sums[place[k]][1][threadIdx.x] += deviation;
+      sums[place[k]][2][threadIdx.x] += deviation * deviation;
+    }
+  }
+  __syncthreads();
+
+  const int first_channel = Index{blockIdx.x} * kThreads % kChannels;
+  for (int slot = threadIdx.x; slot < kClasses * kColumns; slot += kThreads) {
+    const int column = slot % kColumns;
+    const int power = (column + kChannels - 1) / kChannels;
+    const int wanted = column == 0 ? 0 : (column - 1) % kChannels;
+    double sum = 0.0;
+    for (int thread = (wanted + kChannels - first_channel) % kChannels; thread < kThreads;
+         thread += kChannels) {
+      sum += sums[slot / kColumns][power][thread];
+    }
+    partials[Index{blockIdx.x} * kClasses * kColumns + slot] = sum;
+  }
+}
