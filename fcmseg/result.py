@@ -93,10 +93,7 @@ class Result:
         painted = np.empty((len(labels), table.shape[1]), table.dtype)
         for span in blocks(len(labels), CACHE_VALUES):
             table.take(labels[span], axis=0, out=painted[span], mode="clip")
-        axis = self.source.channel_axis
-        if axis is None or table.shape[1] < self.source.channels:
-            return painted.reshape(self.labels.shape + table.shape[1:] * (table.shape[1] > 1))
-        return np.moveaxis(painted.reshape(*self.labels.shape, -1), -1, axis)
+        return self._laid_out(painted.reshape(*self.labels.shape, -1))
 
     @cached_property
     def validity(self) -> dict[str, float | None] | None:
@@ -117,6 +114,13 @@ class Result:
     def memberships_at(self, pixels: Array) -> Array:
         """(n, c) for these flat pixel indices."""
         return self._fuzzy().at(pixels)
+
+    def _laid_out(self, painted: Array) -> Array:
+        """With its channels, which are last, where the input had them."""
+        axis, channels = self.source.channel_axis, painted.shape[-1]
+        if axis is None or channels < self.source.channels:
+            return painted if channels > 1 else painted[..., 0]
+        return np.moveaxis(painted, -1, axis)
 
     def _fuzzy(self) -> Memberships:
         if self.fuzzy is None:

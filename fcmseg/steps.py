@@ -55,3 +55,12 @@ def gather_warnings(
 ) -> list[str]:
     warnings = [*image.notices, *(model.fit.warnings if model.fit else ())]
     return warnings if given else warnings + options.warnings() + advise(measures, options)
+
+
+def why_not_in_chunks(options: Options) -> str | None:
+    if not options.algorithm.spatial:
+        return None
+    return (
+        f"under {options.algo} a pixel's class depends on its neighbours' at every iteration, so "
+        "chunks would leave seams; --algo fcm has none"
+    )

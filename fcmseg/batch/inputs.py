@@ -11,6 +11,7 @@ from pathlib import Path
 from fcmseg.batch.request import EXTRAS, STREAM, Request
 from fcmseg.errors import InputError, OptionError
 from fcmseg.io import IMAGE_SUFFIXES, stem, suffix_of
+from fcmseg.io.names import is_zarr
 from fcmseg.options import ALGORITHMS
 from fcmseg.report import read_report
 
@@ -34,6 +35,10 @@ class Source:
     def path(self) -> Path:
         return Path("stdin" if self.name == STREAM else self.name)
 
+    @property
+    def is_stored(self) -> bool:
+        return self.content is None and (os.path.isfile(self.path) or is_zarr(self.path))  # noqa: PTH113
+
     def stamp(self) -> str:
         """Changes when the content does."""
         if self.content is None:
@@ -55,7 +60,7 @@ def find_sources(arguments: Sequence[str], request: Request, stdin: bytes | None
     for name in arguments:
         if name == STREAM:
             sources.append(Source(name, stdin))
-        elif os.path.isdir(name):  # noqa: PTH112 (Path.is_dir raises where access is denied)
+        elif is_folder(name):
             sources += (found := _sources_in(name))
             listed.update(found)
         else:
@@ -83,20 +88,28 @@ def identity(path: Path) -> Identity:
 
 def stamp(path: Path) -> str:
     try:
-        status = path.stat()
+        # A chunk can change without a trace on the store's own folder.
+        parts = [each.stat() for each in (path.rglob("*") if is_zarr(path) else [path])]
     except OSError:
         return path.name
-    return f"{path.name} {status.st_size} {status.st_mtime_ns}"
+    size, times = sum(part.st_size for part in parts), sum(part.st_mtime_ns for part in parts)
+    return f"{path.name} {size} {times}"
 
 
 def digest(texts: Iterable[str]) -> str:
     return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()[:32]
 
 
+def is_folder(name: str) -> bool:
+    """A Zarr store is not one, but an image."""
+    # Path.is_dir raises where access is denied.
+    return os.path.isdir(name) and not is_zarr(Path(name))  # noqa: PTH112
+
+
 def _sources_in(folder: str) -> list[Source]:
     try:
         with os.scandir(folder) as entries:
-            files = {entry.name for entry in entries if not entry.is_dir()}
+            files = {entry.name for entry in entries if not is_folder(entry.path)}
     except OSError as error:
         problem = f"Cannot list {folder}: {error.strerror}. Check its permissions."
         return [Source(folder, problem=problem)]

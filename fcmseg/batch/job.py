@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from fcmseg.batch.inputs import Source, digest, stamp
@@ -17,6 +17,8 @@ from fcmseg.report import Report, is_foreign, plain, read_report
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
 _FILE_SETTINGS = "mask", "truth", "model"
+# A job at its peak holds the image, its labels, its samples and an encoder's copy.
+MEMORY_PER_IMAGE_BYTE = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,8 @@ class Job:
     peers: str = ""
     model: Model | None = None
     threads: int | None = None
+    # Where the inputs' relative paths start.
+    folder: Path = field(default_factory=Path)
 
     @property
     def name(self) -> str:
@@ -44,6 +48,17 @@ class Job:
     @property
     def truth(self) -> Path | None:
         return self._own(self.request.reading.truth)
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the sources can be read again, and by another process, unlike a pipe."""
+        return all(source.is_stored for source in self.sources)
+
+    def sent(self) -> "Job":
+        """The job for another process. The sender writes, so it is for it to mind what exists."""
+        writing = replace(self.request.writing, force=True, skip_existing=False)
+        request = replace(self.request, writing=writing)
+        return replace(self, request=request, folder=Path.cwd(), threads=1)
 
     def side_files(self) -> list[Path]:
         """What is read besides the sources."""
@@ -69,27 +84,27 @@ class Job:
             settings["nodata"] = str(nodata)
         return dict(plain(settings))
 
-    def read(self) -> Image:
+    def read(self, memory: int | None = None) -> Image:
+        memory = self.request.memory if memory is None else memory
         images: list[Image] = []
         for source in self.sources:
             taken = sum(image.pixels.nbytes for image in images)
-            images.append(self._read_source(source, self.request.memory - taken))
+            images.append(self._read_source(source, memory - taken))
         image = stack(images, [source.name for source in self.sources])
         bands = self.request.reading.bands
         return select_bands(image, bands) if bands else image
 
-    def declared_size(self) -> int:
-        """The bytes that the sources will decode to, from their headers alone."""
+    def footprint(self) -> int:
+        """The bytes that the job takes if it reads its sources whole, from their headers alone."""
         size = 0
-        # A pipe can be read only once.
-        for source in (each for each in self.sources if os.path.isfile(each.path)):  # noqa: PTH113
+        for source in (each for each in self.sources if each.is_stored):
             try:
                 self._read_source(source, memory=0)
             except TooLargeError as error:
                 size += error.size
             except FcmsegError:
                 continue  # reported when the job runs
-        return size
+        return MEMORY_PER_IMAGE_BYTE * size
 
     def finished_report(self) -> Report | None:
         """With --skip-existing, the report of an earlier run that did all that this one would."""
@@ -107,11 +122,11 @@ class Job:
         if (
             _comparable(report["options"]) != _comparable(self.settings())
             or report.get("fingerprint") != self.fingerprint()
-            or not all(kind in outputs and outputs[kind].is_file() for kind in wanted)
+            or not all(kind in outputs and outputs[kind].exists() for kind in wanted)
             or self.names.chosen not in (None, outputs["image"])
         ):
             return None
-        present = {kind: str(path) for kind, path in outputs.items() if path.is_file()}
+        present = {kind: str(path) for kind, path in outputs.items() if path.exists()}
         return report | {"input": self.name, "outputs": present}
 
     def check_free(self, paths: Iterable[Path]) -> None:
@@ -121,8 +136,8 @@ class Job:
         """--skip-existing replaces a report, even a damaged one, but no other program's JSON."""
         if self.names is not None:
             report, writing = self.names.report, self.request.writing
-            replace = writing.force or (writing.skip_existing and not is_foreign(report))
-            check_free([report], self.forbidden, replace)
+            replaces = writing.force or (writing.skip_existing and not is_foreign(report))
+            check_free([report], self.forbidden, replaces)
 
     def _own(self, template: str | None) -> Path | None:
         return None if template is None else self.sources[0].fill(template)
@@ -132,25 +147,25 @@ class Job:
             raise InputError(source.problem)
         reading = self.request.reading
         return read_image(
-            source.path if source.content is None else source.content,
+            self.folder / source.path if source.content is None else source.content,
             name=source.name if source.content is None else "standard input",
             series=reading.series,
             channel_axis=reading.channel_axis,
             nodata=reading.nodata,
-            mask=self.mask,
+            mask=self.mask and self.folder / self.mask,
             memory=memory,
         )
 
 
-def check_free(paths: Iterable[Path], inputs: frozenset[Path], replace: bool) -> None:
-    """Refuse outputs that are among `inputs`, and those that exist, unless told to `replace`."""
+def check_free(paths: Iterable[Path], inputs: frozenset[Path], replaces: bool) -> None:
+    """Refuse outputs that are among `inputs`, and those that exist, unless it `replaces` them."""
     paths = list(paths)
     if taken := [path for path in paths if path in inputs]:
         raise OutputError(
             f"{taken[0]} is an input, and is never overwritten. "
             "Choose another name, or use --tag or --out-dir."
         )
-    if not replace and (taken := list(filter(os.path.lexists, paths))):
+    if not replaces and (taken := list(filter(os.path.lexists, paths))):
         raise OutputError(
             f"{taken[0]} exists. Replace it with --force, or use another name or --tag. "
             "To resume a batch, use --skip-existing."

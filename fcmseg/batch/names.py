@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from fcmseg.batch.inputs import Source, stem_with_extension
+from fcmseg.batch.inputs import Source, is_folder, stem_with_extension
 from fcmseg.batch.request import EXTRAS, STREAM, Request
 from fcmseg.errors import OptionError
 from fcmseg.io import requested_suffix, stem
@@ -74,7 +74,7 @@ def _automatic_names(sources: Sequence[Source], request: Request) -> list[Names]
 
 
 def _chosen_names(sources: Sequence[Source], template: str) -> list[Names]:
-    if template.endswith(os.sep) or os.path.isdir(template):  # noqa: PTH112
+    if template.endswith(os.sep) or is_folder(template):
         raise OptionError(f"-o takes a file name, and {template} is a folder. Use --out-dir.")
     requested_suffix(Path(template))
     stems = _distinct_stems(sources, [source.path.parent for source in sources])

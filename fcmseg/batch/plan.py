@@ -1,5 +1,6 @@
 """Makes the jobs of a batch, and refuses before any work what could not be done safely."""
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from fcmseg.batch.job import Job, check_free
 from fcmseg.batch.names import Names, common_folder, settle_names
 from fcmseg.batch.request import STREAM, Request
 from fcmseg.errors import OptionError
+from fcmseg.io.names import is_zarr
 from fcmseg.model import Model
 
 
@@ -58,7 +60,9 @@ def _input_files(
 ) -> set[Identity]:
     names = {*arguments, *(source.name for source in sources)} - {STREAM}
     paths = {*map(Path, names), *(path for job in jobs for path in job.side_files())}
-    return set(map(identity, paths))
+    # Replacing a store would take all that lies in it.
+    folders = {folder for path in paths for folder in Path(os.path.realpath(path)).parents}
+    return set(map(identity, paths | set(filter(is_zarr, folders))))
 
 
 def _forbidden(job: Job, inputs: set[Identity], shared: Sequence[Path]) -> frozenset[Path]:

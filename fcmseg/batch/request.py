@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from fcmseg.errors import OptionError
-from fcmseg.options import Options
+from fcmseg.options import AUTO_CLUSTERS, Options
 
 STREAM = "-"
 # Each extra file, and what it adds to the segmented image's stem.
@@ -65,6 +65,8 @@ class Request:
     model: str | None = None
     device: str = "auto"
     threads: int | None = None
+    # The address of a Dask cluster.
+    scheduler: str | None = None
 
     def __post_init__(self) -> None:
         algo = self.options.algo
@@ -77,6 +79,13 @@ class Request:
             )
         if "memberships" in self.writing.extras and self.options.m is None:
             raise OptionError(f"{algo} has hard classes and no --memberships. Use --algo fcm.")
+
+    @property
+    def membership_maps(self) -> int:
+        """How many are written, at most."""
+        clusters = self.options.clusters
+        most = AUTO_CLUSTERS[-1] if clusters == "auto" else clusters
+        return most if "memberships" in self.writing.extras else 0
 
     @property
     def run_name(self) -> str:

@@ -10,46 +10,60 @@ from dataclasses import replace
 from fcmseg.api import fit_jointly
 from fcmseg.backends import choose_backend
 from fcmseg.batch.job import Job
+from fcmseg.batch.opening import open_input
 from fcmseg.batch.plan import Plan
 from fcmseg.batch.request import Request
+from fcmseg.batch.site import Site, open_site
 from fcmseg.batch.work import Outcome, run_job
 from fcmseg.errors import FcmsegError, InputError
 from fcmseg.image import Image
 from fcmseg.model import Model
+from fcmseg.progress import Progress, unwatched
 from fcmseg.threads import usable_cores
 
-# A job at its peak holds the image, its labels, its samples and an encoder's copy.
-MEMORY_PER_IMAGE_BYTE = 4
 # Jobs handed over for each worker, so that one slow image does not leave the others idle.
 JOBS_AHEAD = 4
+# While one job of a cluster's thread is on its way there or back, another runs.
+JOBS_A_REMOTE_THREAD = 2
 
 
-def run_plan(plan: Plan) -> Generator[Outcome]:
+def run_plan(plan: Plan, progress: Progress = unwatched) -> Generator[Outcome]:
     """Raises, before the first outcome, only what stops all jobs.
 
     Even one job runs in a thread, which leaves the main thread free to take Ctrl-C.
     """
-    cores = plan.request.threads or usable_cores()
-    workers = min(cores, len(plan.jobs))
-    executor = ThreadPoolExecutor(workers, thread_name_prefix="fcmseg")
-    try:
-        jobs = executor.submit(prepare, plan.jobs, plan.request).result()
-        yield from run_jobs(jobs, executor, workers, cores, plan.request.memory)
-    finally:
-        executor.shutdown(wait=False, cancel_futures=True)
+    request = plan.request
+    cores = request.threads or usable_cores()
+    with open_site(request, progress) as site:
+        lanes = JOBS_A_REMOTE_THREAD * site.cluster.threads if site.cluster else cores
+        workers = min(lanes, len(plan.jobs))
+        executor = ThreadPoolExecutor(workers, thread_name_prefix="fcmseg")
+        try:
+            jobs = executor.submit(prepare, plan.jobs, request, site).result()
+            yield from run_jobs(jobs, site, executor, workers, cores, request.memory)
+        finally:
+            executor.shutdown(wait=False, cancel_futures=True)
 
 
-def prepare(jobs: Sequence[Job], request: Request) -> Sequence[Job]:
-    """Do what all jobs depend on: open the device, and make any joint fit."""
-    choose_backend(request.device, request.threads)
+def prepare(jobs: Sequence[Job], request: Request, site: Site) -> Sequence[Job]:
+    """Do what all jobs depend on: open the device or try the workers, and make any joint fit."""
+    if site.cluster is None:
+        choose_backend(request.device, request.threads)
+    elif stored := next((job for job in jobs if job.is_stored), None):
+        site.cluster.check_sees(stored.sources[0].path)
     if not request.joint or not any(map(_needs_centers, jobs)):
         return jobs
-    model = _fit_jointly(jobs, request)
+    if site.cluster or any(_is_read_in_chunks(job, site) for job in jobs):
+        from fcmseg.batch.chunks import fit_jointly_in_chunks
+
+        model = fit_jointly_in_chunks(jobs, request, site)
+    else:
+        model = _fit_jointly(jobs, request)
     return [replace(job, model=model) for job in jobs]
 
 
 def run_jobs(
-    jobs: Sequence[Job], executor: Executor, workers: int, cores: int, memory: int
+    jobs: Sequence[Job], site: Site, executor: Executor, workers: int, cores: int, memory: int
 ) -> Iterator[Outcome]:
     """A job that needs all of `memory`, or more, runs alone and on all `cores`."""
     pending: deque[tuple[Future[Outcome], int]] = deque()
@@ -59,11 +73,11 @@ def run_jobs(
         return len(pending) < JOBS_AHEAD * workers and (not held or held + need <= memory)
 
     for job in jobs:
-        need = MEMORY_PER_IMAGE_BYTE * job.declared_size() if workers > 1 else 0
+        need = job.footprint() if workers > 1 else 0
         while pending and (pending[0][0].done() or not has_room(need)):
             yield pending.popleft()[0].result()
         abreast = max(1, min(workers, memory // max(need, 1)))
-        future = executor.submit(run_job, replace(job, threads=cores // abreast))
+        future = executor.submit(run_job, replace(job, threads=max(1, cores // abreast)), site)
         pending.append((future, need))
     while pending:
         yield pending.popleft()[0].result()
@@ -74,6 +88,12 @@ def _needs_centers(job: Job) -> bool:
     if job.request.writing.replaces or job.names is None:
         return job.finished_report() is None
     return not os.path.lexists(job.names.report)
+
+
+def _is_read_in_chunks(job: Job, site: Site) -> bool:
+    with suppress(FcmsegError):
+        return job.footprint() > site.memory and not isinstance(open_input(job, site.memory), Image)
+    return False
 
 
 def _fit_jointly(jobs: Sequence[Job], request: Request) -> Model | None:

@@ -14,6 +14,7 @@ import click
 from fcmseg.batch.work import Outcome
 from fcmseg.cli.results import count, print_line, print_result
 from fcmseg.cli.terminal import open_console, say
+from fcmseg.progress import Progress, unwatched
 from fcmseg.report import to_json
 
 # How many inputs of a batch are named for one and the same warning.
@@ -72,17 +73,18 @@ class Display:
             self._print_json(to_json({"input": name, "error": message}))
 
     @contextmanager
-    def progress(self, total: int) -> Iterator[None]:
+    def progress(self, total: int) -> Iterator[Progress]:
+        """Yields what shows the passes over an image in chunks."""
         self._total = total
         if self._quiet or not sys.stderr.isatty():
-            yield
+            yield unwatched
             return
         from fcmseg.cli.progress import progress_bar
 
         if sys.stdout.isatty():
             self._results = self._messages  # only the bar's own console can print above it
-        with progress_bar(self._messages, total) as self._advance:
-            yield
+        with progress_bar(self._messages, total) as (self._advance, passes):
+            yield passes
 
     @_writing_results()
     def show(self, outcome: Outcome) -> None:
@@ -129,7 +131,7 @@ class Display:
                 print_line(self._results, report, skipped=outcome.skipped)
         if outcome.skipped:
             return
-        self._devices[re.sub(r", \d+ threads?", "", report["device"])] = None
+        self._devices[re.sub(r", \d+ threads?|, in .* chunks? on .*", "", report["device"])] = None
         prefix = f"{report['input']}: " if self._total > 1 else ""
         for warning in report["warnings"]:
             if warning not in self._expected:

@@ -180,8 +180,13 @@ MACHINE = under(
         "--memory",
         type=Parsed(parse_size, "a size"),
         metavar="SIZE",
-        help="The memory budget, such as 2GB.",
+        help="The memory budget, such as 2GB. Images that need more are worked on in chunks.",
         show_default="half of what the machine or container allows",
+    ),
+    option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Compute on the Dask cluster at this address, such as tcp://HOST:8786.",
     ),
 )
 

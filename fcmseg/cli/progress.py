@@ -9,17 +9,39 @@ from rich.progress import (
     MofNCompleteColumn,
     Progress,
     ProgressColumn,
+    Task,
     TimeElapsedColumn,
     TimeRemainingColumn,
 )
+from rich.text import Text
+
+from fcmseg import progress
+
+
+class _Standing(ProgressColumn):
+    """The count and the time left, or the time gone where there is nothing to count."""
+
+    def render(self, task: Task) -> Text:
+        if task.total is None:
+            return TimeElapsedColumn().render(task)
+        count, left = MofNCompleteColumn().render(task), TimeRemainingColumn().render(task)
+        return Text.assemble(count, " ", left, " left")
 
 
 @contextmanager
-def progress_bar(console: Console, total: int) -> Iterator[Callable[[], None]]:
-    """Yields the function that counts one more input. The bar is cleared at the end."""
-    columns: list[str | ProgressColumn] = ["Segmenting", BarColumn(), TimeElapsedColumn()]
-    if total > 1:
-        columns[2:] = MofNCompleteColumn(), TimeRemainingColumn(), "left"
+def progress_bar(
+    console: Console, total: int
+) -> Iterator[tuple[Callable[[], None], progress.Progress]]:
+    """Yields what counts one more input, and what shows a pass. The bars are cleared at the end."""
+    columns = "{task.description}", BarColumn(), _Standing()
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("", total=total if total > 1 else None)
-        yield lambda: bar.advance(task)
+        inputs = bar.add_task("Segmenting", total=total if total > 1 else None)
+        chunks = bar.add_task("", visible=False)
+
+        def show_pass(title: str, done: int, count: int) -> None:
+            if done:
+                bar.update(chunks, completed=done, visible=done < count)
+            else:
+                bar.reset(chunks, description=title, total=count, visible=True)
+
+        yield lambda: bar.advance(inputs), show_pass

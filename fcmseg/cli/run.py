@@ -32,7 +32,9 @@ def run(parameters: Parameters) -> bool:
         as_json=parameters["as_json"],
         quiet=parameters["quiet"],
         image_on_stdout=parameters["output"] == STREAM,
-        lacks_gpu=parameters["device"] == "auto" and not probe.device_names(),
+        lacks_gpu=parameters["device"] == "auto"
+        and parameters["scheduler"] is None
+        and not probe.device_names(),
     )
     names = parameters["inputs"]
     try:
@@ -48,7 +50,7 @@ def run(parameters: Parameters) -> bool:
 
 def _carry_out(plan: Plan, display: Display) -> None:
     gatherer = Gatherer(plan)
-    with display.progress(len(plan.jobs)), closing(run_plan(plan)) as outcomes:
+    with display.progress(len(plan.jobs)) as passes, closing(run_plan(plan, passes)) as outcomes:
         for outcome in outcomes:
             display.show(outcome)
             gatherer.add(outcome)
@@ -80,7 +82,7 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
         reading=reading,
         writing=writing,
         memory=parameters["memory"] or default_budget(),
-        **_pick(parameters, ["joint", "model", "device", "threads"]),
+        **_pick(parameters, ["joint", "model", "device", "threads", "scheduler"]),
     )
     if model is None:
         display.expect(options.warnings())

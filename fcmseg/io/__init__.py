@@ -13,7 +13,7 @@ from fcmseg.io.atomic import Stage, staged_outputs
 from fcmseg.io.channels import select_bands, stack
 from fcmseg.io.names import IMAGE_SUFFIXES, requested_suffix, stem, suffix_of
 from fcmseg.io.read import Nodata, read_image, read_labels, read_mask
-from fcmseg.io.request import TooLargeError
+from fcmseg.io.request import NotInChunksError, TooLargeError
 from fcmseg.io.write import (
     Kind,
     output_suffix,
@@ -27,6 +27,7 @@ __all__ = [
     "IMAGE_SUFFIXES",
     "Kind",
     "Nodata",
+    "NotInChunksError",
     "Stage",
     "TooLargeError",
     "output_suffix",

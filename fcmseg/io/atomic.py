@@ -3,12 +3,17 @@
 import errno
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from fcmseg.errors import OutputError
+from fcmseg.io import leftovers
+from fcmseg.io.names import is_zarr
+
+# Takes the path of a file within a folder, and its content.
+AddFile = Callable[[Path, bytes], None]
 
 _ELSEWHERE = "choose another folder with --out-dir"
 _REMEDIES = {
@@ -20,38 +25,82 @@ _REMEDIES = {
 }
 # Held while a file appears or is renamed, so that `abandon_outputs` falls between those steps.
 _FOLDERS = threading.Lock()
-_STAGES: set["Stage"] = set()
+_STAGES: set["HiddenFiles"] = set()
 
 
-class Stage:
-    """Files that wait under hidden names beside their final ones."""
+class Stage(Protocol):
+    """Takes the outputs of one input."""
+
+    def open(self, final: Path) -> AbstractContextManager[BinaryIO]:
+        """A seekable stream for what `final` will hold."""
+
+    def open_folder(self, final: Path) -> AbstractContextManager[AddFile]:
+        """The same for a Zarr store."""
+
+
+class HiddenFiles:
+    """Outputs that wait under hidden names beside their final ones."""
 
     def __init__(self) -> None:
         self._waiting: list[tuple[Path, Path]] = []
+        self._replaced: list[Path] = []
+        self.locks = ExitStack()
 
     @contextmanager
     def open(self, final: Path) -> Iterator[BinaryIO]:
-        """A seekable stream for what `final` will hold. Makes its folder if there is none."""
-        temporary = final.with_name(f".fcmseg-{os.urandom(8).hex()}.part")
         with _explained(final):
             # Found now, a name that cannot be taken does not leave half of the files renamed.
             if final.is_dir():
                 raise OSError(errno.EISDIR, "A folder has that name")
-            if final.exists() and not final.is_file():
-                raise OSError(errno.EISDIR, "A device or a pipe has that name")
-            final.parent.mkdir(parents=True, exist_ok=True)
-            with _FOLDERS:
-                self._waiting.append((temporary, final))
-                stream = temporary.open("xb")
-            with stream:
+            with self._begin(final, Path.touch).open("r+b") as stream:
                 yield stream
+
+    @contextmanager
+    def open_folder(self, final: Path) -> Iterator[AddFile]:
+        def add(name: Path, content: bytes) -> None:
+            with _FOLDERS:
+                (temporary / name).parent.mkdir(parents=True, exist_ok=True)
+                stream = (temporary / name).open("xb")
+            with stream:
+                stream.write(content)
+
+        with _explained(final):
+            if final.is_dir() and not is_zarr(final):
+                raise OSError(errno.EISDIR, "A folder that is no Zarr store has that name")
+            temporary = self._begin(final, Path.mkdir)
+            yield add
 
     def publish(self) -> None:
         """Rename the files in the order in which they were opened."""
         with _FOLDERS, self._last_set_aside():
             for temporary, final in self._waiting:
                 with _explained(final):
-                    temporary.replace(final)
+                    if temporary.is_dir() and os.path.lexists(final):
+                        self._swap(temporary, final)
+                    else:
+                        temporary.replace(final)
+
+    def _begin(self, final: Path, make: Callable[[Path], None]) -> Path:
+        if final.exists() and not (final.is_file() or final.is_dir()):
+            raise OSError(errno.EISDIR, "A device or a pipe has that name")
+        final.parent.mkdir(parents=True, exist_ok=True)
+        leftovers.sweep(final.parent.absolute())
+        temporary = leftovers.hidden_beside(final)
+        with _FOLDERS:
+            self._waiting.append((temporary, final))
+            make(temporary)
+        self.locks.enter_context(leftovers.in_use(temporary))
+        return temporary
+
+    def _swap(self, temporary: Path, final: Path) -> None:
+        """No folder can be renamed over another."""
+        aside = final.rename(leftovers.hidden_beside(final))
+        try:
+            temporary.rename(final)
+        except OSError:
+            aside.rename(final)
+            raise
+        self._replaced.append(aside)
 
     @contextmanager
     def _last_set_aside(self) -> Iterator[None]:
@@ -76,20 +125,20 @@ class Stage:
                     aside.unlink()
 
     def discard(self) -> None:
-        """Remove what has not been renamed."""
-        for temporary, _ in list(self._waiting):
-            with suppress(OSError):
-                temporary.unlink()
+        """Remove what has not been renamed, and the folders that were replaced."""
+        for path in *(temporary for temporary, _ in list(self._waiting)), *self._replaced:
+            leftovers.remove(path)
 
 
 @contextmanager
 def staged_outputs() -> Iterator[Stage]:
     """Publishes the staged files when the block ends, or removes them all if it raises."""
-    stage = Stage()
+    stage = HiddenFiles()
     _STAGES.add(stage)
     try:
-        yield stage
-        stage.publish()
+        with stage.locks:
+            yield stage
+            stage.publish()
     finally:
         stage.discard()
         _STAGES.remove(stage)

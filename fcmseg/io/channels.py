@@ -35,14 +35,7 @@ def stack(images: Sequence[Image], names: Sequence[str] | None = None) -> Image:
     first, *others = images
     if not others:
         return first
-    names = names or [f"Input {number}" for number in range(1, len(images) + 1)]
-    for other, name in zip(others, names[1:], strict=True):
-        if other.shape != first.shape:
-            raise InputError(
-                f"{name} has the shape {describe_shape(other.shape)}, but the first input has "
-                f"{describe_shape(first.shape)}. Resample the inputs of --stack to one grid."
-            )
-        check_placement(first, other, name)
+    check_stackable(images, names)
     pixels = np.concatenate([image.pixels for image in images], axis=-1)
     peaks = [image.peak for image in images if image.peak is not None]
     metadata = _recombined(metadata_of(first), pixels.shape[-1])
@@ -58,6 +51,18 @@ def stack(images: Sequence[Image], names: Sequence[str] | None = None) -> Image:
     for other in others:
         stacked = leave_out(stacked, other.valid)
     return stacked
+
+
+def check_stackable(images: Sequence[Image], names: Sequence[str] | None) -> None:
+    first, *others = images
+    names = names or [f"Input {number}" for number in range(1, len(images) + 1)]
+    for other, name in zip(others, names[1:], strict=True):
+        if other.shape != first.shape:
+            raise InputError(
+                f"{name} has the shape {describe_shape(other.shape)}, but the first input has "
+                f"{describe_shape(first.shape)}. Resample the inputs of --stack to one grid."
+            )
+        check_placement(first, other, name)
 
 
 def _recombined(metadata: Metadata, channels: int) -> Metadata:

@@ -1,6 +1,8 @@
 """Outputs as sources of values, which writers draw on a piece at a time."""
 
+import itertools
 import math
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import cached_property
@@ -9,6 +11,7 @@ from typing import IO, Self
 import numpy as np
 
 from fcmseg.arrays import Array
+from fcmseg.io.channels import stored_value
 
 PIECE_BYTES = 1 << 18
 
@@ -26,6 +29,14 @@ class Layer:
     @cached_property
     def has_gaps(self) -> bool:
         return bool(self.labels.min() == 0)
+
+    @cached_property
+    def checksum(self) -> int:
+        return zlib.crc32(self.labels.data)
+
+    def declares_nodata(self, preferred: float | None) -> bool:
+        """Whether a format that can name a nodata value should. `preferred` is the source's."""
+        return self.has_gaps or preferred is not None or isinstance(self, Labels)
 
     def pieces(self, channel_axis: int, step: int, plane: int | None = None) -> Iterator[Array]:
         """All values in C order, with the channels as axis `channel_axis`.
@@ -136,6 +147,21 @@ class Memberships(Layer):
 
     def _offset(self, index: int, start: int) -> int:
         return (index * self.labels.size + start) * self.dtype.itemsize
+
+
+def choose_nodata(layer: Layer, preferred: float | None) -> Array | None:
+    """A value that no class has. None if 8 bits leave no such value."""
+    if not isinstance(layer, Classes):
+        return np.array(np.nan if layer.dtype.kind == "f" else 0, layer.dtype)
+    if layer.dtype.kind == "f":
+        usual: list[float] = [np.nan]
+    else:
+        limits = np.iinfo(layer.dtype.str)
+        usual = [limits.min, limits.max, *range(limits.min, limits.min + layer.palette.size + 1)]
+    taken = set(layer.palette.flat)
+    candidates = itertools.chain([] if preferred is None else [preferred], usual)
+    values = (stored_value(candidate, layer.dtype) for candidate in candidates)
+    return next((value for value in values if value is not None and value[()] not in taken), None)
 
 
 def _runs(first: int, last: int, step: int, plane: int) -> Iterator[tuple[int, int]]:

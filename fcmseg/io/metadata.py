@@ -15,7 +15,7 @@ Tag = tuple[int, int, int, Any, bool]
 class Metadata:
     """The `metadata` of an `Image` that came from a file."""
 
-    family: Literal["picture", "tiff", "nifti", "npy"]
+    family: Literal["picture", "tiff", "nifti", "npy", "zarr"]
     rgb: bool = False
     icc: bytes | None = None
     nodata: float | None = None
@@ -29,6 +29,10 @@ class Metadata:
     dialect: Literal["imagej", "ome"] | None = None
     calibration: Mapping[str, Any] = field(default_factory=dict)
     channel_letter: str = "S"
+    # OME-Zarr's axes but for that of the channels, each with its "scale" and "translation".
+    ngff_axes: tuple[Mapping[str, Any], ...] = ()
+    # A Zarr array's names for the same axes.
+    axis_names: tuple[str, ...] = ()
     nifti_header: Any = None
     is_zipped: bool = False
 

@@ -1,7 +1,7 @@
-"""The voxel sizes of ImageJ and OME TIFF files."""
+"""The voxel sizes of ImageJ, OME-TIFF and OME-Zarr files."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,15 @@ from fcmseg.io.metadata import metadata_of
 MICROMETRE = "\N{MICRO SIGN}m"
 # Inches are missing on purpose: ImageJ makes them out of a scanner's or a screen's DPI.
 _METRES = {"pm": 1e-12, "Å": 1e-10, "nm": 1e-9, MICROMETRE: 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
+NGFF_UNITS = {
+    "picometer": "pm",
+    "angstrom": "Å",
+    "nanometer": "nm",
+    "micrometer": MICROMETRE,
+    "millimeter": "mm",
+    "centimeter": "cm",
+    "meter": "m",
+}
 _MICROMETRE_SPELLINGS = r"(?i)microns?|micromet(er|re)s?|(u|\u03bc|\\u00b5|\\u03bc)m"
 _IMAGEJ_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "fps")
 _OME_KEYS = ("PhysicalSize", "TimeIncrement")
@@ -42,6 +51,16 @@ def with_ome_calibration(image: Image, xml: str, series: int) -> Image:
         if (key := f"PhysicalSize{axis}") in pixels
     }
     metadata = replace(metadata_of(image), dialect="ome", calibration=calibration)
+    return _with_steps(replace(image, metadata=metadata), steps)
+
+
+def with_ngff_calibration(image: Image, axes: Sequence[Mapping[str, Any]]) -> Image:
+    """`axes` are those of `Metadata.ngff_axes`."""
+    steps = {
+        letter: (axis["scale"], NGFF_UNITS.get(axis.get("unit", ""), ""))
+        for letter, axis in zip(image.axes, axes, strict=True)
+    }
+    metadata = replace(metadata_of(image), ngff_axes=tuple(axes))
     return _with_steps(replace(image, metadata=metadata), steps)
 
 

@@ -1,6 +1,7 @@
 """What a file's name says. Readers go by content; names choose inputs and output formats."""
 
-from pathlib import PurePath
+import os
+from pathlib import Path, PurePath
 
 from fcmseg.errors import OptionError
 
@@ -14,6 +15,8 @@ OUTPUT_FAMILIES = {
     ".nii": "nifti",
     ".nii.gz": "nifti",
     ".npy": "npy",
+    ".zarr": "zarr",
+    ".ome.zarr": "zarr",
 }
 LOSSY_SUFFIXES = frozenset(
     {".avif", ".gif", ".heic", ".heif", ".jfif", ".jpe", ".jpeg", ".jpg", ".mpo", ".webp"}
@@ -25,10 +28,21 @@ IMAGE_SUFFIXES = LOSSY_SUFFIXES.union(
 )
 
 
+def is_zarr(path: Path) -> bool:
+    """Whether it is the folder of a Zarr array or group, whatever its name."""
+    marks = "zarr.json", ".zarray", ".zgroup"
+    return any(os.path.isfile(path / mark) for mark in marks)  # noqa: PTH113 (never raises)
+
+
 def suffix_of(path: PurePath) -> str:
     """The extension in lower case, whole for `.nii.gz` and `.ome.tif`."""
     double = "".join(path.suffixes[-2:]).lower()
     return double if double in IMAGE_SUFFIXES else path.suffix.lower()
+
+
+def family_of(output: PurePath) -> str:
+    """The format of an image that is written, and "" for any other file."""
+    return OUTPUT_FAMILIES.get(suffix_of(output), "")
 
 
 def stem(path: PurePath) -> str:
@@ -46,4 +60,6 @@ def requested_suffix(path: PurePath) -> str:
         if suffix in LOSSY_SUFFIXES
         else "its extension is not that of an output format"
     )
-    raise OptionError(f"Cannot write {path}: {cause}. Use .png, .tif, .nii, .nii.gz or .npy.")
+    raise OptionError(
+        f"Cannot write {path}: {cause}. Use .png, .tif, .nii, .nii.gz, .npy or .zarr."
+    )

@@ -2,10 +2,13 @@
 
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import BinaryIO, Literal
+from types import ModuleType
+from typing import Any, BinaryIO, Literal
 
 import numpy as np
 
@@ -14,7 +17,9 @@ from fcmseg.errors import FcmsegError, InputError
 from fcmseg.image import ChannelAxis, Image
 from fcmseg.io.channels import check_placement, leave_out, without_nodata
 from fcmseg.io.metadata import metadata_of
-from fcmseg.io.request import Request, describe_shape
+from fcmseg.io.names import is_zarr
+from fcmseg.io.request import NotInChunksError, Request, describe_shape
+from fcmseg.windows import Windowed
 
 # "auto" is the file's own value, or the zeros around a NIfTI volume. None leaves out no value.
 Nodata = float | Literal["auto"] | None
@@ -47,15 +52,32 @@ def read_image(
     `series` counts from 1. Pixels outside `mask` are left out, and with a mask the zeros of a
     NIfTI volume are not. An image that declares over `memory` bytes raises `TooLargeError`.
     """
-    image = _decode(source, name, series=series, channel_axis=channel_axis, memory=memory)
-    if nodata != "auto":
-        image = replace(image, metadata=replace(metadata_of(image), nodata=nodata))
-    image = without_nodata(image)
+    image = decode(source, name, series=series, channel_axis=channel_axis, memory=memory)
+    image = with_nodata(image, nodata)
     if mask is not None:
         return leave_out(image, read_mask(mask, image, memory=memory))
     if nodata == "auto" and metadata_of(image).family == "nifti":
         return _without_background(image)
     return image
+
+
+def open_windows(path: Path, **how: Any) -> Windowed | None:
+    """None unless the format can be read in parts. `how` holds fields of `Request`."""
+    name = str(path)
+    with _open(path, name) as stream:
+        reader = _reader(path, stream, name)
+        if not hasattr(reader, "open_windows"):
+            return None
+        with explained(name):
+            windows: Windowed = reader.open_windows(Request(stream, name, path=path, **how))
+    return windows
+
+
+def with_nodata(image: Image, nodata: Nodata) -> Image:
+    """`image` without the pixels of that value."""
+    if nodata != "auto":
+        image = replace(image, metadata=replace(metadata_of(image), nodata=nodata))
+    return without_nodata(image)
 
 
 def read_mask(path: Path, image: Image, *, memory: int | None = None) -> Mask:
@@ -86,20 +108,31 @@ def read_labels(path: Path, image: Image, *, memory: int | None = None) -> Array
 
 def _read_overlay(path: Path, image: Image, memory: int | None) -> Array:
     """The numbers of a file on the grid of `image`, channels last, and 0 where it has none."""
-    overlay = without_nodata(_decode(path, None, memory=memory, as_numbers=True))
+    overlay = decode(path, None, memory=memory, as_numbers=True)
+    check_overlay(overlay, image, path)
+    return overlay_numbers(overlay).reshape(*image.shape, -1)
+
+
+def overlay_numbers(overlay: Image) -> Array:
+    overlay = without_nodata(overlay)
     values = overlay.pixels
     if values.dtype.kind == "f":
         values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
     if overlay.valid is not None:
         values = values * overlay.valid[..., np.newaxis]
-    # The second case is a thin volume, whose last axis was taken for channels.
-    if _squeezed(image.shape) not in (_squeezed(overlay.shape), _squeezed(values.shape)):
+    return values
+
+
+def check_overlay(overlay: Image, image: Image, path: Path) -> bool:
+    """Refuse another grid. True for a thin volume, whose last axis was taken for channels."""
+    is_thin = _squeezed(image.shape) != _squeezed(overlay.shape)
+    if is_thin and _squeezed(image.shape) != _squeezed(overlay.pixels.shape):
         raise InputError(
             f"{path} has the shape {describe_shape(overlay.shape)}, but the image has "
             f"{describe_shape(image.shape)}. Resample it to the image's grid."
         )
     check_placement(image, overlay, str(path))
-    return values.reshape(*image.shape, -1)
+    return is_thin
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:
@@ -118,7 +151,7 @@ def _without_background(image: Image) -> Image:
     return replace(leave_out(image, inside), notices=(*image.notices, notice))
 
 
-def _decode(
+def decode(
     source: Path | bytes,
     name: str | None,
     *,
@@ -129,29 +162,40 @@ def _decode(
 ) -> Image:
     name = name or ("the input" if isinstance(source, bytes) else str(source))
     with _open(source, name) as stream:
-        reader = import_module(f"fcmseg.io.{_find_reader(stream, name)}")
-        try:
+        reader = _reader(source, stream, name)
+        path = source if isinstance(source, Path) else Path()
+        with explained(name):
             image: Image = reader.read(
-                Request(stream, name, series, channel_axis, memory, as_numbers)
+                Request(stream, name, series, channel_axis, memory, as_numbers, path)
             )
-        except FcmsegError as error:
-            if name in str(error):
-                raise
-            raise InputError(f"{name}: {error}") from error
-        except MemoryError as error:
-            raise InputError(f"{name} does not fit in memory. Free some, or crop it.") from error
-        except Exception as error:  # Decoders raise every kind of exception for a damaged file.
-            cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-            raise InputError(
-                f"Cannot read {name}: it is truncated, damaged or of an unsupported kind "
-                f"({cause}). Copy or export it again."
-            ) from error
     return image
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    """Turns whatever goes wrong in a reader into an error that names the file."""
+    try:
+        yield
+    except FcmsegError as error:
+        if name in str(error):
+            raise
+        kind = NotInChunksError if isinstance(error, NotInChunksError) else InputError
+        raise kind(f"{name}: {error}") from error
+    except MemoryError as error:
+        raise InputError(f"{name} does not fit in memory. Free some, or crop it.") from error
+    except Exception as error:  # Decoders raise every kind of exception for a damaged file.
+        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+        raise InputError(
+            f"Cannot read {name}: it is truncated, damaged or of an unsupported kind "
+            f"({cause}). Copy or export it again."
+        ) from error
 
 
 def _open(source: Path | bytes, name: str) -> BinaryIO:
     if isinstance(source, bytes):
         return io.BytesIO(source)
+    if is_zarr(source):
+        return io.BytesIO()
     try:
         # Decoders seek, which a pipe cannot.
         return source.open("rb") if source.is_file() else io.BytesIO(source.read_bytes())
@@ -159,6 +203,11 @@ def _open(source: Path | bytes, name: str) -> BinaryIO:
         raise InputError(
             f"Cannot open {name}: {error.strerror}. Check the path and its permissions."
         ) from error
+
+
+def _reader(source: Path | bytes, stream: BinaryIO, name: str) -> ModuleType:
+    is_store = isinstance(source, Path) and is_zarr(source)
+    return import_module(f"fcmseg.io.{'zarr' if is_store else _find_reader(stream, name)}")
 
 
 def _find_reader(stream: BinaryIO, name: str) -> str:

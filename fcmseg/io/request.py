@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -20,6 +21,10 @@ class TooLargeError(InputError):
         self.size = size
 
 
+class NotInChunksError(InputError):
+    """The image can only be read whole. The message says why."""
+
+
 @dataclass(frozen=True)
 class Request:
     """An open file, and how to read it."""
@@ -31,6 +36,8 @@ class Request:
     memory: int | None = None
     # Masks and label maps are numbers: a colour table only decorates them.
     as_numbers: bool = False
+    # Where a folder or a file is, for the readers that go beyond the stream.
+    path: Path = field(default_factory=Path)
 
     def admit(self, shape: Sequence[int], dtype: DTypeLike) -> None:
         """Refuse an image that would decode to more than the budget."""

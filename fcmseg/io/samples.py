@@ -7,6 +7,7 @@ import numpy as np
 from fcmseg.arrays import Array, Mask
 from fcmseg.image import Image
 from fcmseg.io.metadata import Metadata
+from fcmseg.windows import Window
 
 # The EXIF and TIFF orientations that exchange rows and columns, and those that then mirror them.
 TRANSPOSED = (5, 6, 7, 8)
@@ -34,6 +35,14 @@ def upright(pixels: Array, orientation: int) -> Array:
     if orientation in TRANSPOSED:
         pixels = pixels.swapaxes(-3, -2)
     return np.flip(pixels, _MIRRORED_AXES.get(orientation, ()))
+
+
+def stored_window(window: Window, shape: tuple[int, ...], orientation: int) -> Window:
+    """Where a window of the upright image, which has this shape, is stored."""
+    spans = list(window)
+    for axis in (axis + 1 for axis in _MIRRORED_AXES.get(orientation, ())):
+        spans[axis] = slice(shape[axis] - window[axis].stop, shape[axis] - window[axis].start)
+    return (*spans[:-2], spans[-1], spans[-2]) if orientation in TRANSPOSED else tuple(spans)
 
 
 def packed(pixels: Array) -> Array:

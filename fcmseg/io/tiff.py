@@ -2,6 +2,8 @@
 
 import logging
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -17,6 +19,7 @@ from fcmseg.io.metadata import Metadata
 from fcmseg.io.request import Request
 from fcmseg.io.tiff_colours import changes_values, colour_table, shown_colours, split_alpha
 from fcmseg.io.tiff_series import Series, check_data_is_whole, check_pages_are_whole, find_series
+from fcmseg.windows import Windowed
 
 # Damage that tifffile only logs is found by the checks in `tiff_series`.
 for _library in ("tifffile", "imagecodecs"):
@@ -26,56 +29,100 @@ _ORIENTATION_TAG = 274
 
 
 def read(request: Request) -> Image:
-    with tifffile.TiffFile(request.stream, offset=0) as tiff:
-        check_pages_are_whole(tiff)
-        if not (tiff.is_ome and any(None in list(series) for series in tiff.series)):
-            return _read(tiff, request)
-    # tifffile would fill the planes that are missing with zeros.
-    with tifffile.TiffFile(request.stream, offset=0, is_ome=False) as tiff:
-        image = _read(tiff, request)
-    notice = "Some planes that the OME metadata lists are missing, so only the pages were read."
-    return replace(image, notices=(*image.notices, notice))
-
-
-def _read(tiff: Any, request: Request) -> Image:
-    found = find_series(tiff)
-    index, notices = request.choose(len(found))
-    series = found[index]
-    page = series.page
-    if page.dtype is None or page.dtype.kind not in "buif":
-        raise InputError(f"{request.name} holds no real numbers. Save their magnitude.")
-    table = None if "C" in series.axes else colour_table(page, request.as_numbers)
-    is_expanded = table is not None and table.shape[1] > 1
-    request.admit((*series.shape, 3) if is_expanded else series.shape, page.dtype)
-    check_data_is_whole(series)
-
-    nodata = geotiff.read_nodata(page)
-    if nodata is not None and page.dtype.kind != "b":
-        page.nodata = stored_value(nodata, page.dtype) or 0  # What fills a sparse file's gaps.
-    image = _arrange(series, table, nodata, request)
-    for mask in series.masks:
-        if mask.size == math.prod(image.shape):
-            image = leave_out(image, mask.asarray().reshape(image.shape) != 0)
-    image = geotiff.georeferenced(replace(image, notices=notices + image.notices), page)
-    # GDAL, and so the georeferencing, pays no heed to the orientation.
-    if not image.metadata.geotags:
-        image = _upright(image, int(page.tags.valueof(_ORIENTATION_TAG, 1)))
-    if series.parts[0].kind == "ome":
-        image = microscopy.with_ome_calibration(image, tiff.ome_metadata, index)
-    elif series.parts[0].kind == "imagej":
-        image = microscopy.with_imagej_calibration(image, tiff.imagej_metadata)
+    with _choose(request) as chosen:
+        series, table = chosen.series, chosen.table
+        is_expanded = table is not None and table.shape[1] > 1
+        request.admit((*series.shape, 3) if is_expanded else series.shape, series.page.dtype)
+        check_data_is_whole(series)
+        image = chosen.arrange(series.decode())
+        for mask in series.masks:
+            if mask.size == math.prod(image.shape):
+                image = leave_out(image, mask.asarray().reshape(image.shape) != 0)
+        image = chosen.describe(image)
     return replace(image, pixels=samples.packed(image.pixels))
 
 
-def _arrange(series: Series, table: Array | None, nodata: float | None, request: Request) -> Image:
-    """Decode the series, and gather its channels on the last axis."""
+def open_windows(request: Request) -> Windowed:
+    from fcmseg.io.tiff_windows import TiffWindows
+
+    with _choose(request) as chosen:
+        check_data_is_whole(chosen.series)
+        return TiffWindows(chosen)
+
+
+class Chosen:
+    """The series that was asked for, and what its samples mean."""
+
+    def __init__(self, tiff: Any, request: Request, notices: tuple[str, ...] = ()) -> None:
+        found = find_series(tiff)
+        self._tiff, self._request = tiff, request
+        self._index, choice = request.choose(len(found))
+        self._notices = choice + notices
+        self.series = found[self._index]
+        page = self.series.page
+        if page.dtype is None or page.dtype.kind not in "buif":
+            raise InputError(f"{request.name} holds no real numbers. Save their magnitude.")
+        self.table = None if "C" in self.series.axes else colour_table(page, request.as_numbers)
+        self._nodata = geotiff.read_nodata(page)
+        if self._nodata is not None and page.dtype.kind != "b":
+            # What fills a sparse file's gaps.
+            page.nodata = stored_value(self._nodata, page.dtype) or 0
+
+    @property
+    def channel_axes(self) -> list[int]:
+        return _channel_axes(self.series, self._request.channel_axis)
+
+    @property
+    def orientation(self) -> int:
+        """GDAL, and so the georeferencing, pays no heed to it."""
+        tags = self.series.page.tags
+        is_georeferenced = any(code in tags for code in geotiff.GEO_TAGS)
+        return 1 if is_georeferenced else int(tags.valueof(_ORIENTATION_TAG, 1))
+
+    def arrange(self, array: Array, alpha_is_data: bool | None = None) -> Image:
+        """The decoded series, or a part of it with all its channels, as it is stored."""
+        return _arrange(array, self.series, self.table, self._nodata, self._request, alpha_is_data)
+
+    def describe(self, image: Image) -> Image:
+        """`image` upright, with its georeferencing and calibration. No pixel is copied."""
+        image = replace(image, notices=self._notices + image.notices)
+        image = turned_upright(geotiff.georeferenced(image, self.series.page), self.orientation)
+        kind = self.series.parts[0].kind
+        if kind == "ome":
+            return microscopy.with_ome_calibration(image, self._tiff.ome_metadata, self._index)
+        if kind == "imagej":
+            return microscopy.with_imagej_calibration(image, self._tiff.imagej_metadata)
+        return image
+
+
+@contextmanager
+def _choose(request: Request) -> Iterator[Chosen]:
+    with tifffile.TiffFile(request.stream, offset=0) as tiff:
+        check_pages_are_whole(tiff)
+        if not (tiff.is_ome and any(None in list(series) for series in tiff.series)):
+            yield Chosen(tiff, request)
+            return
+    # tifffile would fill the planes that are missing with zeros.
+    notice = "Some planes that the OME metadata lists are missing, so only the pages were read."
+    with tifffile.TiffFile(request.stream, offset=0, is_ome=False) as tiff:
+        yield Chosen(tiff, request, (notice,))
+
+
+def _arrange(
+    array: Array,
+    series: Series,
+    table: Array | None,
+    nodata: float | None,
+    request: Request,
+    alpha_is_data: bool | None,
+) -> Image:
+    """Gather the channels on the last axis."""
     page = series.page
-    array = series.decode()
     # From here on there is a sample axis, if only of length 1.
     axes = series.axes if "S" in series.axes else series.axes + "S"
     sample_axis = axes.index("S")
     array = np.moveaxis(array, sample_axis, -1) if "S" in series.axes else array[..., np.newaxis]
-    array, valid, notices = split_alpha(array, page, request.channel_axis != "auto")
+    array, valid, notices = split_alpha(array, page, request.channel_axis != "auto", alpha_is_data)
     if nodata is not None and changes_values(page, table):
         # The value names a stored sample, not a colour.
         has_data = np.asarray((array != nodata).any(axis=-1))
@@ -145,7 +192,7 @@ def _resolution(page: Any) -> tuple[float, float, int] | None:
     return x, y, unit if 1 <= unit <= 3 else 1
 
 
-def _upright(image: Image, orientation: int) -> Image:
+def turned_upright(image: Image, orientation: int) -> Image:
     if orientation == 1 or len(image.shape) < 2:
         return image
     metadata, valid = image.metadata, image.valid

@@ -28,20 +28,32 @@ def changes_values(page: Any, table: Array | None) -> bool:
     return table is not None or page.dtype == bool or page.photometric == PHOTOMETRIC.MINISWHITE
 
 
-def split_alpha(
-    array: Array, page: Any, has_chosen_channels: bool
-) -> tuple[Array, Mask | None, tuple[str, ...]]:
-    """The samples other than alpha, where alpha is not 0, and any notice."""
+def alpha_index(page: Any) -> int | None:
+    """Which sample is alpha, counted from the end."""
     extras = tuple(page.extrasamples)
-    if not extras and page.photometric == PHOTOMETRIC.RGB and array.shape[-1] == 4:
-        extras = (EXTRASAMPLE.UNASSALPHA,)
-    places = [place - len(extras) for place, kind in enumerate(extras) if kind in _ALPHAS]
-    if not places or array.shape[-1] != page.samplesperpixel:
+    if not extras and page.photometric == PHOTOMETRIC.RGB and page.samplesperpixel == 4:
+        return -1
+    return next((place - len(extras) for place, kind in enumerate(extras) if kind in _ALPHAS), None)
+
+
+def looks_like_data(alpha: Array) -> bool:
+    """GDAL and tifffile mark any fourth band as alpha unless told otherwise, near infrared too."""
+    return bool(2 * np.count_nonzero(alpha == alpha.max()) < np.count_nonzero(alpha))
+
+
+def split_alpha(
+    array: Array, page: Any, has_chosen_channels: bool, may_be_data: bool | None = None
+) -> tuple[Array, Mask | None, tuple[str, ...]]:
+    """The samples other than alpha, where alpha is not 0, and any notice.
+
+    All parts of one image must be given the same `may_be_data`.
+    """
+    index = alpha_index(page)
+    if index is None or array.shape[-1] != page.samplesperpixel:
         return array, None, ()
-    index = places[0]
     alpha = array[..., index]
-    # GDAL and tifffile mark any fourth band as alpha unless told otherwise, near infrared too.
-    may_be_data = 2 * np.count_nonzero(alpha == alpha.max()) < np.count_nonzero(alpha)
+    if may_be_data is None:
+        may_be_data = looks_like_data(alpha)
     if may_be_data and has_chosen_channels:
         return array, None, ()
     notice = (
@@ -49,7 +61,7 @@ def split_alpha(
         "If it holds data, name the axis of the bands with --channel-axis."
     )
     colours, valid = samples.split_alpha(array, index)
-    if extras[index] == EXTRASAMPLE.ASSOCALPHA:
+    if page.extrasamples and page.extrasamples[index] == EXTRASAMPLE.ASSOCALPHA:
         _unmultiply(colours, alpha)
     return colours, valid, (notice,) if may_be_data else ()
 

@@ -1,20 +1,18 @@
-"""Writes TIFF files strip by strip, in the source's dialect and with its georeferencing."""
+"""Writes TIFF files in the source's dialect and with its georeferencing."""
 
-import itertools
+import math
 import re
 import uuid
-import zlib
+from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
 import tifffile
 
-from fcmseg.arrays import Array
 from fcmseg.image import Image, default_axes
-from fcmseg.io.channels import stored_value
 from fcmseg.io.geotiff import NODATA_TAG
-from fcmseg.io.layers import PIECE_BYTES, Classes, Labels, Layer, Memberships
+from fcmseg.io.layers import PIECE_BYTES, Classes, Labels, Layer, Memberships, choose_nodata
 from fcmseg.io.metadata import Tag, matching_profile, metadata_of
 from fcmseg.io.microscopy import millimetres
 from fcmseg.io.samples import with_alpha
@@ -25,83 +23,91 @@ _IMAGEJ_DTYPES = ("uint8", "uint16", "int16", "float32")
 
 
 def write(stream: BinaryIO, suffix: str, image: Image, layer: Layer) -> None:
-    source = metadata_of(image)
-    is_segmented = isinstance(layer, Classes)
-    is_rgb = is_segmented and source.rgb and layer.channels == 3
-    icc = matching_profile(image, layer.channels) if is_segmented else None
-    layer, nodata_tags, has_alpha = _mark_gaps(layer, source.nodata)
-    dialect = None if has_alpha else _dialect(suffix, image, layer, is_rgb)
-    axes, shape, axis = _layout(image, layer, dialect, is_rgb or has_alpha)
-
-    height, width = image.shape[-2:]
-    row_bytes = width * layer.dtype.itemsize * (layer.channels if axes[-1] == "S" else 1)
+    header = Header(suffix, image, layer)
+    layer, (height, width) = header.layer, image.shape[-2:]
+    row_bytes = width * layer.dtype.itemsize * (layer.channels if header.axes[-1] == "S" else 1)
     rows = min(max(PIECE_BYTES // row_bytes, 1), height)
-    strips = (strip.tobytes() for strip in layer.pieces(axis, rows * width, height * width))
-    # Memberships are noise to a compressor, which would only cost time.
-    compression = None if isinstance(layer, Memberships) else "zlib"
-    with tifffile.TiffWriter(
-        stream, bigtiff=_is_big(layer), imagej=dialect == "imagej", ome=dialect == "ome"
-    ) as tiff:
-        tiff.write(
-            (bytes(imagecodecs.deflate_encode(data, 1)) for data in strips)
-            if compression
-            else strips,
-            shape=shape,
-            dtype=layer.dtype,
-            rowsperstrip=rows,
-            compression=compression,
-            planarconfig={"S": "contig"}.get(axes[-1], "separate" if "S" in axes else None),
-            extrasamples=_extra_samples(layer, axes, is_rgb, has_alpha),
-            iccprofile=icc,
-            resolution=source.resolution and source.resolution[:2],
-            resolutionunit=source.resolution and source.resolution[2],
-            metadata={"axes": axes, **_calibration(image, layer, dialect)},
-            software="fcmseg",
-            extratags=[*source.geotags, *nodata_tags],
+    pieces = layer.pieces(header.channel_axis, rows * width, height * width)
+    strips = (piece.tobytes() for piece in pieces)
+    header.write(stream, map(deflated, strips) if header.is_deflated else strips, rowsperstrip=rows)
+
+
+class Header:
+    """What a file says of its pixels. `layer` is the one to draw them from."""
+
+    def __init__(
+        self, suffix: str, image: Image, layer: Layer, tile: tuple[int, int] | None = None
+    ) -> None:
+        source = metadata_of(image)
+        is_segmented = isinstance(layer, Classes)
+        is_rgb = is_segmented and source.rgb and layer.channels == 3
+        icc = matching_profile(image, layer.channels) if is_segmented else None
+        layer, nodata_tags, has_alpha = _mark_gaps(layer, source.nodata)
+        is_big = _stored_bytes(image, layer, tile or (1, 1)) > _LARGEST_CLASSIC_BYTES
+        # ImageJ reads neither BigTIFF nor tiles.
+        is_plain = not (is_big or tile)
+        dialect = None if has_alpha else _dialect(suffix, image, layer, is_rgb, is_plain)
+        axes, self.shape, self.channel_axis = _layout(image, layer, dialect, is_rgb or has_alpha)
+        self.layer, self.axes = layer, axes
+        # Memberships are noise to a compressor, which would only cost time.
+        self.is_deflated = not isinstance(layer, Memberships)
+        self._kind: dict[str, Any] = {
+            "bigtiff": is_big,
+            "imagej": dialect == "imagej",
+            "ome": dialect == "ome",
+        }
+        self._tags: dict[str, Any] = {
+            "shape": self.shape,
+            "dtype": layer.dtype,
+            "compression": "zlib" if self.is_deflated else None,
+            "planarconfig": {"S": "contig"}.get(axes[-1], "separate" if "S" in axes else None),
+            "extrasamples": _extra_samples(layer, axes, is_rgb, has_alpha),
+            "iccprofile": icc,
+            "resolution": source.resolution and source.resolution[:2],
+            "resolutionunit": source.resolution and source.resolution[2],
+            "metadata": {"axes": axes, **_calibration(image, layer, dialect)},
+            "software": "fcmseg",
+            "extratags": [*source.geotags, *nodata_tags],
             **_photometric(layer, is_rgb, dialect),
-        )
+        }
+
+    def write(self, stream: BinaryIO, segments: Iterator[bytes], **cutting: Any) -> None:
+        with tifffile.TiffWriter(stream, **self._kind) as tiff:
+            tiff.write(segments, **cutting, **self._tags)
 
 
-def _is_big(layer: Layer) -> bool:
-    return layer.labels.size * layer.channels * layer.dtype.itemsize > _LARGEST_CLASSIC_BYTES
+def deflated(data: bytes) -> bytes:
+    return bytes(imagecodecs.deflate_encode(data, 1))
+
+
+def _stored_bytes(image: Image, layer: Layer, tile: tuple[int, int]) -> int:
+    sides = (n + -n % side for n, side in zip(image.shape[-2:], tile, strict=True))
+    return math.prod((*image.shape[:-2], *sides)) * layer.channels * layer.dtype.itemsize
 
 
 def _mark_gaps(layer: Layer, preferred: float | None) -> tuple[Layer, list[Tag], bool]:
     """The layer to write, its nodata tag, and whether it has gained alpha for want of one."""
-    if not (layer.has_gaps or preferred is not None or isinstance(layer, Labels)):
+    if not layer.declares_nodata(preferred):
         return layer, [], False
     nodata = choose_nodata(layer, preferred)
     if nodata is not None:
         layer.fill = nodata
         return layer, [(NODATA_TAG, 2, 0, repr(nodata.item()), True)], False
     if isinstance(layer, Classes) and layer.has_gaps:
-        return Classes(layer.labels, with_alpha(layer.palette)), [], True
+        layer.palette = with_alpha(layer.palette)
+        layer.channels += 1
+        return layer, [], True
     return layer, [], False
 
 
-def choose_nodata(layer: Layer, preferred: float | None) -> Array | None:
-    """A value that no class has. None if 8 bits leave no such value."""
-    if not isinstance(layer, Classes):
-        return np.array(np.nan if layer.dtype.kind == "f" else 0, layer.dtype)
-    if layer.dtype.kind == "f":
-        usual: list[float] = [np.nan]
-    else:
-        limits = np.iinfo(layer.dtype.str)
-        usual = [limits.min, limits.max, *range(limits.min, limits.min + layer.palette.size + 1)]
-    taken = set(layer.palette.flat)
-    candidates = itertools.chain([] if preferred is None else [preferred], usual)
-    values = (stored_value(candidate, layer.dtype) for candidate in candidates)
-    return next((value for value in values if value is not None and value[()] not in taken), None)
-
-
-def _dialect(suffix: str, image: Image, layer: Layer, is_rgb: bool) -> str | None:
+def _dialect(suffix: str, image: Image, layer: Layer, is_rgb: bool, is_plain: bool) -> str | None:
     """The source's dialect if it can hold the output, or else OME where there is a voxel size."""
     source = metadata_of(image)
     axes = _stored_axes(image)
     fits_imagej = (
         re.fullmatch("T?Z?YX", axes)
         and layer.dtype.name in (("uint8",) if is_rgb else _IMAGEJ_DTYPES)
-        and not _is_big(layer)
+        and is_plain
     )
     fits_ome = re.fullmatch("(T?Z?|ZT)YX", axes) and layer.dtype.name not in (
         "float16",
@@ -174,8 +180,8 @@ def _calibration(image: Image, layer: Layer, dialect: str | None) -> dict[str, A
             if axis in "XYZ" and source.dialect != "ome":
                 keys |= {f"PhysicalSize{axis}": step * 1000}
         # tifffile would make a new identifier on every run.
-        checksum = zlib.crc32(layer.labels.data)
-        keys["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{type(layer).__name__} {checksum}"))
+        name = f"{type(layer).__name__} {layer.checksum}"
+        keys["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
     return keys
 
 

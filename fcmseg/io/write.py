@@ -12,6 +12,7 @@ import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.errors import OutputError
+from fcmseg.extras import require_dask_extra
 from fcmseg.image import Image
 from fcmseg.io.layers import Classes, Labels, Layer, Memberships
 from fcmseg.io.metadata import metadata_of
@@ -22,6 +23,7 @@ from fcmseg.io.request import describe_shape
 Kind = Literal["image", "labels", "memberships", "preview"]
 
 _DTYPES = {"labels": "uint16", "memberships": "float32"}
+_FAMILY_SUFFIXES = {"picture": ".png", "tiff": ".tif", "nifti": ".nii"}
 
 
 def output_suffix(
@@ -46,6 +48,8 @@ def output_suffix(
             f"A {requested} file cannot hold {describe_shape((*image.shape, count))} values of "
             f"{dtype.name}. Use {natural}."
         )
+    if requested is not None and OUTPUT_FAMILIES[requested] == "zarr":
+        require_dask_extra("Writing Zarr", "zarr")
     return requested or natural
 
 
@@ -95,7 +99,9 @@ def _own_suffix(image: Image) -> str:
         return ".tif"
     if metadata.is_zipped:
         return ".nii.gz"
-    return {"picture": ".png", "tiff": ".tif", "nifti": ".nii", "npy": ".npy"}[metadata.family]
+    if metadata.ngff_axes:
+        return ".ome.zarr"
+    return _FAMILY_SUFFIXES.get(metadata.family, f".{metadata.family}")
 
 
 def _holds(family: str, rank: int, channels: int, dtype: np.dtype[np.generic]) -> bool:
@@ -107,4 +113,6 @@ def _holds(family: str, rank: int, channels: int, dtype: np.dtype[np.generic]) -
             return rank >= 2 and channels < 2**16 and dtype.itemsize <= 8
         case "nifti":
             return rank <= 3 and dtype.name != "float16" and dtype.itemsize <= 8
+        case "zarr":
+            return dtype.itemsize <= 8
     return True

@@ -25,7 +25,7 @@ def write_index(entries: Iterable[tuple[dict[str, Any], Path | None]], path: Pat
         }
         for report, page in entries
     ]
-    render("index.html", path, rows=rows, class_colours=class_colours)
+    path.write_bytes(render("index.html", rows=rows, class_colours=class_colours))
 
 
 def _link(page: Path, folder: Path) -> str:

@@ -1,7 +1,7 @@
 """Fill a template, with escaping on, and give the templates their number formats."""
 
 from functools import cache
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 import jinja2
@@ -11,10 +11,10 @@ from fcmseg.page.charts import HEIGHT, WIDTH
 MOST_LISTED_CHANNELS = 4
 
 
-def render(template: str, path: Path, **context: Any) -> None:
+def render(template: str, **context: Any) -> bytes:
     page = _environment().get_template(template).render(context)
     # A file's name need not be valid Unicode.
-    path.write_text(page, encoding="utf-8", errors="replace")
+    return page.encode(errors="replace")
 
 
 @cache

@@ -1,8 +1,7 @@
 """The page of one result."""
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from fcmseg.result import Result
 MOST_HISTOGRAMS = 12
 
 
-def write_page(result: Result, report: dict[str, Any], path: Path) -> None:
+def write_page(result: Result, report: dict[str, Any], stream: BinaryIO) -> None:
     """Write the page for `result`, whose JSON report is `report`."""
     grid = Grid.over(result.source)
     labels = grid.take(result.labels)
@@ -27,9 +26,8 @@ def write_page(result: Result, report: dict[str, Any], path: Path) -> None:
     scores = {
         c: value for c, value in (fit.scores or {} if fit else {}).items() if value is not None
     }
-    render(
+    page = render(
         "page.html",
-        path,
         result=result,
         report=report,
         grid=grid,
@@ -41,6 +39,7 @@ def write_page(result: Result, report: dict[str, Any], path: Path) -> None:
         score_curve=charts.curve(list(scores), list(scores.values())) if scores else None,
         left_out=result.labels.size - sum(report["counts"]),
     )
+    stream.write(page)
 
 
 def _histograms(result: Result, grid: Grid, labels: Array) -> dict[str, charts.Histogram]:

@@ -10,6 +10,7 @@ import pytest
 
 from fcmseg.batch.plan import make_plan
 from fcmseg.batch.request import Reading, Request, Writing
+from fcmseg.batch.site import Site
 from fcmseg.batch.work import run_job
 from fcmseg.options import Options
 from tests.cli.helpers import COMMAND, files, photo, report, reports, save, segment
@@ -19,7 +20,7 @@ def test_a_job_survives_pickling():
     photo("a.png")
     request = Request(options=Options(), reading=Reading(), writing=Writing(), memory=10**6)
     (job,) = make_plan(["a.png"], request).jobs
-    outcome = pickle.loads(pickle.dumps(run_job(pickle.loads(pickle.dumps(job)))))
+    outcome = pickle.loads(pickle.dumps(run_job(pickle.loads(pickle.dumps(job)), Site(10**6))))
     assert outcome.report["outputs"]["image"] in files()
 
 

@@ -11,7 +11,7 @@ from tests.cli.helpers import files, photo, python, segment
 # Stops in the middle of the label map, when the segmented image has been written.
 STALL_IN_MID_WRITE = """
 import signal, threading
-import fcmseg.batch.work
+import fcmseg.batch.outputs
 from fcmseg.cli import main
 
 def stall(stream, *arguments):
@@ -21,7 +21,7 @@ def stall(stream, *arguments):
     threading.Event().wait()
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-fcmseg.batch.work.write_labels = stall
+fcmseg.batch.outputs.write_labels = stall
 main()
 """
 FILL_THE_DISK = """

@@ -27,7 +27,8 @@ def test_the_page_of_twelve_megapixels_of_noise_is_under_five_megabytes(tmp_path
     noise = np.random.default_rng(0).integers(0, 256, (3000, 4000, 3), np.uint8)
     model = segment(noise[:64, :64], 8, device="cpu").model
     result = segment(noise, model=model, device="cpu")
-    write_page(result, build_report(result, "noise.png", {}, {}), tmp_path / "page.html")
+    with (tmp_path / "page.html").open("wb") as stream:
+        write_page(result, build_report(result, "noise.png", {}, {}), stream)
     assert (tmp_path / "page.html").stat().st_size < 5e6
 
 

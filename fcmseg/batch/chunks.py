@@ -1,0 +1,107 @@
+"""The work on inputs that are read in chunks. Importing this imports Dask."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from fcmseg.arrays import Array
+from fcmseg.batch.job import Job
+from fcmseg.batch.opening import open_input
+from fcmseg.batch.request import Request
+from fcmseg.batch.site import Site
+from fcmseg.chunked.labeller import Labeller
+from fcmseg.chunked.scheduling import LocalThreads
+from fcmseg.chunked.segmentation import Segmentation
+from fcmseg.chunked.source import Passes, Piece
+from fcmseg.errors import FcmsegError
+from fcmseg.image import Image
+from fcmseg.io import Stage
+from fcmseg.io.large import LargeImage
+from fcmseg.io.tiled import open_tiled
+from fcmseg.io.tiles import Encoder, Tile
+from fcmseg.io.tiling import Tiling
+from fcmseg.model import Model, PixelType
+from fcmseg.result import Result
+from fcmseg.steps import check_joinable
+from fcmseg.threads import usable_cores
+from fcmseg.windows import Window, outline_of, whole
+
+
+def segment_in_chunks(
+    job: Job, large: LargeImage, outputs: dict[str, Path], stage: Stage, site: Site
+) -> Result:
+    """Writes the `outputs` as it labels. The result has all that a report needs, and no pixels."""
+    request, image = job.request, large.outline
+    tiling = Tiling.plan(image, large.grain, site.memory, request.membership_maps)
+    passes = _passes(_pieces(large, tiling), tiling.work_bytes, request, site, job.threads)
+    segmentation = _fit(image, passes, request, job.model, job.threads)
+    labeller = segmentation.labeller
+    has_gaps = labeller.extent.pixels < math.prod(image.shape)
+    open_output = partial(open_tiled, stage, palette=labeller.palette, has_gaps=has_gaps)
+    with ExitStack() as opened:
+        sinks = [
+            opened.enter_context(open_output(kind, path, image, tiling))
+            for kind, path in outputs.items()
+        ]
+        encode = partial(_encode, labeller, [sink.encoder for sink in sinks])
+        for parts in segmentation.label(encode):
+            for sink, tiles in zip(sinks, parts, strict=True):
+                sink.put(tiles)
+    no_labels = np.broadcast_to(np.uint8(0), image.shape)
+    return Result(source=image, labels=no_labels, **segmentation.fields())
+
+
+def fit_jointly_in_chunks(jobs: Sequence[Job], request: Request, site: Site) -> Model | None:
+    """Fit to the inputs that can be opened. One that is read whole is one chunk."""
+    first, pieces, work_bytes = None, [], 0
+    for job in jobs:
+        image = None
+        with suppress(FcmsegError):
+            image = open_input(job, site.memory)
+        if isinstance(image, LargeImage):
+            tiling = Tiling.plan(image.outline, image.grain, site.memory)
+            pieces += _pieces(image, tiling)
+            image, work_bytes = image.outline, max(work_bytes, tiling.work_bytes)
+        elif image is None:
+            continue
+        else:
+            pieces.append(Piece(whole(image.shape), job.sent().read))
+            image, work_bytes = outline_of(image, image.shape), max(work_bytes, job.footprint())
+        first = first or image
+        check_joinable(PixelType.of(first), image)
+    if first is None:
+        return None
+    passes = _passes(pieces, work_bytes, request, site, request.threads)
+    return _fit(first, passes, request, None, request.threads).labeller.model
+
+
+def _pieces(large: LargeImage, tiling: Tiling) -> list[Piece]:
+    return [Piece(window, partial(large.read, window)) for window in tiling.windows]
+
+
+def _passes(
+    pieces: list[Piece], work_bytes: int, request: Request, site: Site, threads: int | None
+) -> Passes:
+    """Half of the budget is for the blocks being worked on, and half for what they give."""
+    abreast = max(1, request.memory // 2 // max(work_bytes, 1))
+    scheduler = site.cluster or LocalThreads(min(threads or usable_cores(), abreast))
+    return Passes(pieces, scheduler, site.progress, most_results=2 * abreast)
+
+
+def _fit(
+    image: Image, passes: Passes, request: Request, given: Model | None, threads: int | None
+) -> Segmentation:
+    options, device, memory = request.options, request.device, request.memory
+    return Segmentation(
+        image, passes, options, given, device=device, threads=threads, memory=memory
+    )
+
+
+def _encode(
+    labeller: Labeller, encoders: list[Encoder], block: Image, window: Window, labels: Array
+) -> list[list[Tile]]:
+    return [each.encode(window, labels, partial(labeller.memberships, block)) for each in encoders]

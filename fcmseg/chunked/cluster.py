@@ -1,0 +1,150 @@
+"""A `dask.distributed` cluster. It repeats the tasks of a worker that dies; a sum counts once."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import distributed
+from dask.delayed import Delayed, delayed
+from distributed.comm.core import CommClosedError
+
+from fcmseg.chunked.scheduling import WAVE_A_THREAD
+from fcmseg.errors import ClusterError, OptionError
+
+Value = TypeVar("Value")
+
+CONNECT_SECONDS = 5
+# Long enough for workers to start, or to be restarted.
+NO_WORKER_SECONDS = 60
+POLL_SECONDS = 1
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    @property
+    def threads(self) -> int:
+        with self._explained():
+            return max(1, sum(self._client.nthreads().values()))
+
+    @property
+    def wave(self) -> int:
+        return WAVE_A_THREAD * self.threads
+
+    def task_memory(self) -> int:
+        """Half of a thread's share, on the worker that has least."""
+        shares = [
+            worker["memory_limit"] // (2 * worker["nthreads"])
+            for worker in self._workers()
+            if worker["memory_limit"]
+        ]
+        return int(min(shares, default=sys.maxsize))
+
+    def call(self, work: Callable[[], Value]) -> Value:
+        """Wait for one task."""
+        value: Value = next(self.start([delayed(work, pure=False)()]))
+        return value
+
+    def start(self, tasks: Sequence[Delayed]) -> Iterator[Any]:
+        with self._explained():
+            return map(self._result, self._client.compute(list(tasks)))
+
+    def describe(self) -> str:
+        count = len(self._workers())
+        return f"{count} Dask worker{'s' * (count != 1)}"
+
+    def check_workers(self) -> None:
+        """Wait for the first, and refuse any that would compute something else."""
+        with self._explained():
+            try:
+                self._client.wait_for_workers(1, timeout=NO_WORKER_SECONDS)
+            except TimeoutError:
+                raise self._no_workers() from None
+            found = self._client.run(version, "fcmseg", on_error="return")
+        ours = version("fcmseg")
+        for worker, theirs in found.items():
+            if theirs != ours and not isinstance(theirs, OSError):  # which has just left
+                held = f"fcmseg {theirs}" if isinstance(theirs, str) else "no fcmseg"
+                raise ClusterError(
+                    f"The Dask worker at {worker} has {held}. Install fcmseg {ours} on all of them."
+                )
+
+    def check_sees(self, path: Path) -> None:
+        with self._explained():
+            found = self._client.run(os.path.exists, path.absolute(), on_error="return")
+        if blind := [worker for worker, exists in found.items() if exists is False]:
+            raise ClusterError(
+                f"The Dask worker at {blind[0]} has no file {path.absolute()}. Workers read the "
+                "inputs themselves, so mount them at the same path on every machine."
+            )
+
+    def _workers(self) -> list[dict[str, Any]]:
+        with self._explained():
+            return list(self._client.scheduler_info(n_workers=-1)["workers"].values())
+
+    def _result(self, future: Any) -> Any:
+        staffed = time.monotonic()
+        with self._explained():
+            while True:
+                try:
+                    return future.result(timeout=POLL_SECONDS)
+                except TimeoutError:
+                    if future.status == "error":
+                        raise  # the task's own
+                if self._client.nthreads():
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > NO_WORKER_SECONDS:
+                    raise self._no_workers()
+
+    def _no_workers(self) -> ClusterError:
+        return ClusterError(
+            f"The Dask scheduler has had no worker for {NO_WORKER_SECONDS} s. "
+            f"Start some with: dask worker {self._client.scheduler.address}"
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except distributed.KilledWorker as error:
+            raise ClusterError(
+                "Each Dask worker that took one of the tasks died, most likely for want of "
+                "memory. Give a lower --memory, or the workers more."
+            ) from error
+        except Exception as error:
+            is_cut_off = isinstance(error, CancelledError | CommClosedError)
+            if not is_cut_off and self._client.status == "running":
+                raise
+            raise ClusterError(
+                "The connection to the Dask scheduler was lost. Start it again, and resume with "
+                "--skip-existing."
+            ) from error
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Cluster]:
+    # Its log would show the failures that are raised here once more, as tracebacks.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    try:
+        client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except ValueError as error:
+        raise OptionError(
+            f"--scheduler takes an address such as tcp://HOST:8786, not {address!r} ({error})."
+        ) from error
+    except (OSError, RuntimeError, TypeError) as error:
+        raise ClusterError(
+            f"No Dask scheduler answers at {address}. Check the address, or start one with: "
+            "dask scheduler"
+        ) from error
+    with client:
+        cluster = Cluster(client)
+        cluster.check_workers()
+        yield cluster

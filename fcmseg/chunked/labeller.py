@@ -1,0 +1,87 @@
+"""What a worker does with one block, once there is a model."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats
+from fcmseg.backends.protocol import Backend
+from fcmseg.chunked.devices import on_worker
+from fcmseg.image import Image
+from fcmseg.labelling import label_rows, label_values
+from fcmseg.measures import Measures
+from fcmseg.memberships import ValueMemberships
+from fcmseg.model import Model
+from fcmseg.samples.chunks import Chunk
+from fcmseg.samples.extent import Extent
+from fcmseg.solver.workspace import Workspace
+from fcmseg.steps import measure_objective, pixels_of
+from fcmseg.threads import Threads
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What the report says of some samples. Those of several blocks add up."""
+
+    measures: Measures
+    objective: float
+    partition: Floats  # as `Memberships.partition_sums` gives them
+
+    def __add__(self, other: Self) -> "Totals":
+        return Totals(
+            self.measures + other.measures,
+            self.objective + other.objective,
+            self.partition + other.partition,
+        )
+
+
+@dataclass(frozen=True)
+class Labeller:
+    model: Model
+    palette: Array
+    extent: Extent  # of the whole image
+    device: str | None
+    # Not if the fit's last pass has found it.
+    needs_objective: bool
+
+    def labels(self, block: Image) -> Array:
+        def work(backend: Backend) -> Array:
+            with closing(Workspace(backend)) as workspace:
+                return label_values(self.model, pixels, workspace)
+
+        pixels = self._pixels(block)
+        return on_worker(self.device, work).reshape(block.shape)
+
+    def memberships(self, block: Image) -> Array:
+        """(..., c), and 0 where a pixel is left out."""
+        return self._fuzzy(self._pixels(block), 1).at(slice(None)).reshape(*block.shape, -1)
+
+    def block_totals(self, block: Image, labels: Array) -> Totals | None:
+        """None for a block with no valid pixel."""
+        pixels = self._pixels(block)
+        kept = labels.ravel() if pixels.valid is None else labels.ravel()[pixels.valid]
+        if not len(kept):
+            return None
+        return on_worker(self.device, partial(self.totals, pixels.compacted(), labels=kept))
+
+    def totals(self, samples: Chunk, backend: Backend, labels: Array | None = None) -> Totals:
+        model, threads = self.model, backend.threads
+        with closing(Workspace(backend)) as workspace:
+            labels = label_rows(model, samples, workspace) if labels is None else labels
+            measures = Measures.of(samples, labels, self.palette, self.extent, backend.sweeps())
+            objective = 0.0
+            if self.needs_objective:
+                objective = measure_objective(model, samples, measures, workspace)
+        if model.m is None:
+            return Totals(measures, objective, np.zeros(2))
+        return Totals(measures, objective, self._fuzzy(samples, threads.count).partition_sums())
+
+    def _pixels(self, block: Image) -> Chunk:
+        return pixels_of(block, self.model.gray, Threads(1))
+
+    def _fuzzy(self, rows: Chunk, threads: int) -> ValueMemberships:
+        assert self.model.m is not None
+        return ValueMemberships(self.model, self.model.m, rows, rows, self.device, threads)

@@ -1,0 +1,152 @@
+"""An image in chunks gives what it gives in memory."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+import tifffile
+import zarr
+
+from fcmseg.chunked import segmentation
+from fcmseg.io import read_image
+from tests.chunked.helpers import SHAPE, TIGHT, assert_agree, both_ways, disc, scene, stored, tiled
+from tests.cli.helpers import files, report, reports, save, segment
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype"),
+    [(1, "uint8"), (3, "uint8"), (1, "int16"), (5, "uint16"), (1, "float32"), (3, "float64")],
+)
+def test_with_a_mask_and_nodata(channels, dtype):
+    pixels = scene(channels=channels, dtype=dtype)
+    pixels[20:75, 100:190] = 0
+    if pixels.dtype.kind == "f":
+        pixels[90, ::3] = np.nan
+    tiled(
+        "a.tif", pixels, photometric="minisblack", planarconfig="contig" if channels > 1 else None
+    )
+    tiled("mask.tif", disc(), tile=(32, 32))
+    _, chunked = both_ways("a.tif", "-c", 3, "--mask", "mask.tif", "--nodata", 0, "--memberships")
+    inside = disc() & (np.atleast_3d(pixels) > 0).all(axis=-1)
+    assert np.array_equal(stored(chunked["outputs"]["labels"]) > 0, inside)
+    with tifffile.TiffFile(chunked["outputs"]["image"]) as tiff:
+        assert tiff.pages.first.is_tiled
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--algo kmeans",
+        "--algo ifcm",
+        "--algo kapur",
+        "--algo firefly --swarm-iterations 20",
+        "--space lab",
+        "--space gray",
+        "--metric mahalanobis",
+        "--clip 2",
+        "--bands 3,1",
+        "-c auto",
+    ],
+)
+def test_every_method(options, dtype):
+    np.save("a.npy", scene((101, 167), dtype=dtype))
+    both_ways("a.npy", "-c", 3, *options.split())
+
+
+def test_colours_too_many_to_keep_are_read_again(monkeypatch):
+    monkeypatch.setattr(segmentation, "LEAST_DISTINCT", 100)
+    both_ways(tiled("a.tif", scene()), "-c", 3)
+
+
+def test_a_stack_with_a_png_mask():
+    for band, plane in enumerate(np.moveaxis(scene(), -1, 0)):
+        tifffile.imwrite(f"b{band}.tif", plane, rowsperstrip=7, compression="lzw")
+    save("mask.png", disc())
+    arguments = "b0.tif", "b1.tif", "b2.tif", "--stack", "--mask", "mask.png", "-c", 3, "--labels"
+    assert_agree(report(*arguments), report(*arguments, "--tag", "t", "--memory", "140kB"))
+
+
+def test_a_saved_model():
+    save("small.png", scene((30, 40)))
+    segment("small.png", "-c", 3)
+    both_ways(tiled("a.tif", scene()), "--model", "small_fcm3.json")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_joint_fit_of_large_and_small_images(dtype):
+    tiled("a.tif", scene(dtype=dtype), photometric="rgb")
+    np.save("b.npy", scene((20, 30), dtype=dtype, seed=1))
+    Path("c.tif").write_bytes(b"")
+    arguments = "a.tif", "b.npy", "c.tif", "--joint", "-c", 3, "--labels"
+    whole = reports(*arguments, "--out-dir", "whole", status=1)
+    large, small, bad = reports(*arguments, *TIGHT, "--csv", "all.csv", status=1)
+    assert_agree(whole[0], large)
+    assert small["centers"] == large["centers"]
+    assert "is empty" in bad["error"]
+    assert len(Path("all.csv").read_text().splitlines()) == 1 + 2 * 3
+
+
+@pytest.mark.parametrize("interleave", ["pixel", "band"])
+def test_a_geotiff_keeps_its_place_and_its_nodata(interleave):
+    pixels = np.moveaxis(scene(channels=5, dtype="int16"), -1, 0)
+    pixels[:, ~disc()] = -9999
+    place = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 500_000, 0, -10, 4_600_000)}
+    size = {"height": SHAPE[0], "width": SHAPE[1], "count": 5, "dtype": "int16"}
+    storage = {"tiled": True, "blockxsize": 64, "blockysize": 64, "compress": "lzw", "predictor": 2}
+    with rasterio.open(
+        "a.tif",
+        "w",
+        nodata=-9999,
+        interleave=interleave,
+        sparse_ok=True,
+        **place,
+        **size,
+        **storage,
+    ) as source:
+        source.write(pixels)
+    _, chunked = both_ways("a.tif", "-c", 3, "--memberships")
+    for kind, nodata, bands in ("image", -9999, 5), ("labels", 0, 1), ("memberships", np.nan, 3):
+        with rasterio.open(chunked["outputs"][kind]) as output:
+            assert (output.crs, output.transform) == (place["crs"], place["transform"])
+            np.testing.assert_equal((output.nodata, output.count), (nodata, bands))
+            assert np.array_equal(output.dataset_mask() > 0, disc())
+
+
+@pytest.mark.parametrize("dialect", ["imagej", "ome"])
+def test_a_volume_keeps_its_voxel_size(dialect):
+    volume = np.moveaxis(scene((9, 50, 70), channels=2, dtype="uint16"), -1, 1)
+    sizes = {"spacing": 2, "unit": "um"} | {f"PhysicalSize{a}": 0.5 for a in "XY"}
+    metadata = {"axes": "ZCYX", "PhysicalSizeZ": 2} | sizes
+    tifffile.imwrite("a.tif", volume, resolution=(2, 2), metadata=metadata, **{dialect: True})
+    _, chunked = both_ways("a.tif", "-c", 3, "--memberships")
+    for kind in "image", "labels", "memberships":
+        output = read_image(Path(chunked["outputs"][kind]))
+        assert (output.axes, output.spacing) == ("ZYX", (2, 0.5, 0.5))
+
+
+def test_arrays_keep_their_order_of_axes():
+    pixels = np.moveaxis(scene(dtype="float32"), -1, 0)
+    np.save("a.npy", pixels)
+    zarr.create_array("b.zarr", data=pixels, chunks=(2, 50, 70))
+    for name in "a.npy", "b.zarr":
+        _, chunked = both_ways(name, "--channel-axis", 0, "-c", 3, "--memberships")
+        assert stored(chunked["outputs"]["image"]).shape == pixels.shape
+        assert stored(chunked["outputs"]["memberships"]).shape == (*SHAPE, 3)
+
+
+def test_the_threads_change_no_byte():
+    tiled("a.tif", scene(dtype="float32"), photometric="rgb")
+    for threads in 1, 3:
+        segment("a.tif", "-c", 3, "--memory", "3MB", "--threads", threads, "--out-dir", threads)
+    assert files("1")["a_fcm3.tif"] == files("3")["a_fcm3.tif"]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_the_kernels_of_a_gpu(cuda, dtype):
+    np.save("a.npy", scene((90, 110), channels=1, dtype=dtype))
+    whole = report("a.npy", "-c", 3, "--labels")
+    chunked = report("a.npy", "-c", 3, "--labels", "--tag", "t", "--device", "cuda", "--memory=9kB")
+    assert chunked["device"].startswith("cuda:0")
+    assert_agree(whole, chunked)

@@ -1,0 +1,59 @@
+"""`fcmseg.segment` on Dask arrays."""
+
+import dask.array as da
+import numpy as np
+import pytest
+
+from fcmseg import InputError, OptionError, segment
+from tests.chunked.helpers import disc, scene
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "bool"])
+@pytest.mark.parametrize("channel_axis", [0, -1])
+def test_lazy_results_equal_those_in_memory(dtype, channel_axis):
+    pixels = scene() > 100 if dtype == "bool" else scene(dtype=dtype)
+    pixels = np.moveaxis(pixels, -1, channel_axis)
+    how = {"mask": disc(), "channel_axis": channel_axis}
+    whole = segment(pixels, 3, **how)
+    lazy = segment(da.from_array(pixels, [2 if n == 3 else 97 for n in pixels.shape]), 3, **how)
+    assert lazy.labels.chunks == ((97, 97, 9), (97, 97, 97, 40))
+    np.testing.assert_allclose(lazy.centers, whole.centers, atol=255e-5)
+    np.testing.assert_array_equal(lazy.labels.compute(), whole.labels, strict=True)
+    np.testing.assert_allclose(lazy.image.compute(), whole.image, atol=255e-5, strict=True)
+    np.testing.assert_allclose(lazy.memberships().compute(), whole.memberships(), atol=1e-4)
+    some = np.array([20_000, 5, 19_999])
+    np.testing.assert_allclose(lazy.memberships_at(some), whole.memberships_at(some), atol=1e-4)
+    assert lazy.counts.tolist() == whole.counts.tolist()
+    assert lazy.psnr == pytest.approx(whole.psnr)
+    assert lazy.validity == pytest.approx(whole.validity, rel=1e-3)
+
+
+def test_the_fit_reads_each_block_once_and_labels_only_what_is_asked_for():
+    reads = []
+    source = da.from_array(scene(channels=1), 120)
+    watched = source.map_blocks(lambda block: reads.append(1) or block, meta=source._meta)
+    labels = segment(watched, 3).labels
+    assert len(reads) == 6
+    labels[:10, :10].compute()
+    assert len(reads) == 7
+
+
+def test_masked_arrays_and_lazy_masks():
+    pixels = scene(channels=1)
+    hidden = da.ma.masked_greater(da.from_array(pixels, 90), 200)
+    labels = segment(hidden, 3, "kmeans", mask=da.from_array(disc(), 70)).labels.compute()
+    assert np.array_equal(labels > 0, disc() & (pixels <= 200))
+
+
+def test_refusals():
+    array = da.from_array(scene(channels=1), 100)
+    with pytest.raises(OptionError, match="seams"):
+        segment(array, 3, "sfcm")
+    with pytest.raises(InputError, match="compute_chunk_sizes"):
+        segment(array[array > 50])
+    with pytest.raises(InputError, match="mask has shape"):
+        segment(array, mask=np.ones((3, 3)))
+    with pytest.raises(InputError, match="Every pixel is left out"):
+        segment(array, mask=np.zeros(array.shape))
+    with pytest.raises(OptionError, match="no memberships"):
+        segment(array, 3, "kmeans").memberships()

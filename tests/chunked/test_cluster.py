@@ -1,0 +1,143 @@
+"""A real scheduler and two worker processes, on loopback."""
+
+import socket
+import threading
+from pathlib import Path
+
+import dask.array as da
+import distributed
+import numpy as np
+import psutil
+import pytest
+
+import fcmseg
+from fcmseg.chunked.source import Passes
+from tests.chunked.helpers import assert_agree, disc, scene, tiled
+from tests.cli.helpers import files, photo, python, report, reports, save, segment
+
+BUDGET = "--memory", "600kB"
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Its workers stay in the folder that they began in, which is not a test's."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("cluster"))
+        with distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as running:
+            yield running
+
+
+@pytest.fixture
+def on_cluster(cluster):
+    return "--scheduler", cluster.scheduler_address
+
+
+@pytest.fixture
+def client(cluster):
+    with distributed.Client(cluster, set_as_default=False) as connected:
+        connected.wait_for_workers(2, timeout=60)
+        yield connected
+
+
+def tasks_done(client):
+    return client.run(lambda dask_worker: dask_worker.state.executed_count)
+
+
+def worked(client, before):
+    """How many workers have run tasks since `before`."""
+    return sum(count > before[worker] for worker, count in tasks_done(client).items())
+
+
+def test_one_large_image(client, on_cluster):
+    tiled("a.tif", scene())
+    tiled("mask.tif", disc())
+    arguments = "a.tif", "-c", 3, "--mask", "mask.tif", "--labels", "--memberships"
+    before = tasks_done(client)
+    spread = report(*arguments, *BUDGET, *on_cluster, "--tag", "spread")
+    assert spread["device"].endswith("on 2 Dask workers")
+    assert worked(client, before) == 2
+    assert_agree(report(*arguments), spread)
+
+
+@pytest.mark.parametrize("more", [(), ("--joint", "-o", "{stem}_out.zarr", "--memberships")])
+def test_a_batch_gives_the_files_of_a_local_run(client, on_cluster, monkeypatch, more):
+    for folder in "here", "there":
+        for number in range(6):
+            photo(f"{folder}/{number}.png", seed=number)
+        save(f"{folder}/mask.png", np.eye(12, 18) == 0)
+        Path(folder, "bad.png").write_bytes(b"")
+    arguments = ".", "-c", 3, "--labels", "--html", "--mask", "mask.png", "--csv", "t.csv", *more
+    monkeypatch.chdir("here")
+    local = reports(*arguments, status=1)
+    monkeypatch.chdir("../there")
+    before = tasks_done(client)
+    remote = reports(*arguments, *on_cluster, status=1)
+    assert worked(client, before) == 2
+    for key in "input", "outputs", "centers", "error":
+        assert [each.get(key) for each in remote] == [each.get(key) for each in local]
+    ours, theirs = files(), files("../here")
+    assert list(ours) == list(theirs)
+    timeless = [name for name in ours if not name.endswith(("3.json", "out.json", ".html"))]
+    assert [name for name in timeless if ours[name] != theirs[name]] == []
+    assert "6 skipped" in segment(*arguments, *on_cluster, "--skip-existing", status=1).stderr
+
+
+def test_a_worker_s_result_replaces_no_file(on_cluster):
+    photo("a.png")
+    Path("a_fcm8.png").write_text("mine")
+    assert "exists" in segment("a.png", *on_cluster, status=1).stderr
+    assert files().keys() == {"a.png", "a_fcm8.png"}
+    assert Path("a_fcm8.png").read_text() == "mine"
+
+
+def test_a_dask_array_uses_the_caller_s_client(client):
+    with client.as_current():
+        lazy = fcmseg.segment(da.from_array(scene(), (70, 100, 3)), 3)
+    assert "Dask workers" in lazy.device
+    assert np.array_equal(client.compute(lazy.labels).result(), fcmseg.segment(scene(), 3).labels)
+
+
+def test_killing_a_worker_in_mid_run_changes_nothing(client, on_cluster, monkeypatch):
+    tiled("a.tif", scene(dtype="float32"), photometric="rgb")
+    arguments = "a.tif", "-c", 3, "--labels", *BUDGET
+    calm = report(*arguments, "--out-dir", "calm")
+    victim = psutil.Process(min(client.run(lambda: psutil.Process().pid).values()))
+    killed, run = threading.Event(), Passes.run
+
+    def run_and_kill(passes, purpose, work):
+        for part in run(passes, purpose, work):
+            if passes.count == 5 and not killed.is_set():
+                victim.kill()
+                killed.set()
+            yield part
+
+    monkeypatch.setattr(Passes, "run", run_and_kill)
+    disturbed = report(*arguments, *on_cluster, "--out-dir", "disturbed")
+    assert killed.is_set()
+    for key in "centers", "counts", "objective", "psnr":
+        assert disturbed[key] == calm[key]
+    for name in "a_fcm3.tif", "a_fcm3_labels.tif":
+        assert files("disturbed")[name] == files("calm")[name]
+
+
+def test_an_address_where_nothing_listens():
+    photo("a.png")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # held, so that no other program takes the port
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+        command = "from fcmseg.cli import main; main()"
+        with python(command, "segment", "a.png", "--scheduler", address) as process:
+            try:
+                _, messages = process.communicate(timeout=15)
+            finally:
+                process.kill()
+    assert process.returncode == 1
+    assert messages.startswith(f"Error: No Dask scheduler answers at {address}.")
+    assert list(files()) == ["a.png"]
+
+
+def test_an_address_that_is_none():
+    photo("a.png")
+    assert "tcp://HOST:8786" in segment("a.png", "--scheduler", "nonsense://", status=2).stderr
