@@ -14,7 +14,10 @@ from fcmseg.backends.protocol import Backend
 from fcmseg.model import Model
 from fcmseg.samples.chunks import Chunk
 from fcmseg.solver.update import center_distances
-from fcmseg.threads import CACHE_VALUES, Threads, blocks
+from fcmseg.threads import Threads, blocks
+
+# How many values are turned into features at once, where the kernels cannot do that themselves.
+MAPPED_VALUES = 1 << 24
 
 
 class Memberships(Protocol):
@@ -44,26 +47,19 @@ class ValueMemberships:
         return maps
 
     def partition_sums(self) -> Floats:
-        one_core = CpuBackend(Threads(1))
+        # On the host, where one pass takes no longer than an upload would.
+        cpu = CpuBackend(Threads(self.threads))
 
         def part(span: slice) -> Floats:
-            rows = self.samples.part(span)
-            return partition_sums(self._of_rows(rows, one_core), rows.counts())
+            loaded = cpu.load(self.model.features.points(self.samples.part(span), cpu.threads))
+            return loaded.partition_sums(self.model.feature_centers, self.m)
 
-        spans = blocks(len(self.samples.values), 2 * CACHE_VALUES // len(self.model.centers))
-        return sum(Threads(self.threads).map(part, spans), np.zeros(2))
+        values = self.samples.values
+        return sum(map(part, blocks(len(values), MAPPED_VALUES // values.shape[1])), np.zeros(2))
 
     def _of_rows(self, rows: Chunk, backend: Backend) -> Array:
         with closing(backend.load(self.model.features.points(rows, backend.threads))) as loaded:
             return loaded.memberships(self.model.feature_centers, self.m)
-
-
-def partition_sums(maps: Array, weights: Floats) -> Floats:
-    logs = np.log(np.maximum(maps, np.finfo(np.float32).tiny))
-    weighted = maps * weights.astype(np.float32)[:, None]
-    logs *= weighted
-    weighted *= maps
-    return np.array([weighted.sum(), -logs.sum()], np.float64)
 
 
 def validity(model: Model, sums: Floats, objective: float, pixels: int) -> dict[str, float | None]:

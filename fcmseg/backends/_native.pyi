@@ -29,6 +29,17 @@ class Points:
         exponent: float,
         gain: float,
     ) -> None: ...
+    def partition_sums(
+        self,
+        start: int,
+        stop: int,
+        sums: Floats,
+        centers: Array,
+        rule: int,
+        m: float,
+        exponent: float,
+        gain: float,
+    ) -> None: ...
     def cell_sums(
         self,
         start: int,
@@ -59,6 +70,7 @@ def class_moments(
     scale: float,
     moments: Floats,
 ) -> None: ...
+def hash_rows(rows: Array, hashes: Array) -> None: ...
 def deal_rows(rows: Array, weights: Floats | None, records: Array) -> None: ...
 def spatial_pass(
     isa: str, name: str, arguments: bytes, start: int, stop: int, sums: Array

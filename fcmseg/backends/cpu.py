@@ -111,6 +111,17 @@ class CpuPoints:
         )
         return maps
 
+    def partition_sums(self, centers: Floats, m: float) -> Floats:
+        """Over all samples and centers, the sums of w u^2 and of -w u ln u."""
+        rule, positions = Rule.of(m, len(centers)), np.ascontiguousarray(centers[None], np.float32)
+
+        def partial(span: slice) -> Floats:
+            sums = np.zeros(2)
+            self._native.partition_sums(span.start, span.stop, sums, positions, *rule)
+            return sums
+
+        return sum(self._threads.map(partial, self._spans(2 * centers.size)), np.zeros(2))
+
     def cell_sums(self, grid: Grid) -> Floats:
         """For each cell of a grid in feature space, the weighted features and the weight."""
         cells = (grid.even + 2 * grid.tail) ** self._channels

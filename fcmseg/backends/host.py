@@ -25,17 +25,19 @@ class HostSweeps:
         parts = np.array(self.threads.map(partial, sweep_spans(rows)))
         return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
-    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> list[Array]:
+    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
         def partial(span: slice) -> Array:
             records = np.zeros(buckets, BUCKET)
             records["rank"] = np.inf
             counts = None if weights is None else weights[span]
             _native.deal_rows(rows[span], counts, records.view(np.uint8))
-            records["ranked"] += span.start
-            records["voted"] += span.start
+            records["row"] += span.start
             return records
 
-        return self.threads.map(partial, sweep_spans(rows, self.threads.count))
+        parts = np.array(self.threads.map(partial, sweep_spans(rows, self.threads.count)))
+        merged: Array = parts[parts["rank"].argmin(axis=0), np.arange(buckets)]
+        merged["weight"] = parts["weight"].sum(axis=0)
+        return merged
 
     def class_moments(
         self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
@@ -53,6 +55,13 @@ class HostSweeps:
 
 def sweep_spans(rows: Array, most: int = 64) -> list[slice]:
     return split(len(rows), SPAN_VALUES // rows.shape[1], most)
+
+
+def hash_rows(rows: Array) -> Array:
+    """The hashes that rows are dealt by."""
+    hashes = np.empty(len(rows), np.uint64)
+    _native.hash_rows(rows, hashes)
+    return hashes
 
 
 def count_rows(rows: Array, valid: Mask | None, limit: int) -> tuple[Array, Floats] | None:

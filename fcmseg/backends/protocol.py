@@ -15,16 +15,7 @@ from fcmseg.threads import Threads
 KERNEL_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32")))
 MOST_KEY_BITS = 24
 # The `Bucket` of kernels/cpu/statistics.cpp.
-BUCKET = np.dtype(
-    [
-        ("weight", "f8"),
-        ("rank", "f8"),
-        ("ranked", "i8"),
-        ("votes", "f8"),
-        ("voted", "i8"),
-        ("voted_hash", "u8"),
-    ]
-)
+BUCKET = np.dtype([("weight", "f8"), ("rank", "f8"), ("row", "i8")])
 
 
 class Points(NamedTuple):
@@ -109,8 +100,8 @@ class Sweeps(Protocol):
     def bounds(self, rows: Array) -> Array:
         """(2, d): each channel's least and greatest value. A NaN shows in one of them at least."""
 
-    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> list[Array]:
-        """`BUCKET` records for parts of the rows, which are dealt by a hash of their values."""
+    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
+        """`BUCKET` records: the weight that each is dealt by hash, and its row of least rank."""
 
     def class_moments(
         self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float

@@ -1,5 +1,7 @@
 """Colour spaces: luma, and CIE L*a*b* for sRGB under D65."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
@@ -49,12 +51,15 @@ def to_gray(pixels: Chunk, threads: Threads) -> Chunk:
 def to_lab(values: Array, white: float) -> Floats:
     """`white` is the value of full intensity."""
     if values.dtype.kind == "u" and 256**values.itemsize < values.size:
-        linear = _decode(np.arange(256**values.itemsize) / white).take(values)
+        linear = _decoded_levels(256**values.itemsize, white).take(values)
     else:
         linear = _decode(np.divide(values, white, dtype=np.float64))
     xyz = linear @ _TO_RELATIVE_XYZ
-    bent = np.where(xyz > _KNEE**3, np.cbrt(xyz), xyz / (3 * _KNEE**2) + 4 / 29)
-    return np.asarray(bent @ _TO_LAB - _LAB_ORIGIN)
+    bent, dark = np.cbrt(xyz), xyz <= _KNEE**3
+    bent[dark] = xyz[dark] / (3 * _KNEE**2) + 4 / 29
+    lab: Floats = bent @ _TO_LAB
+    lab[..., 0] -= _LAB_ORIGIN[0]
+    return lab
 
 
 def from_lab(lab: Floats, white: float) -> Floats:
@@ -62,7 +67,12 @@ def from_lab(lab: Floats, white: float) -> Floats:
     xyz = np.where(bent > _KNEE, bent**3, (bent - 4 / 29) * 3 * _KNEE**2)
     linear = xyz @ np.linalg.inv(_TO_RELATIVE_XYZ)
     curved = 1.055 * np.abs(linear) ** (1 / 2.4) - 0.055
-    return np.where(linear > 0.04045 / 12.92, white * curved, white * 12.92 * linear)
+    return np.asarray(np.where(linear > 0.04045 / 12.92, curved, 12.92 * linear) * white)
+
+
+@lru_cache(1)
+def _decoded_levels(levels: int, white: float) -> Floats:
+    return _decode(np.arange(levels) / white)
 
 
 def _decode(encoded: Floats) -> Floats:

@@ -8,11 +8,13 @@ import numpy as np
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import KERNEL_DTYPES, Points
 from fcmseg.features.colour import from_lab, to_lab
-from fcmseg.samples.chunks import Chunk
+from fcmseg.samples.chunks import Chunk, clamp_rows
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # The kernels apply an offset and a scale in float32 only if they are this far from its limits.
 SAFE_MAGNITUDE = 2.0**60
+# NumPy is slow along rows this short, so they are written a channel at a time.
+FEW_CHANNELS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class FeatureMap:
 
     def to_features(self, values: Array) -> Floats:
         if self.clamp is not None:
-            values = values.clip(*self.clamp)
+            values = clamp_rows(values, *self.clamp)
         if self.lab_white is not None:
             values = to_lab(values, self.lab_white)
         # In halves, since the difference of two finite numbers can overflow.
@@ -99,7 +101,11 @@ class FeatureMap:
 
         def convert(span: slice) -> None:
             with np.errstate(invalid="ignore", over="ignore"):  # pixels that are left out
-                features[span] = self.to_features(values[span])
+                mapped = self.to_features(values[span])
+                if mapped.shape[1] > FEW_CHANNELS:
+                    features[span] = mapped
+                else:
+                    np.stack(list(mapped.T), axis=1, out=features[span])
 
         threads.map(convert, blocks(len(values), CACHE_VALUES // values.shape[1]))
         return features

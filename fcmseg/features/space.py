@@ -13,7 +13,7 @@ from fcmseg.features.colour import to_lab
 from fcmseg.features.map import FeatureMap
 from fcmseg.features.metric import standardise
 from fcmseg.options import Options
-from fcmseg.samples.chunks import Chunk, Source
+from fcmseg.samples.chunks import Chunk, Source, clamp_rows
 from fcmseg.samples.collect import collect
 from fcmseg.samples.percentiles import exact_quantile, quantiles
 from fcmseg.samples.survey import Survey
@@ -131,4 +131,4 @@ def _white(high: Array, peak: float | None) -> float:
 
 
 def _clamped(chunk: Chunk, low: Array, high: Array) -> Chunk:
-    return chunk._replace(values=chunk.values.clip(low, high))
+    return chunk._replace(values=clamp_rows(chunk.values, low, high))

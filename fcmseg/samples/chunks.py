@@ -12,6 +12,8 @@ from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 Part = TypeVar("Part")
 
+FOLD = 256
+
 
 class Chunk(NamedTuple):
     values: Array  # (n, d), contiguous, in the image's own type
@@ -41,7 +43,12 @@ class Chunk(NamedTuple):
         )
 
     def compacted(self) -> "Chunk":
-        return self if self.valid is None else Chunk(self.values.compress(self.valid, axis=0))
+        if self.valid is None:
+            return self
+        # With a row as one item, NumPy copies each run of valid rows in one go.
+        channels = self.values.shape[1]
+        rows = self.values.view(f"V{channels * self.values.itemsize}")[:, 0][self.valid]
+        return Chunk(rows.view(self.values.dtype).reshape(-1, channels))
 
     def counts(self) -> Floats:
         return np.ones(len(self.values)) if self.weights is None else self.weights
@@ -99,6 +106,16 @@ def in_dtype(values: Floats, dtype: np.dtype[np.generic]) -> Array:
     return np.rint(values).clip(low, high).astype(dtype)
 
 
+def clamp_rows(rows: Array, low: Array, high: Array) -> Array:
+    """`rows.clip(low, high)`, with many taken as one wide row: NumPy is slow along short ones."""
+    clamped = np.empty(rows.shape, np.result_type(rows, low))
+    whole, width = len(rows) - len(rows) % FOLD, FOLD * rows.shape[1]
+    wide, limits = rows[:whole].reshape(-1, width), np.tile([low, high], FOLD)
+    wide.clip(*limits, out=clamped[:whole].reshape(-1, width))
+    rows[whole:].clip(low, high, out=clamped[whole:])
+    return clamped
+
+
 def _integer_limits(name: str) -> tuple[float, float]:
     limits = np.iinfo(name)
     # The largest 64-bit integers round up, and out of range, as floats.
@@ -108,7 +125,7 @@ def _integer_limits(name: str) -> tuple[float, float]:
 def _finite_rows(values: Array, threads: Threads) -> Mask | None:
     def check(span: slice) -> Mask | None:
         finite = np.isfinite(values[span])
-        return None if finite.all() else np.asarray(finite.all(axis=1))
+        return None if finite.all() else np.asarray(finite.T.copy().all(axis=0))
 
     spans = blocks(len(values), 4 * CACHE_VALUES // values.shape[1])
     found = threads.map(check, spans)

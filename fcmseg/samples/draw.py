@@ -9,10 +9,14 @@ from functools import partial, reduce
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.backends import host
 from fcmseg.backends.protocol import Sweeps
 from fcmseg.samples.chunks import Chunk
 from fcmseg.samples.collect import Samples
+
+# Enough rows to show which value fills a bucket, if it has a few times a bucket's share.
+VOTERS_A_BUCKET = 16
 
 
 @dataclass(frozen=True)
@@ -27,23 +31,20 @@ class Draw:
 
 @dataclass(frozen=True)
 class _Buckets:
-    records: Array
+    weights: Floats
+    ranks: Floats
     ranked: Array  # each bucket's value of least rank: a random one, by weight
-    voted: Array  # its majority value, if it has one
+    votes: Floats  # about how often `voted` occurs, less its rivals
+    voted: Array  # the value that fills the bucket, if one does
 
     def __add__(self, other: "_Buckets") -> "_Buckets":
-        ours, theirs = self.records, other.records
-        outranked = theirs["rank"] < ours["rank"]
-        agree = ours["voted_hash"] == theirs["voted_hash"]
-        votes = ours["votes"] + np.where(agree, theirs["votes"], -theirs["votes"])
-        merged = ours.copy()
-        merged["weight"] += theirs["weight"]
-        merged["rank"] = np.minimum(ours["rank"], theirs["rank"])
-        merged["votes"] = np.abs(votes)
-        merged["voted_hash"] = np.where(votes < 0, theirs["voted_hash"], ours["voted_hash"])
+        agree = (self.voted == other.voted).all(axis=1)
+        votes = self.votes + np.where(agree, other.votes, -other.votes)
         return _Buckets(
-            merged,
-            np.where(outranked[:, None], other.ranked, self.ranked),
+            self.weights + other.weights,
+            np.minimum(self.ranks, other.ranks),
+            np.where((other.ranks < self.ranks)[:, None], other.ranked, self.ranked),
+            np.abs(votes),
             np.where(votes[:, None] < 0, other.voted, self.voted),
         )
 
@@ -54,23 +55,42 @@ def draw_samples(samples: Samples, size: int, sweeps: Sweeps) -> Draw:
     if distinct is not None and len(distinct.values) <= size:
         return Draw(distinct.values, distinct.counts(), distinct.counts())
     deal = partial(_deal, buckets=1 << (size - 1).bit_length(), sweeps=sweeps)
-    parts = (part for part in samples.source.map(deal) if part is not None)
-    buckets = reduce(_Buckets.__add__, parts)
-    weights = buckets.records["weight"]
-    usual = np.partition(weights, len(weights) // 2)[len(weights) // 2]
+    buckets = reduce(_Buckets.__add__, filter(None, samples.source.map(deal)))
+    weights = buckets.weights
     # Uncounted repeats, such as a background, have the rank of one pixel but overfill a bucket.
-    overfull = (weights > 3 * usual + 8) & (distinct is None)
+    overfull = (weights > 3 * _usual(weights) + 8) & (buckets.votes > 0)
     values = np.where(overfull[:, None], buckets.voted, buckets.ranked)
-    filled = weights > 0
-    return Draw(values[filled], weights[filled], np.where(overfull, weights - usual, 1)[filled])
+    repeats, filled = np.where(overfull, weights - _usual(weights), 1), weights > 0
+    return Draw(values[filled], weights[filled], repeats[filled])
 
 
 def _deal(chunk: Chunk, buckets: int, sweeps: Sweeps) -> _Buckets | None:
     values, weights, _ = chunk
     if not len(values):
         return None
-    parts = (
-        _Buckets(records, *(values.take(records[key], axis=0) for key in ("ranked", "voted")))
-        for records in sweeps.deal(values, weights, buckets)
-    )
-    return reduce(_Buckets.__add__, parts)
+    records = sweeps.deal(values, weights, buckets)
+    ranked = values.take(records["row"], axis=0)
+    votes, voted = np.zeros(buckets), ranked
+    crowded = records["weight"] > 2 * _usual(records["weight"]) + 8
+    if weights is None and crowded.any():
+        votes, voted = _commonest(values, crowded)
+    return _Buckets(records["weight"], records["rank"], ranked, votes, voted)
+
+
+def _usual(weights: Floats) -> float:
+    return float(np.partition(weights, len(weights) // 2)[len(weights) // 2])
+
+
+def _commonest(values: Array, wanted: Mask) -> tuple[Floats, Array]:
+    """For the wanted buckets, about how often their commonest value occurs, and that value."""
+    voters, size = values, VOTERS_A_BUCKET * len(wanted)
+    if len(values) > size:
+        voters = values.take(np.random.default_rng(0).integers(len(values), size=size), axis=0)
+    hashes = host.hash_rows(voters)
+    inside = np.flatnonzero(wanted[hashes % len(wanted)])
+    found, firsts, counts = np.unique(hashes[inside], return_index=True, return_counts=True)
+    votes, rows = np.zeros(len(wanted)), np.zeros(len(wanted), np.intp)
+    rising = np.argsort(counts, kind="stable")  # so that a bucket's commonest is written last
+    votes[found[rising] % len(wanted)] = counts[rising] * (len(values) / len(voters))
+    rows[found[rising] % len(wanted)] = inside[firsts[rising]]
+    return votes, voters.take(rows, axis=0)

@@ -8,7 +8,6 @@ import numpy as np
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import Buffer
 from fcmseg.backends.spatial_passes import Planes
-from fcmseg.memberships import partition_sums
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # Half a step for a pixel's own class: it then has the most, even where rounding made a tie.
@@ -37,7 +36,8 @@ class SpatialMemberships:
     def partition_sums(self) -> Floats:
         def part(span: slice) -> Floats:
             maps = self.at(span)
-            return partition_sums(maps, np.ones(len(maps)))
+            logs = np.log(np.maximum(maps, np.finfo(np.float32).tiny))
+            return np.array([(maps * maps).sum(), -(maps * logs).sum()], np.float64)
 
         spans = blocks(self._bytes.shape[1], 2 * CACHE_VALUES // len(self.order))
         return sum(Threads(self.threads).map(part, spans), np.zeros(2))

@@ -67,6 +67,21 @@ PER_SAMPLE Floats exp_2(Floats x) {
   return x > -125.0f ? Floats(Ints(fraction) + (Ints(rounded) << 23)) : Floats{};
 }
 
+template <class Value>
+PER_SAMPLE Floats load_floats(const Value* values) {
+  Floats floats;
+  if constexpr (sizeof(Value) == sizeof(float)) {
+    __builtin_memcpy(&floats, values, sizeof floats);
+  } else {
+    // Lane by lane, which GCC turns into one widening load.
+    Ints ints;
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kWidth; ++lane) ints[lane] = values[lane];
+    floats = __builtin_convertvector(ints, Floats);
+  }
+  return floats;
+}
+
 PER_SAMPLE double sum_lanes(Floats x) {
   typedef float Quad __attribute__((vector_size(16)));
   Quad quads[kWidth / 4];

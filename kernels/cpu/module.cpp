@@ -64,6 +64,9 @@ class Points {
   void memberships(Index start, Index stop, const CenterSets& sets, float* memberships) const {
     passes_.memberships(span(start, stop), sets, memberships);
   }
+  void partition_sums(Index start, Index stop, const CenterSets& sets, double* sums) const {
+    passes_.partition_sums(span(start, stop), sets, sums);
+  }
   void cell_sums(Index start, Index stop, const Grid& grid, double* sums) const {
     passes_.cell_sums(span(start, stop), grid, sums);
   }
@@ -98,6 +101,16 @@ CenterSets center_sets(const Centers& centers, int rule, float m, float exponent
           gain};
 }
 
+// A pass that follows a rule, as Python calls it.
+template <class Output>
+auto ruled(void (Points::*pass)(Index, Index, const CenterSets&, Output*) const) {
+  return [pass](const Points& points, Index start, Index stop, Out<Output> output, Centers centers,
+                int rule, float m, float exponent, float gain) {
+    nb::gil_scoped_release release;
+    (points.*pass)(start, stop, center_sets(centers, rule, m, exponent, gain), output.data());
+  };
+}
+
 }  // namespace
 
 NB_MODULE(_native, module) {
@@ -110,23 +123,13 @@ NB_MODULE(_native, module) {
   nb::class_<Points>(module, "Points")
       .def(nb::init<const std::string&, Rows, In<float>, In<float>, In<float>>(), "isa"_a,
            "values"_a, "weights"_a.none(), "offset"_a, "scale"_a)
-      .def("sums",
-           [](const Points& points, Index start, Index stop, Out<double> sums, Centers centers,
-              int rule, float m, float exponent, float gain) {
-             nb::gil_scoped_release release;
-             points.sums(start, stop, center_sets(centers, rule, m, exponent, gain), sums.data());
-           })
+      .def("sums", ruled(&Points::sums))
+      .def("memberships", ruled(&Points::memberships))
+      .def("partition_sums", ruled(&Points::partition_sums))
       .def("labels",
            [](const Points& points, Index start, Index stop, Out<> labels, Centers centers) {
              nb::gil_scoped_release release;
              points.labels(start, stop, center_sets(centers, 0, 0, 0, 0), labels.data());
-           })
-      .def("memberships",
-           [](const Points& points, Index start, Index stop, Out<float> memberships,
-              Centers centers, int rule, float m, float exponent, float gain) {
-             nb::gil_scoped_release release;
-             points.memberships(start, stop, center_sets(centers, rule, m, exponent, gain),
-                                memberships.data());
            })
       .def("cell_sums", [](const Points& points, Index start, Index stop, Out<double> sums,
                            In<float> low, float cells_per_unit, int even, int tail, float rate) {

@@ -23,6 +23,7 @@ struct Group {
   PER_SAMPLE void settle(const float* centers, int clusters, int channels,
                          const Fuzziness& fuzziness, Floats* __restrict terms) {
     if (FixedChannels != 0) channels = FixedChannels;
+    run.prefetch_next(first);
     for (int center = 0; center < clusters; ++center) {
       Floats distances[kGroup];
       EACH_VECTOR distances[v] = splat<Floats>(Rule<Floats>::kLeastDistance);
@@ -44,6 +45,17 @@ struct Group {
     EACH_VECTOR rules[v].finish(feature(channels, v), fuzziness);
   }
 };
+
+// Adds each of a vector's samples to the row that its lane names: weighted features, then weight.
+PER_SAMPLE void scatter(const Run& run, int vector, Ints rows, int channels,
+                        double* __restrict sums) {
+  for (int lane = 0, i = vector * kWidth; lane < kWidth; ++lane, ++i) {
+    double* row = sums + Index{rows[lane]} * (channels + 1);
+    const double weight = run.scalars(channels)[i];
+    for (int j = 0; j < channels; ++j) row[j] += weight * run.scalars(j)[i];
+    row[channels] += weight;
+  }
+}
 
 Fuzziness fuzziness_of(const CenterSets& sets) { return {sets.m, sets.exponent, sets.gain, 0.0f}; }
 
@@ -71,6 +83,26 @@ void sum_run(const Run& run, const float* centers, int clusters, int channels,
   slots[clusters * (channels + 1)] = objective;
 }
 
+// With many hard classes, adding each sample to its own class beats offering it to every class.
+constexpr int kLeastScatteredClusters = 40;
+
+template <int FixedChannels>
+void scatter_run(const Run& run, const float* centers, int clusters, int channels,
+                 double* __restrict sums) {
+  if (FixedChannels != 0) channels = FixedChannels;
+  Floats objective{};
+  for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
+    Group<HardRule, FixedChannels> group{run, first};
+    group.settle(centers, clusters, channels, {}, nullptr);
+    EACH_VECTOR {
+      objective += group.rules[v].objective();
+      const Ints nearest = __builtin_convertvector(group.rules[v].index, Ints);
+      scatter(run, first + v, nearest, channels, sums);
+    }
+  }
+  sums[clusters * (channels + 1)] += sum_lanes(objective);
+}
+
 template <template <class> class Rule>
 void sum_with(const SampleSpan& samples, const CenterSets& sets, double* sums) {
   const int channels = samples.channels, clusters = sets.clusters;
@@ -78,9 +110,16 @@ void sum_with(const SampleSpan& samples, const CenterSets& sets, double* sums) {
   const Scratch terms(clusters * kGroup), slots(slot_count);
   for (Run run(samples); run.advance();) {
     for (Index start = 0; start < sets.starts; ++start) {
+      const float* centers = sets.centers + start * clusters * channels;
+      if (sets.rule == RuleKind::kHard && clusters >= kLeastScatteredClusters) {
+        with_channels(channels, [&](auto fixed) {
+          scatter_run<fixed>(run, centers, clusters, channels, sums + start * slot_count);
+        });
+        continue;
+      }
       with_channels(channels, [&](auto fixed) {
-        sum_run<Rule, fixed>(run, sets.centers + start * clusters * channels, clusters, channels,
-                             fuzziness_of(sets), terms.data(), slots.data());
+        sum_run<Rule, fixed>(run, centers, clusters, channels, fuzziness_of(sets), terms.data(),
+                             slots.data());
       });
       for (Index slot = 0; slot < slot_count; ++slot) {
         sums[start * slot_count + slot] += sum_lanes(slots.data()[slot]);
@@ -129,34 +168,57 @@ void labels(const SampleSpan& samples, const CenterSets& sets, void* labels) {
   });
 }
 
-template <template <class> class Rule>
-void map_with(const SampleSpan& samples, const CenterSets& sets, float* memberships) {
-  const int clusters = sets.clusters;
+// Calls use(run, first, memberships) for each group, with kGroup vectors for each center.
+template <template <class> class Rule, class Use>
+void visit_memberships(const SampleSpan& samples, const CenterSets& sets, Use use) {
   const Fuzziness fuzziness = fuzziness_of(sets);
-  const Scratch scratch(clusters * kGroup);
+  const Scratch scratch(sets.clusters * kGroup);
   Floats* table = scratch.data();
-  const float* scalars = reinterpret_cast<const float*>(table);
   for (Run run(samples); run.advance();) {
     for (int first = 0; first < run.vectors(); first += kGroup) {
       Group<Rule, 0> group{run, first};
-      group.template settle<true>(sets.centers, clusters, samples.channels, fuzziness, table);
-      for (Floats* row = table; row < table + clusters * kGroup; row += kGroup) {
+      group.template settle<true>(sets.centers, sets.clusters, samples.channels, fuzziness, table);
+      for (Floats* row = table; row < table + sets.clusters * kGroup; row += kGroup) {
         EACH_VECTOR row[v] = group.rules[v].membership(row[v], fuzziness);
       }
-      float* target = memberships + (run.start() + first * kWidth) * clusters;
-      for (int i = 0; i < kGroupSamples && first * kWidth + i < run.size(); ++i) {
-        for (int center = 0; center < clusters; ++center) {
-          *target++ = scalars[center * kGroupSamples + i];
-        }
-      }
+      use(run, first, table);
     }
   }
 }
 
-void memberships(const SampleSpan& samples, const CenterSets& sets, float* memberships) {
+template <class Use>
+void with_memberships(const SampleSpan& samples, const CenterSets& sets, Use use) {
   [[maybe_unused]] const FlushDenormals flush;
-  const auto map = sets.rule == RuleKind::kPower ? map_with<PowerRule> : map_with<QuadraticRule>;
-  map(samples, sets, memberships);
+  if (sets.rule == RuleKind::kPower) return visit_memberships<PowerRule>(samples, sets, use);
+  visit_memberships<QuadraticRule>(samples, sets, use);
+}
+
+void memberships(const SampleSpan& samples, const CenterSets& sets, float* memberships) {
+  const int clusters = sets.clusters;
+  with_memberships(samples, sets, [=](const Run& run, int first, const Floats* table) {
+    const float* scalars = reinterpret_cast<const float*>(table);
+    float* target = memberships + (run.start() + first * kWidth) * clusters;
+    for (int i = 0; i < kGroupSamples && first * kWidth + i < run.size(); ++i) {
+      for (int center = 0; center < clusters; ++center) {
+        *target++ = scalars[center * kGroupSamples + i];
+      }
+    }
+  });
+}
+
+void partition_sums(const SampleSpan& samples, const CenterSets& sets, double* sums) {
+  with_memberships(samples, sets, [&](const Run& run, int first, const Floats* table) {
+    Floats squares{}, entropy{};
+    for (const Floats* row = table; row < table + sets.clusters * kGroup; row += kGroup) {
+      EACH_VECTOR {
+        const Floats weighted = run.row(samples.channels)[first + v] * row[v];
+        squares += weighted * row[v];
+        entropy -= row[v] > 0.0f ? weighted * log_2(row[v]) : Floats{};
+      }
+    }
+    sums[0] += sum_lanes(squares);
+    sums[1] += sum_lanes(entropy) * kLn2;
+  });
 }
 
 PER_SAMPLE Floats clamp(Floats x, int most) {
@@ -184,12 +246,7 @@ void sum_cells(const SampleSpan& samples, const Grid& grid, double* __restrict s
       for (int j = 0; j < channels; ++j) {
         cells = cells * bins + bin_of(run.row(j)[vector], grid.low[j], grid);
       }
-      for (int lane = 0, i = vector * kWidth; lane < kWidth; ++lane, ++i) {
-        double* row = sums + Index{cells[lane]} * (channels + 1);
-        const double weight = run.scalars(channels)[i];
-        for (int j = 0; j < channels; ++j) row[j] += weight * run.scalars(j)[i];
-        row[channels] += weight;
-      }
+      scatter(run, vector, cells, channels, sums);
     }
   }
 }
@@ -202,4 +259,4 @@ void cell_sums(const SampleSpan& samples, const Grid& grid, double* sums) {
 
 #define JOIN(isa, name) isa##name
 #define NAMED(isa, name) JOIN(isa, name)
-const Passes NAMED(ISA, _passes){sums, labels, memberships, cell_sums};
+const Passes NAMED(ISA, _passes){sums, labels, memberships, partition_sums, cell_sums};

@@ -42,6 +42,8 @@ struct Passes {
   // Labels count from 1, in one byte below 256 clusters and in two from there.
   void (*labels)(const SampleSpan&, const CenterSets&, void* labels);
   void (*memberships)(const SampleSpan&, const CenterSets&, float* memberships);
+  // Adds, over all samples and centers, w u^2 and -w u ln u.
+  void (*partition_sums)(const SampleSpan&, const CenterSets&, double* sums);
   // Adds to a row for each cell: the weighted features, then the weight.
   void (*cell_sums)(const SampleSpan&, const Grid&, double* sums);
 };

@@ -5,6 +5,7 @@
 
 #include "lane.h"
 #include "passes.h"
+#include "transpose.h"
 
 namespace {
 
@@ -62,6 +63,16 @@ class Run {
     return true;
   }
 
+  // Asks for a group's share of the next run, so that the memory works while this one is computed.
+  PER_SAMPLE void prefetch_next(int first_vector) const {
+    const Index first = start_ + capacity_ + first_vector * kWidth;
+    if (first + kGroupSamples > samples_.count) return;
+    const char* bytes = static_cast<const char*>(samples_.values) + first * sample_bytes_;
+    for (Index byte = 0; byte < kGroupSamples * sample_bytes_; byte += 64) {
+      __builtin_prefetch(bytes + byte, 0, 2);
+    }
+  }
+
   Index start() const { return start_; }
   int size() const { return size_; }
   int vectors() const { return (size_ + kGroupSamples - 1) / kGroupSamples * kGroup; }
@@ -74,8 +85,9 @@ class Run {
   void load() {
     const int channels = samples_.channels, size = size_, padded = vectors() * kWidth;
     const Value* values = static_cast<const Value*>(samples_.values) + start_ * channels;
+    sample_bytes_ = channels * sizeof(Value);
     with_channels(channels, [&](auto fixed) {
-      transpose<fixed>(values, scalars(0), size, channels, stride_ * kWidth);
+      transpose<fixed>(values, size, samples_.count - start_, channels, row(0), stride_);
     });
     float* weights = scalars(channels);
     if (samples_.weights != nullptr) {
@@ -93,36 +105,10 @@ class Run {
     }
   }
 
-  template <int Fixed, class Value>
-  static void transpose(const Value* __restrict values, float* __restrict rows, int size,
-                        int channels, Index stride) {
-    if constexpr (Fixed != 0) {
-#pragma GCC ivdep
-      for (Index i = 0; i < size; ++i) {
-        for (int j = 0; j < Fixed; ++j) rows[j * stride + i] = values[i * Fixed + j];
-      }
-    } else {
-      // In strips, so that the rows being read stay in the cache for every channel.
-      for (Index first = 0; first < size; first += kWidth) {
-        const Value* strip = values + first * channels;
-        for (int j = 0; j < channels; ++j) {
-          if (first + kWidth <= size) {
-            Floats column;
-#pragma GCC unroll 16
-            for (Index i = 0; i < kWidth; ++i) column[i] = strip[i * channels + j];
-            *reinterpret_cast<Floats*>(rows + j * stride + first) = column;
-          } else {
-            for (Index i = first; i < size; ++i) rows[j * stride + i] = values[i * channels + j];
-          }
-        }
-      }
-    }
-  }
-
   const SampleSpan& samples_;
   const int capacity_, stride_;
   const Scratch rows_;
-  Index start_ = 0;
+  Index start_ = 0, sample_bytes_ = 0;
   int size_ = 0;
 };
 

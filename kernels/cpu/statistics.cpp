@@ -44,7 +44,8 @@ void widen_bounds(Rows rows, Out<> bounds) {
   with_value_type(rows, [&](const auto* values) {
     using Value = std::decay_t<decltype(*values)>;
     // Many rows are taken as one wide row, so that any channel count fills the vectors.
-    const Index channels = rows.shape(1), width = 64 * channels, size = rows.size();
+    const Index channels = rows.shape(1), width = (512 / channels + 1) * channels,
+                size = rows.size();
     Value* found = static_cast<Value*>(bounds.data());
     std::vector<Value> low(width), high(width);
     for (Index i = 0; i < width; ++i) low[i] = high[i] = found[i % channels];
@@ -85,14 +86,23 @@ void class_moments(Rows rows, In<double> weights, In<Label> labels, In<double> r
   });
 }
 
-// One bucket of a draw. The layout is that of the NumPy record which holds it.
+// Calls visit(row, hash) for each row. A constant size makes a hash a handful of instructions.
+template <int... Common, class Visit>
+void visit_hashes(const Rows& rows, Visit visit) {
+  const auto* data = static_cast<const unsigned char*>(rows.data());
+  const Index count = rows.shape(0), size = rows.shape(1) * rows.itemsize();
+  const auto sweep = [&](auto bytes) {
+    for (Index i = 0; i < count; ++i) visit(i, hash_row(data + i * bytes, bytes));
+    return true;
+  };
+  if (!((size == Common && sweep(std::integral_constant<int, Common>{})) || ...)) sweep(size);
+}
+
+// The layout is that of the NumPy record which holds it.
 struct Bucket {
   double weight;
-  double rank;  // The least, over the bucket's values, of a uniform hash over the weight.
-  Index ranked;
-  double votes;  // A Boyer-Moore vote, which finds a value that is most of the bucket.
-  Index voted;
-  std::uint64_t voted_hash;
+  double rank;  // The least, over the bucket's rows, of the hash's rank over the weight.
+  Index row;
 };
 
 // Deals the rows by hash into a power of two of buckets, which start at zero with infinite rank.
@@ -100,26 +110,18 @@ void deal_rows(Rows rows, In<double> weights, Out<std::uint8_t> records) {
   nb::gil_scoped_release release;
   Bucket* buckets = reinterpret_cast<Bucket*>(records.data());
   const std::size_t last = records.size() / sizeof(Bucket) - 1;
-  const std::size_t bytes = rows.shape(1) * rows.itemsize();
-  const auto* row = static_cast<const unsigned char*>(rows.data());
   const double* counts = weights.is_valid() ? weights.data() : nullptr;
-  for (Index i = 0, count = rows.shape(0); i < count; ++i, row += bytes) {
-    const std::uint64_t hash = hash_row(row, bytes);
-    const double weight = counts != nullptr ? counts[i] : 1.0;
-    const double uniform = hash_rank(hash);
+  visit_hashes<3, 4, 6, 8, 12, 16, 24>(rows, [=](Index i, Hash hash) {
+    const double weight = counts != nullptr ? counts[i] : 1.0, rank = hash_rank(hash);
     Bucket& bucket = buckets[hash & last];
     bucket.weight += weight;
-    if (uniform < bucket.rank * weight) {
-      bucket.rank = uniform / weight;
-      bucket.ranked = i;
-    }
-    // Written as selections: on continuous data a branch here is a coin toss.
-    const double votes = bucket.votes + (hash == bucket.voted_hash ? weight : -weight);
-    const std::uint64_t unseated = -static_cast<std::uint64_t>(votes < 0.0);
-    bucket.votes = __builtin_fabs(votes);
-    bucket.voted ^= (bucket.voted ^ i) & unseated;
-    bucket.voted_hash ^= (bucket.voted_hash ^ hash) & unseated;
-  }
+    if (rank < bucket.rank * weight) bucket = {bucket.weight, rank / weight, i};
+  });
+}
+
+void hash_rows(Rows rows, Out<std::uint64_t> hashes) {
+  nb::gil_scoped_release release;
+  visit_hashes(rows, [found = hashes.data()](Index i, Hash hash) { found[i] = hash; });
 }
 
 template <class Label>
@@ -134,5 +136,6 @@ void bind_statistics(nb::module_& module) {
   bind_moments<std::uint8_t>(module);
   bind_moments<std::uint16_t>(module);
   module.def("widen_bounds", widen_bounds, "rows"_a, "bounds"_a.noconvert());
+  module.def("hash_rows", hash_rows, "rows"_a, "hashes"_a);
   module.def("deal_rows", deal_rows, "rows"_a, "weights"_a.none(), "records"_a);
 }

@@ -4,7 +4,9 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import scipy.special
 
+from fcmseg.backends.cpu import CpuBackend, instruction_sets
 from fcmseg.backends.protocol import Points
 from fcmseg.bench import textbook
 from fcmseg.threads import Threads
@@ -92,7 +94,7 @@ def test_every_shape(backend, shape, m):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int16", "float32"])
-@pytest.mark.parametrize("shape", [(1, 5), (3, 8), (5, 20)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 5), (3, 8), (5, 20), (29, 2)], ids=str)
 def test_every_value_type_without_weights(backend, dtype, shape):
     case = make_case(3001, *shape, dtype, weighted=False)
     check_sums(backend, *case, 2.0)
@@ -113,6 +115,17 @@ def test_a_sample_on_a_center_belongs_to_it_alone(backend, m):
         np.testing.assert_allclose(loaded.memberships(features, m), np.eye(8), atol=3e-7)
         pull = loaded.sums(features[None], m).unpack()[1]
     np.testing.assert_allclose(pull.ravel(), points.weights, rtol=1e-5)
+
+
+@pytest.mark.parametrize("isa", instruction_sets())
+@pytest.mark.parametrize("m", [2.0, 1.001, 3.0])
+def test_partition_sums(isa, m):
+    points, features, centers = make_case(2311, 6, 9)
+    centers[0] = features[0]
+    found = CpuBackend(Threads(2), isa).load(points).partition_sums(centers, m)
+    u = textbook.memberships(features, centers, m)
+    expected = [points.weights @ part.sum(axis=1) for part in (u**2, scipy.special.entr(u))]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=2e-6 * points.weights.sum())
 
 
 def test_the_first_center_wins_a_tie(backend):

@@ -7,14 +7,12 @@ from fcmseg.backends.cuda import kernels
 from fcmseg.backends.cuda.store import Store
 from fcmseg.backends.host import HostSweeps
 from fcmseg.backends.protocol import BUCKET, KERNEL_DTYPES
-from fcmseg.threads import Threads, blocks
+from fcmseg.threads import blocks
 
 # The host sweeps fewer values than this in less time than it takes to load a kernel.
 LEAST_VALUES = 1 << 22
 # A draw's winners hold their row in 32 bits.
 MOST_ROWS = 1 << 32
-# Enough rows to show which value fills a bucket, if it has a few times its share.
-VOTERS_A_BUCKET = 16
 
 
 class CudaSweeps:
@@ -36,7 +34,7 @@ class CudaSweeps:
             return np.where(keys < 0, keys ^ limits.max, keys).view(np.float32)
         return keys.astype(rows.dtype)
 
-    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> list[Array]:
+    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
         if buckets != kernels.DEAL_BUCKETS or not (values := self._on_card(rows, weights)):
             return self._host.deal(rows, weights, buckets)
         counts, winners = np.zeros(buckets, np.uint32), ~np.zeros(buckets, np.uint64)
@@ -47,12 +45,11 @@ class CudaSweeps:
             self._gpu.launch(kernel, grid, values, len(rows), *tallies)
             self._store.download(counts, tallies[0])
             self._store.download(winners, tallies[1])
-        crowded = counts.max() > 2 * len(rows) / buckets
-        records = self._vote(rows, buckets) if crowded else np.zeros(buckets, BUCKET)
+        records = np.empty(buckets, BUCKET)
         records["weight"] = counts
         records["rank"] = np.where(counts > 0, winners >> 32, np.inf)
-        records["ranked"] = np.where(counts > 0, winners % MOST_ROWS, 0)
-        return [records]
+        records["row"] = np.where(counts > 0, winners % MOST_ROWS, 0)
+        return records
 
     def class_moments(
         self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
@@ -83,13 +80,3 @@ class CudaSweeps:
         """A grid with a thread for each channel at least."""
         least = -(-rows.shape[1] // kernels.THREADS)
         return max(self._gpu.blocks_for(rows.size, per_multiprocessor), int(least))
-
-    def _vote(self, rows: Array, buckets: int) -> Array:
-        """A vote depends on the order of its rows, so the host holds it, among a few of them."""
-        voters = np.sort(
-            np.random.default_rng(0).integers(len(rows), size=VOTERS_A_BUCKET * buckets)
-        )
-        (records,) = HostSweeps(Threads(1)).deal(rows.take(voters, axis=0), None, buckets)
-        records["voted"] = voters[records["voted"]]
-        records["votes"] *= len(rows) / len(voters)
-        return records
