@@ -7,7 +7,7 @@ import numpy as np
 from fcmseg.arrays import Array, Floats
 from fcmseg.features.space import choose_space, clamp_pixels
 from fcmseg.fitting.class_count import choose_count
-from fcmseg.fitting.descent import descend, empty_classes
+from fcmseg.fitting.descent import descend
 from fcmseg.fitting.problem import MOST_LEVELS, Problem
 from fcmseg.fitting.starts import choose_start
 from fcmseg.model import Cuts, Entropy, Fit, Model, PixelType
@@ -53,9 +53,7 @@ def fit_model(
     problem = Problem(survey, space, options, clusters)
     classes = _find_classes(problem, workspace.full_pass(survey.samples.source, space.map))
     if len(classes.centers) < clusters:
-        warnings.append(
-            f"The image's values give only {len(classes.centers)} of the {clusters} classes."
-        )
+        warnings.append(_why_fewer(problem, classes))
     if not classes.fit.converged:
         warnings.append(f"Not converged after {options.max_iter} iterations. Raise --max-iter.")
     order = label_order(classes.centers)
@@ -70,6 +68,26 @@ def fit_model(
         cuts=None if classes.cuts is None else Cuts(classes.cuts, np.argsort(order) + 1),
         fit=replace(classes.fit, scores=scores, warnings=tuple(warnings)),
     )
+
+
+def _why_fewer(problem: Problem, classes: _Classes) -> str:
+    found, m = f"{len(classes.centers)} of the {problem.clusters} classes", problem.options.m
+    if not classes.fit.converged:
+        return f"Only {found} have pixels so far."
+    if m is None or not classes.fit.history or _leaves_no_error(problem, classes.features):
+        return f"The image's values give only {found}."
+    # In d channels, noise keeps centers apart only below m = d / (d - 2).
+    lower = 1 + float(f"{min(1 / problem.channels, (m - 1) / 2):.1g}")
+    return (
+        f"Only {found} remain: at -m {m:g}, the other centers coincide with theirs. "
+        f"Use a lower -m, such as {lower:g}, or --algo kmeans."
+    )
+
+
+def _leaves_no_error(problem: Problem, features: Floats) -> bool:
+    """Whether the other values are too near these centers for float32 to tell."""
+    error = problem.fine.sums(features[np.newaxis], None).unpack()[2][0]
+    return bool(error <= problem.survey.extent.pixels * (1e-6 * problem.space.span) ** 2)
 
 
 def _find_classes(problem: Problem, full_pass: Pass) -> _Classes:
@@ -106,11 +124,9 @@ def _iterated(
     problem: Problem, full_pass: Pass, start: Floats, entropy: Entropy | None = None
 ) -> _Classes:
     solution = descend(problem, full_pass, start)
-    empty = empty_classes(problem, full_pass, solution.centers)
-    features = np.delete(solution.centers, empty, axis=0)
     history = tuple(problem.space.map.in_metric_units(value) for value in solution.history)
     fit = Fit(history, solution.converged, entropy)
-    return _Classes(problem.to_values(features), features, fit)
+    return _Classes(problem.to_values(solution.centers), solution.centers, fit)
 
 
 def label_order(centers: Floats) -> Array:

@@ -20,6 +20,8 @@ COARSE_POINTS, COARSE_POINTS_A_CLASS = 640, 32
 # Beyond eight hard classes, so few cells rank close rivals wrongly.
 MANY_CLASSES, COARSE_POINTS_FOR_MANY = 8, 1400
 FINE_POINTS, FINE_POINTS_A_CLASS = 4096, 64
+# Where a full pass is dear, a finer summary saves more than it costs.
+SAMPLES_A_FINE_POINT, MOST_FINE_POINTS_A_CLASS = 128, 1024
 MOST_LEVELS = 1 << 16
 
 
@@ -40,7 +42,10 @@ class Problem:
 
     @cached_property
     def fine(self) -> Summary:
-        size = max(FINE_POINTS, FINE_POINTS_A_CLASS * self.clusters)
+        distinct = self.survey.samples.distinct
+        samples = self.survey.extent.pixels if distinct is None else len(distinct.values)
+        affordable = min(samples // SAMPLES_A_FINE_POINT, MOST_FINE_POINTS_A_CLASS * self.clusters)
+        size = max(FINE_POINTS, FINE_POINTS_A_CLASS * self.clusters, affordable)
         return summarise(self.survey, self.space, size)
 
     @cached_property

@@ -1,59 +1,113 @@
-"""Ways to need fewer passes. The solver rejects any proposal that raises the objective."""
+"""Ways to need fewer passes. The solver rejects any proposal that raises the objective.
+
+The plain step times each center's pull is minus half the objective's gradient, so the fixed point
+can be sought as a minimum. Unlike a search for a zero of the step, that is not drawn to saddles,
+which abound where classes are many.
+"""
+
+from collections.abc import Callable
+from itertools import cycle
 
 import numpy as np
 
 from fcmseg.arrays import Floats
 from fcmseg.solver.update import Update
 
-MEMORY = 6
+MEMORY = 30
+# A move that finds less than this share of the curvature expected, or none, counts as finding that.
+LEAST_CURVATURE = 0.2
 # The slope costs a pass over the summary for each coordinate, and a cubic solve.
 MOST_NEWTON_COORDINATES = 200
+# With more classes, the summary's slope is too rough to help.
+MOST_NEWTON_CLASSES = 32
 # Slower modes than this are beyond what a summary can estimate.
 MOST_CONTRACTION = 0.98
 
 
-class Anderson:
-    """Extrapolates a fixed-point iteration from its last few steps."""
+class QuasiNewton:
+    """Limited-memory BFGS with Powell's damping, starting from `newton` or from the plain step."""
 
     def __init__(self, newton: Floats | None = None) -> None:
-        self._newton = newton
-        self._steps: list[Floats] = []
-        self._targets: list[Floats] = []
+        self.newton = newton
+        self._last: tuple[Floats, Floats, Floats] | None = None  # a move, and its step and pull
+        self._memory: _Memory | None = None
+        self._stretch = 1.0
 
-    def propose(self, centers: Floats, step: Floats) -> Floats:
-        """Where to look next, given the plain `step` from `centers`."""
-        step = step.ravel() if self._newton is None else self._newton @ step.ravel()
-        target = centers.ravel() + step
-        memory = min(MEMORY, len(step))
-        self._steps = [*self._steps[-memory:], step]
-        self._targets = [*self._targets[-memory:], target]
-        if len(self._steps) > 1:
-            changes = step - np.array(self._steps[:-1])
-            gram = changes @ changes.T
-            # Without damping, nearly parallel steps would amplify float32's noise.
-            gram.flat[:: len(gram) + 1] += 1e-6 * gram.diagonal() + 1e-300
-            mixture = np.linalg.solve(gram, changes @ step)
-            target = target - mixture @ (target - np.array(self._targets[:-1]))
-        return target.reshape(centers.shape)
+    @property
+    def extrapolates(self) -> bool:
+        return self.newton is not None or self._memory is not None
 
-    def forget(self) -> None:
-        self._newton = None
-        self._steps, self._targets = [], []
+    def propose(self, step: Floats, pull: Floats) -> Floats:
+        """The next move, given the plain `step` from where the last move led."""
+        shape = step.shape
+        step, pull = step.ravel(), pull.repeat(shape[-1])
+
+        def first_guess(downhill: Floats) -> Floats:
+            return (
+                self._stretch * downhill / pull if self.newton is None else self.newton @ downhill
+            )
+
+        if self._last is not None:
+            self._learn(*self._last, step)
+        downhill = pull * step
+        move = self._memory.refine(first_guess, downhill) if self._memory else first_guess(downhill)
+        self._last = move, step, pull
+        return move.reshape(shape)
+
+    def _learn(self, move: Floats, last_step: Floats, pull: Floats, step: Floats) -> None:
+        expected, left = pull * last_step, pull * step
+        modelled, remaining = move.dot(expected), move.dot(left)
+        if not modelled > 0:  # only by rounding
+            return
+        if remaining > (most := (1 - LEAST_CURVATURE) * modelled):
+            left, remaining = left * (most / remaining), most
+        change, curvature = expected - left, modelled - remaining
+        self._memory = self._memory or _Memory(len(move))
+        self._memory.add(move, change, curvature)
+        self._stretch = max(1.0, curvature / change.dot(change / pull))
+
+
+class _Memory:
+    """The last moves and the gradient's change over each, in a ring."""
+
+    def __init__(self, size: int) -> None:
+        self._moves, self._changes = np.zeros((2, MEMORY, size))
+        self._curvatures = np.zeros(MEMORY)
+        # Of the triangle of each move times each later change. It does BFGS's two loops at once.
+        self._inverse = np.zeros((MEMORY, MEMORY))
+        self._slots = cycle(range(MEMORY))
+
+    def add(self, move: Floats, change: Floats, curvature: float) -> None:
+        slot, inverse = next(self._slots), self._inverse
+        inverse[slot] = 0  # the oldest pair has no other entry
+        inverse[:, slot] = inverse.dot(self._moves.dot(change)) / -curvature
+        inverse[slot, slot] = 1 / curvature
+        self._moves[slot], self._changes[slot], self._curvatures[slot] = move, change, curvature
+
+    def refine(self, first_guess: Callable[[Floats], Floats], downhill: Floats) -> Floats:
+        shares = self._inverse.dot(self._moves.dot(downhill))
+        move = first_guess(downhill - shares.dot(self._changes))
+        mismatch = self._curvatures * shares - self._changes.dot(move)
+        move += mismatch.dot(self._inverse).dot(self._moves)
+        return move
 
 
 def newton_matrix(update: Update, centers: Floats, nudge: float) -> Floats | None:
-    """(I - J)^-1, with J the slope of the update on a summary, by central differences.
+    """The objective's inverse curvature on a summary, from central differences of the update.
 
-    The samples' slope is nearly the summary's, so this turns their plain step into one that lands
-    almost on their fixed point.
+    The samples' curvature is nearly the summary's, so this turns their gradient into a move that
+    lands almost on their fixed point.
     """
     size = centers.size
-    if size > MOST_NEWTON_COORDINATES:
+    if size > MOST_NEWTON_COORDINATES or len(centers) > MOST_NEWTON_CLASSES:
         return None
     nudges = nudge * np.eye(size).reshape(size, *centers.shape)
-    moved, _ = update(np.concatenate([centers + nudges, centers - nudges]))
-    slope = (moved[:size] - moved[size:]).reshape(size, size).T / (2 * nudge)
-    try:
-        return np.asarray(np.linalg.inv(np.eye(size) - MOST_CONTRACTION * slope), np.float64)
-    except np.linalg.LinAlgError:
+    moved, _, pull = update(np.concatenate([centers + nudges, centers - nudges]))
+    if not pull.all():
         return None
+    # Scaled by the roots of the pulls, the slope is symmetric.
+    roots = np.sqrt(pull.mean(axis=0)).repeat(centers.shape[1])[:, None]
+    slope = (moved[:size] - moved[size:]).reshape(size, size).T / (2 * nudge) * roots / roots.T
+    rates, modes = np.linalg.eigh((slope + slope.T) / 2)
+    modes /= roots
+    return np.asarray((modes / (1 - MOST_CONTRACTION * rates.clip(0, 1))) @ modes.T)

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from fcmseg.arrays import Floats
-from fcmseg.solver.acceleration import Anderson
+from fcmseg.solver.acceleration import QuasiNewton
 from fcmseg.solver.update import Update
 
 # What float32 leaves uncertain: of an objective, and of a center's distance from the origin.
 OBJECTIVE_NOISE = 2e-7
 CENTER_NOISE = 5e-7
 MOST_RATIO = 0.99
+# If this many accelerated passes gain nothing, the steps that remain are float32's rounding.
+STALLED_PASSES = 100
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Stop:
     max_iter: int
     span: float
     pixels: int
+    # Without the summary's curvature, the way to go may be this many plain steps and not show.
+    slowness: float = 20
 
     def spread(self, objective: float) -> float:
         """About how far a sample is from its center."""
@@ -41,35 +45,44 @@ class Stop:
 
 
 def solve(
-    update: Update, centers: Floats, stop: Stop, anderson: Anderson | None = None
+    update: Update, centers: Floats, stop: Stop, accelerator: QuasiNewton | None = None
 ) -> Solution:
     history: list[float] = []
     plain, extrapolated, last_movement = centers, False, math.inf
     while len(history) < stop.max_iter:
-        (moved,), (objective,) = update(centers[np.newaxis])
-        if anderson and extrapolated and not objective <= _with_noise(history[-1]):
-            anderson.forget()
+        (moved,), (objective,), (pull,) = update(centers[np.newaxis])
+        if extrapolated and not objective <= history[-1] + OBJECTIVE_NOISE * abs(history[-1]):
             history.append(history[-1])
-            centers, extrapolated = plain, False
+            centers, extrapolated, accelerator = plain, False, QuasiNewton()
             continue
         history.append(float(objective))
         plain, step = moved, moved - centers
         movement = float((np.abs(step) - CENTER_NOISE * np.abs(moved)).max())
         if movement <= 0:
-            return Solution(plain, tuple(history), converged=True)
-        proposal = anderson.propose(centers, step) if anderson else plain
-        if update.m is not None:
-            # Where convergence is slow, the plain step is far shorter than the way still to go.
-            movement = max(movement, float(np.abs(proposal - plain).max()))
-            if anderson is None:
-                # Steps that shrink by a steady ratio add up to a geometric series.
-                ratio, last_movement = min(movement / last_movement, MOST_RATIO), movement
-                movement /= 1 - ratio
+            break
+        if not pull.all():  # a center has jumped, so what was learnt no longer holds
+            move, accelerator = step, accelerator and QuasiNewton()
+        else:
+            move = accelerator.propose(step, pull) if accelerator else step
+        # Where convergence is slow, the plain step is far shorter than the way still to go.
+        if update.m is not None and accelerator and not _stalled(history):
+            slowness = stop.slowness if accelerator.newton is None else 1
+            movement = max(slowness * movement, float(np.abs(move - step).max()))
+        elif update.m is not None and not accelerator:
+            # Steps that shrink by a steady ratio add up to a geometric series.
+            ratio, last_movement = min(movement / last_movement, MOST_RATIO), movement
+            movement /= 1 - ratio
         if movement <= stop.allowance(objective):
-            return Solution(plain, tuple(history), converged=True)
-        centers, extrapolated = proposal, anderson is not None
-    return Solution(plain, tuple(history), converged=False)
+            break
+        centers, extrapolated = centers + move, bool(accelerator and accelerator.extrapolates)
+    else:
+        return Solution(plain, tuple(history), converged=False)
+    # The last step is taken only if the objective, which is known before it, would not show it.
+    unnoticed = (pull * step**2).sum() <= OBJECTIVE_NOISE * abs(objective)
+    return Solution(plain if unnoticed else centers, tuple(history), converged=True)
 
 
-def _with_noise(objective: float) -> float:
-    return objective + OBJECTIVE_NOISE * abs(objective)
+def _stalled(history: list[float]) -> bool:
+    if len(history) <= STALLED_PASSES:
+        return False
+    return history[-1 - STALLED_PASSES] - history[-1] <= OBJECTIVE_NOISE * abs(history[-1])

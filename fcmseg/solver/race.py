@@ -13,8 +13,8 @@ ROUND_STEPS = 10
 def advance(update: Update, starts: Floats, steps: int) -> tuple[Floats, Floats]:
     """The (sets, c, d) centers after some steps, and their objectives before the last."""
     for _ in range(steps - 1):
-        starts = starts + OVERSHOOT * (update(starts)[0] - starts)
-    return update(starts)
+        starts = starts + OVERSHOOT * (update(starts).moved - starts)
+    return update(starts)[:2]
 
 
 def race(update: Update, starts: Floats) -> Floats:

@@ -1,12 +1,19 @@
 """One step of fuzzy c-means or of Lloyd's k-means, for several sets of centers at once."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.solver.summary import Summary
 from fcmseg.solver.workspace import Pass
+
+
+class Step(NamedTuple):
+    moved: Floats  # the next (sets, c, d) centers
+    objectives: Floats  # at the centers given
+    pull: Floats  # (sets, c, 1): the denominators
 
 
 @dataclass(frozen=True)
@@ -16,21 +23,20 @@ class Update:
     separation: float = 0.0
     spare_points: Summary | None = None  # where a center that attracts nothing is moved to
 
-    def __call__(self, centers: Floats) -> tuple[Floats, Floats]:
-        """The next (sets, c, d) centers, and the objectives at those given."""
+    def __call__(self, centers: Floats) -> Step:
         pulled, pull, objectives = self.full_pass(centers, self.m).unpack()
-        if self.separation and self.m is not None:
+        if self.separation and self.m is not None and centers.shape[1] > 1:
             repulsion, distances = _repulsion(centers, pull, self.separation, self.m)
             pulled = pulled - repulsion @ centers
             pull = pull - repulsion.sum(axis=2, keepdims=True)
             objectives = objectives - (repulsion * distances**2).sum(axis=(1, 2))
         if pull.all():
-            return pulled / pull, objectives
+            return Step(pulled / pull, objectives, pull)
         moved = np.divide(pulled, pull, out=centers.copy(), where=pull != 0)
         if self.spare_points is not None:
             for positions, empty in zip(moved, pull[..., 0] == 0, strict=True):
                 reseed(positions, np.flatnonzero(empty), self.spare_points)
-        return moved, objectives
+        return Step(moved, objectives, pull)
 
 
 def reseed(centers: Floats, empty: Array, summary: Summary) -> None:
