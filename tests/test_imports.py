@@ -1,0 +1,64 @@
+"""Imports point one way, and each library stays in the part that it serves."""
+
+import ast
+
+import pytest
+
+from tests.data import ROOT
+
+# A part may import only from the rows below its own. docs/architecture.md describes them.
+LAYERS = [
+    "__init__ __main__",
+    "cli",
+    "batch bench",
+    "api page report",
+    "chunked spatial",
+    "result steps fitting",
+    "advice labelling memberships",
+    "model measures solver seeding",
+    "features thresholds io",
+    "samples",
+    "backends windows colours truth",
+    "image options threads extras progress",
+    "arrays errors",
+]
+DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}
+HOMES = {
+    "click": {"cli", "bench/floor"},
+    "rich": {"cli", "bench/floor"},
+    "pycuda": {"backends/cuda"},
+    "dask": {"chunked"},
+    "distributed": {"chunked"},
+    "tifffile": {"io"},
+    "nibabel": {"io"},
+    "zarr": {"io"},
+}
+
+
+def imports():
+    """(file, dotted name) for every import, those inside functions too."""
+    for path in sorted((ROOT / "fcmseg").rglob("*.py")):
+        file = path.relative_to(ROOT / "fcmseg").with_suffix("").as_posix()
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from ((file, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, f"{file} has a relative import"
+                yield from ((file, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_imports_point_down():
+    upward = []
+    for file, name in imports():
+        package, _, inside = name.partition(".")
+        source, target = file.split("/")[0], inside.split(".")[0]
+        if package == "fcmseg" and target not in (source, "__version__"):
+            upward += [(file, name)] * (DEPTH[target] <= DEPTH[source])
+    assert upward == []
+
+
+@pytest.mark.parametrize("library", HOMES)
+def test_a_library_stays_at_home(library):
+    users = {file for file, name in imports() if name.split(".")[0] == library}
+    assert users
+    assert {file for file in users if not file.startswith(tuple(HOMES[library]))} == set()
