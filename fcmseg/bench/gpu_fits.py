@@ -1,6 +1,5 @@
 """Whole fits and whole commands on the GPU, against the CPU back end on the same machine."""
 
-import sys
 from collections.abc import Iterable
 from functools import partial
 from tempfile import TemporaryDirectory
@@ -9,6 +8,7 @@ import numpy as np
 
 from fcmseg.api import segment_image
 from fcmseg.backends.cuda.backend import CudaBackend
+from fcmseg.bench.commands import segment_command
 from fcmseg.bench.pictures import Picture
 from fcmseg.bench.table import Column, Row, Table, Timing, show_ratio
 from fcmseg.bench.timing import Setup, output_of, stopwatch
@@ -50,10 +50,9 @@ def commands(setup: Setup, device: str, works: Iterable[Work]) -> Table:
         source = f"{folder}/image.npy"
         for picture, options in works:
             np.save(source, picture.image.pixels)
-            command = [sys.executable, "-m", "fcmseg", "segment", source, "--channel-axis", "-1"]
-            command += ["--algo", options.algo, "--clusters", str(options.clusters), "--force"]
+            flags = "--channel-axis", "-1", "--algo", options.algo, "-c", str(options.clusters)
             on_cpu, on_gpu = (
-                setup.time(f"the command on {name}", partial(output_of, *command, "--device", name))
+                setup.time(name, partial(output_of, *segment_command(source, name, *flags)))
                 for name in ("cpu", device)
             )
             rows.append(_row(picture, options, on_cpu[0], on_gpu[0]))

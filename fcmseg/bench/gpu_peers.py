@@ -26,7 +26,7 @@ def new_centers(library: Any, x: Any, v: Any, ranks: Any, fuzzy: bool) -> Any:
     """`x` is channels by samples, the layout in which both libraries are quickest."""
     distances = sum((x[j] - v[:, j, None]) ** 2 for j in range(len(x)))
     if fuzzy:
-        closeness = 1 / (distances + 1e-30)
+        closeness: Any = 1 / (distances + 1e-30)
         pulls = (closeness / closeness.sum(0)) ** 2
     else:
         pulls = (library.argmin(distances, 0) == ranks[:, None]) * library.ones_like(x[0])

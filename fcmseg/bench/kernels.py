@@ -4,14 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import isqrt
 
-import numpy as np
-
-from fcmseg.bench import phantoms, pictures
-from fcmseg.bench.pictures import Picture
+from fcmseg.bench import pictures
 from fcmseg.bench.table import Table
 from fcmseg.bench.timing import Setup
 from fcmseg.errors import DeviceError
-from fcmseg.image import Image
 from fcmseg.options import Options
 from fcmseg.threads import Threads
 
@@ -37,17 +33,9 @@ def run(setup: Setup, samples: int = SAMPLES, volume_side: int = VOLUME_SIDE) ->
     setup.announce("making large images")
     side = isqrt(samples)
     bands, photo = pictures.six_bands(side, side), pictures.photo(side * 2 // 5, side * 3 // 10)
-    volume = _volume(volume_side), Options(algo="sfcm", clusters=3)
+    volume = pictures.volume(volume_side), Options(algo="sfcm", clusters=3)
     many = Options(clusters=64)
     works = [(photo, Options()), (bands, Options()), (bands, Options(algo="kmeans")), (bands, many)]
     yield gpu_fits.fits(setup, backend, device, [*works, volume])
     small = pictures.bundled("astronaut.png")
     yield gpu_fits.commands(setup, device, [(small, Options()), (photo, Options()), volume])
-
-
-def _volume(side: int) -> Picture:
-    """Three classes of blobs under noise, as bytes."""
-    tile = phantoms.grey(phantoms.blobs((side // 4,) * 3, 3, 3)).astype(np.float32)
-    noisy = np.tile(tile, (4, 4, 4))
-    noisy += 0.1 * np.random.default_rng(0).standard_normal(noisy.shape, np.float32)
-    return Picture(f"{side}^3 volume", Image.from_array(phantoms.as_bytes(noisy), None))

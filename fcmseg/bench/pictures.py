@@ -2,16 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
 
 from fcmseg.arrays import Array
+from fcmseg.bench import phantoms
 from fcmseg.image import Image
 from fcmseg.io import read_image
 
-_PACKAGE = Path(__file__).parent.parent
 # Enough sensor noise to give 12 megapixels about a million colours, as a camera does.
 NOISE_LEVELS = 2.0
 
@@ -37,10 +38,7 @@ class Picture:
 
 
 def bundled(name: str) -> Picture:
-    """A sample image: inside the package in a wheel, and beside it in a checkout."""
-    installed = _PACKAGE / "sample_images" / name
-    path = installed if installed.exists() else _PACKAGE.parent / "sample_images" / name
-    return Picture(name, read_image(path))
+    return Picture(name, read_image(Path(str(files("fcmseg") / "sample_images" / name))))
 
 
 def resized(width: int, height: int) -> Picture:
@@ -48,9 +46,9 @@ def resized(width: int, height: int) -> Picture:
     return Picture(f"{width}x{height}", Image.from_array(_resize("astronaut.png", width, height)))
 
 
-def photo(width: int, height: int) -> Picture:
-    """The astronaut enlarged, with noise."""
-    pixels = _with_noise(_resize("astronaut.png", width, height))
+def photo(width: int, height: int, source: str = "astronaut.png") -> Picture:
+    """A bundled photo enlarged, with noise."""
+    pixels = _with_noise(_resize(source, width, height))
     pixels = pixels.clip(0, 255, out=pixels).round(out=pixels).astype(np.uint8)
     return Picture(f"{_megapixels(width, height)} photo", Image.from_array(pixels))
 
@@ -60,6 +58,38 @@ def six_bands(width: int, height: int) -> Picture:
     bands = [_resize(name, width, height) for name in ("astronaut.png", "coffee.png")]
     pixels = _with_noise(np.concatenate(bands, axis=-1)) / 255
     return Picture(f"{_megapixels(width, height)}, 6 float bands", Image.from_array(pixels, -1))
+
+
+def mixed_bands(width: int, height: int, channels: int, dtype: str, source: str) -> Picture:
+    """Each band is its own mixture of a photo's channels, with its own noise, on a 12-bit scale."""
+    mixture = np.random.default_rng(0).dirichlet(np.ones(3), channels).T.astype(np.float32)
+    pixels = np.abs(16 * _with_noise(_resize(source, width, height) @ mixture)).astype(dtype)
+    name = f"{_megapixels(width, height)}, {channels} x {dtype}"
+    return Picture(name, Image.from_array(pixels, -1))
+
+
+def half_missing(picture: Picture) -> Picture:
+    pixels = picture.image.pixels.copy()
+    pixels[:, ::2] = np.nan
+    return Picture(f"{picture.name}, half NaN", Image.from_array(pixels, -1))
+
+
+def flat(width: int, height: int) -> Picture:
+    pixels = np.full((height, width, 3), 128, np.uint8)
+    return Picture(f"{_megapixels(width, height)} of one colour", Image.from_array(pixels))
+
+
+def noise(width: int, height: int) -> Picture:
+    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+    return Picture(f"{_megapixels(width, height)} of colour noise", Image.from_array(pixels))
+
+
+def volume(side: int) -> Picture:
+    """Three classes of blobs under noise, as bytes."""
+    tile = phantoms.grey(phantoms.blobs((side // 4,) * 3, 3, 3)).astype(np.float32)
+    noisy: Array = np.tile(tile, (4, 4, 4))
+    noisy += 0.1 * np.random.default_rng(0).standard_normal(noisy.shape, np.float32)
+    return Picture(f"{side}^3 volume", Image.from_array(phantoms.as_bytes(noisy), None))
 
 
 def _resize(name: str, width: int, height: int) -> Array:
@@ -75,4 +105,5 @@ def _with_noise(pixels: Array) -> Array:
 
 
 def _megapixels(width: int, height: int) -> str:
-    return f"{width * height / 1e6:.2g} MP"
+    count = width * height / 1e6
+    return f"{count:.0f} MP" if count >= 1 else f"{width}x{height}"

@@ -6,9 +6,10 @@ A suite is the module of its name in this package, with `run(setup: Setup) -> It
 SUITES = {
     "speed": "textbook FCM against ifcm, on each device",
     "quality": "the firefly paper's methods against the optimum",
-    "noise": "sfcm against FCM, with and without a median filter, on noisy phantoms",
+    "noise": "sfcm against FCM and a median filter, on noisy phantoms",
     "peers": "other libraries, where they are installed",
-    "kernels": "the CUDA kernels against the card's limit, CuPy and PyTorch; needs a GPU",
+    "kernels": "the GPU against its own limit, CuPy, PyTorch and the CPU",
+    "scaling": "many sizes, kinds of data and options; takes minutes",
     "targets": "the project's speed and memory targets; takes minutes",
 }
 DEFAULT_SUITES = ("speed", "quality")

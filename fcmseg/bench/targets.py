@@ -1,15 +1,14 @@
 """The project's targets for the CPU, each measured beside its peer in the same run."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import PIL.Image
 
 from fcmseg.bench import libraries, peers, pictures
+from fcmseg.bench.commands import peak_bytes, script_command, segment_command
 from fcmseg.bench.pictures import Picture
 from fcmseg.bench.table import Column, Row, Table, show_ratio
 from fcmseg.bench.timing import Setup, output_of
@@ -94,18 +93,19 @@ def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
     times, memory = [], []
     with TemporaryDirectory() as folder:
         source, output = f"{folder}/photo.jpg", f"{folder}/floor.png"
-        command = [sys.executable, "-m", "fcmseg", "segment", source, "--force", "--device", "cpu"]
+        command = segment_command(source, "cpu")
+        least = script_command("floor", source, output)
         for photo in photos:
             work = f"{photo.name} as JPEG"
             PIL.Image.fromarray(photo.image.pixels).save(source, quality=90)
             ours, _ = setup.time(f"{work}: the command", partial(output_of, *command))
-            floor, _ = setup.time(f"{work}: the floor", partial(_script, "floor", source, output))
+            floor, _ = setup.time(f"{work}: the floor", partial(output_of, *least))
             ratio = ours.median / floor.median
             times.append(
                 {"work": work, "seconds": ours, "floor_seconds": floor, "ratio": ratio}
                 | {"target": MOST_TIMES_FLOOR, "met": ratio <= MOST_TIMES_FLOOR}
             )
-            peak = int(_script("peak_memory", *command))
+            peak = peak_bytes(command)
             most = BASE_BYTES + BYTES_PER_IMAGE_BYTE * photo.image.pixels.nbytes
             memory.append({"work": work, "peak_bytes": peak, "target": most, "met": peak <= most})
     note = (
@@ -114,8 +114,3 @@ def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
     )
     yield Table("Targets: the whole command", COMMAND_COLUMNS, times, [note])
     yield Table("Targets: the command's peak memory", MEMORY_COLUMNS, memory)
-
-
-def _script(name: str, *arguments: str | Path) -> str:
-    # By path, since importing this package would be counted against the script.
-    return output_of(sys.executable, "-P", Path(__file__).with_name(f"{name}.py"), *arguments)

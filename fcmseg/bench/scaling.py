@@ -1,0 +1,92 @@
+"""Many sizes, kinds of data and options, through the API and the command, on the CPU."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from fcmseg.bench import pictures
+from fcmseg.bench.commands import peak_bytes, segment_command
+from fcmseg.bench.pictures import Picture
+from fcmseg.bench.table import Column, Row, Table
+from fcmseg.bench.timing import Setup, output_of
+from fcmseg.options import Options, flag
+
+Settings = dict[str, Any]
+
+SOURCE = "coffee.png"
+MOST_RUNS = 3
+COLUMNS = (
+    Column("work", "work", names_row=True),
+    Column("iterations", "passes"),
+    Column("seconds", "API"),
+    Column("command_seconds", "command"),
+    Column("peak_bytes", "peak", lambda size: f"{size / 1e6:,.0f} MB"),
+)
+NOTE = "Unless stated, fcm at c = 8. The command reads and writes .npy; the peak is its memory."
+SETTINGS: tuple[Settings, ...] = (
+    *({"algo": algo} for algo in ("ifcm", "kmeans", "firefly", "kapur", "sfcm")),
+    *({"clusters": clusters} for clusters in (2, "auto", 64, 256)),
+    {"algo": "kmeans", "clusters": 256},
+    {"fuzziness": 1.5},
+    {"space": "lab"},
+    {"space": "gray"},
+    {"metric": "mahalanobis"},
+    {"clip": 0.1},
+)
+EXTRAS = ("--labels", "--memberships", "--html")
+
+
+def run(setup: Setup, scale: float = 1.0) -> Iterator[Table]:
+    """`scale` shrinks every side of the generated images."""
+    setup = replace(setup, runs=min(setup.runs, MOST_RUNS))
+
+    def sized(make: Callable[..., Picture], *sides: int) -> Picture:
+        setup.announce("making an image")
+        return make(*(max(8, round(side * scale)) for side in sides))
+
+    photo = partial(pictures.photo, source=SOURCE)
+    if not setup.pictures:
+        sides = (64, 64), (600, 400), (4000, 3000), (12000, 8400)
+        rows = [_row(setup, sized(photo, *size), {}) for size in sides]
+        yield Table("By size", COLUMNS, rows, [NOTE])
+        rows = [_row(setup, sized(make, *size), {}) for make, size in _kinds()]
+        yield Table("By kind of data", COLUMNS, rows)
+    for picture in setup.pictures or [sized(photo, 4000, 3000)]:
+        rows = [_row(setup, picture, settings) for settings in SETTINGS]
+        rows += [_row(setup, picture, {}, extra) for extra in EXTRAS]
+        yield Table(f"By option, on {picture.name}", COLUMNS, rows)
+
+
+def _kinds() -> Iterator[tuple[Callable[..., Picture], tuple[int, ...]]]:
+    bands = partial(pictures.mixed_bands, source=SOURCE)
+    for make in (
+        pictures.flat,
+        pictures.noise,
+        partial(bands, channels=1, dtype="uint16"),
+        partial(bands, channels=1, dtype="float32"),
+        partial(bands, channels=3, dtype="uint16"),
+        partial(bands, channels=3, dtype="float64"),
+        partial(bands, channels=6, dtype="float32"),
+        lambda *size: pictures.half_missing(bands(*size, channels=6, dtype="float32")),
+    ):
+        yield make, (4000, 3000)
+    yield partial(bands, channels=13, dtype="uint16"), (2000, 2000)
+    yield partial(bands, channels=200, dtype="float32"), (500, 500)
+    yield pictures.volume, (256,)
+
+
+def _row(setup: Setup, picture: Picture, settings: Settings, *extras: str) -> Row:
+    flags = [*(word for name in settings for word in (flag(name), str(settings[name]))), *extras]
+    row: Row = {"work": " ".join(flags) or picture.name}
+    if not extras:
+        row["seconds"], result = setup.time_fit(picture, Options(**settings))
+        row["iterations"] = result.iterations
+    with TemporaryDirectory() as folder:
+        np.save(source := f"{folder}/image.npy", picture.image.pixels)
+        command = segment_command(source, "cpu", "--channel-axis", "-1", *flags)
+        row["command_seconds"], _ = setup.time(row["work"], partial(output_of, *command))
+        return row | {"peak_bytes": peak_bytes(command)}
