@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
+from operator import call
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +31,9 @@ from fcmseg.result import Result
 from fcmseg.steps import check_joinable
 from fcmseg.threads import usable_cores
 from fcmseg.windows import Window, outline_of, whole
+
+# Beside its block, a thread has a table of colours, and a heap that keeps what it frees.
+THREAD_BYTES = 56_000_000
 
 
 def segment_in_chunks(
@@ -56,27 +61,37 @@ def segment_in_chunks(
 
 
 def fit_jointly_in_chunks(jobs: Sequence[Job], request: Request, site: Site) -> Model | None:
-    """Fit to the inputs that can be opened. One that is read whole is one chunk."""
-    first, pieces, work_bytes = None, [], 0
-    for job in jobs:
-        image = None
-        with suppress(FcmsegError):
-            image = open_input(job, site.memory)
-        if isinstance(image, LargeImage):
-            tiling = Tiling.plan(image.outline, image.grain, site.memory)
-            pieces += _pieces(image, tiling)
-            image, work_bytes = image.outline, max(work_bytes, tiling.work_bytes)
-        elif image is None:
-            continue
-        else:
-            pieces.append(Piece(whole(image.shape), job.sent().read))
-            image, work_bytes = outline_of(image, image.shape), max(work_bytes, job.footprint())
-        first = first or image
-        check_joinable(PixelType.of(first), image)
-    if first is None:
+    """Fit to the inputs that can be opened."""
+    cuts = [partial(_cut, job.sent() if site.cluster else job, site.memory) for job in jobs]
+    inputs = list(filter(None, site.cluster.call(cuts) if site.cluster else map(call, cuts)))
+    if not inputs:
         return None
+    first = inputs[0].pixel
+    for each in inputs:
+        check_joinable(PixelType.of(first), each.pixel)
+    pieces = [piece for each in inputs for piece in each.pieces]
+    work_bytes = max(each.work_bytes for each in inputs)
     passes = _passes(pieces, work_bytes, request, site, request.threads)
     return _fit(first, passes, request, None, request.threads).labeller.model
+
+
+class _Cut(NamedTuple):
+    pixel: Image  # of the input's type
+    pieces: list[Piece]
+    work_bytes: int
+
+
+def _cut(job: Job, memory: int) -> _Cut | None:
+    """An input that is read whole is one piece."""
+    try:
+        opened = open_input(job, memory)
+    except FcmsegError:
+        return None  # reported when the job runs
+    if isinstance(opened, Image):
+        pieces = [Piece(whole(opened.shape), job.read)]
+        return _Cut(outline_of(opened, (1,)), pieces, job.footprint())
+    tiling = Tiling.plan(opened.outline, opened.grain, memory)
+    return _Cut(outline_of(opened.outline, (1,)), _pieces(opened, tiling), tiling.work_bytes)
 
 
 def _pieces(large: LargeImage, tiling: Tiling) -> list[Piece]:
@@ -87,9 +102,10 @@ def _passes(
     pieces: list[Piece], work_bytes: int, request: Request, site: Site, threads: int | None
 ) -> Passes:
     """Half of the budget is for the blocks being worked on, and half for what they give."""
-    abreast = max(1, request.memory // 2 // max(work_bytes, 1))
-    scheduler = site.cluster or LocalThreads(min(threads or usable_cores(), abreast))
-    return Passes(pieces, scheduler, site.progress, most_results=2 * abreast)
+    half = request.memory // 2
+    abreast = min(threads or usable_cores(), half // (work_bytes + THREAD_BYTES))
+    scheduler = site.cluster or LocalThreads(max(1, abreast))
+    return Passes(pieces, scheduler, site.progress, max(1, half // max(work_bytes, 1)))
 
 
 def _fit(

@@ -34,12 +34,12 @@ def _open_large(job: Job, memory: int) -> LargeImage:
     reading = job.request.reading
     large = LargeImage(
         Selection(
-            paths=tuple(source.path for source in job.sources),
+            paths=tuple(job.folder / source.path for source in job.sources),
             memory=memory,
             series=reading.series,
             channel_axis=reading.channel_axis,
             nodata=reading.nodata,
-            mask=job.mask,
+            mask=job.mask and job.folder / job.mask,
             bands=reading.bands,
         )
     )

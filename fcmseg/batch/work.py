@@ -45,7 +45,7 @@ def run_job(job: Job, site: Site) -> Outcome:
         with staged_outputs() as stage:
             if site.cluster is None or not _fits_a_worker(job, site):
                 return _segment(job, fingerprint, stage, site)
-            outcome, parcel = site.cluster.call(partial(_pack, job.sent(), fingerprint))
+            outcome, parcel = next(site.cluster.call([partial(_pack, job.sent(), fingerprint)]))
             job.check_free(parcel.outputs)
             parcel.deliver(stage)
             return outcome

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import distributed
-from dask.delayed import Delayed, delayed
+from dask.delayed import delayed
 from distributed.comm.core import CommClosedError
 
-from fcmseg.chunked.scheduling import WAVE_A_THREAD
+from fcmseg.chunked.scheduling import Wave, overlapped
 from fcmseg.errors import ClusterError, OptionError
 
 Value = TypeVar("Value")
@@ -35,10 +35,6 @@ class Cluster:
         with self._explained():
             return max(1, sum(self._client.nthreads().values()))
 
-    @property
-    def wave(self) -> int:
-        return WAVE_A_THREAD * self.threads
-
     def task_memory(self) -> int:
         """Half of a thread's share, on the worker that has least."""
         shares = [
@@ -48,14 +44,12 @@ class Cluster:
         ]
         return int(min(shares, default=sys.maxsize))
 
-    def call(self, work: Callable[[], Value]) -> Value:
-        """Wait for one task."""
-        value: Value = next(self.start([delayed(work, pure=False)()]))
-        return value
+    def call(self, calls: Iterable[Callable[[], Value]]) -> Iterator[Value]:
+        """Each as a task of its own."""
+        return self.run([[delayed(call, pure=False)() for call in calls]])
 
-    def start(self, tasks: Sequence[Delayed]) -> Iterator[Any]:
-        with self._explained():
-            return map(self._result, self._client.compute(list(tasks)))
+    def run(self, waves: Iterable[Wave]) -> Iterator[Any]:
+        return overlapped(self._start, waves)
 
     def describe(self) -> str:
         count = len(self._workers())
@@ -85,6 +79,11 @@ class Cluster:
                 f"The Dask worker at {blind[0]} has no file {path.absolute()}. Workers read the "
                 "inputs themselves, so mount them at the same path on every machine."
             )
+
+    def _start(self, wave: Wave) -> Callable[[], Iterator[Any]]:
+        with self._explained():
+            futures = self._client.compute(list(wave))
+        return lambda: map(self._result, futures)
 
     def _workers(self) -> list[dict[str, Any]]:
         with self._explained():

@@ -1,6 +1,6 @@
 """Hands tasks to Dask a wave at a time, so that results cannot pile up, and keeps their order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -8,17 +8,15 @@ from typing import Any, Protocol
 from dask.base import compute
 from dask.delayed import Delayed
 
-# With this many tasks for each thread, little time is lost at the end of a wave.
-WAVE_A_THREAD = 4
+Wave = Sequence[Delayed]
 
 
 class Scheduler(Protocol):
     @property
-    def wave(self) -> int:
-        """How many tasks keep it busy."""
+    def threads(self) -> int: ...
 
-    def start(self, tasks: Sequence[Delayed]) -> Iterable[Any]:
-        """Their results, in order. The work may wait until the first is asked for."""
+    def run(self, waves: Iterable[Wave]) -> Iterator[Any]:
+        """The tasks' results, in order. Two waves are under way at most."""
 
     def describe(self) -> str: ...
 
@@ -27,25 +25,26 @@ class Scheduler(Protocol):
 class LocalThreads:
     threads: int
 
-    @property
-    def wave(self) -> int:
-        return WAVE_A_THREAD * self.threads
-
-    def start(self, tasks: Sequence[Delayed]) -> Iterator[Any]:
+    def run(self, waves: Iterable[Wave]) -> Iterator[Any]:
         # Dask's own pool would outlive the call, and hang in a forked child.
-        with ThreadPoolExecutor(self.threads, "fcmseg") as pool:
-            results = compute(*tasks, scheduler="threads", pool=pool)
-        yield from results
+        with ThreadPoolExecutor(self.threads, "fcmseg") as pool, ThreadPoolExecutor(2) as callers:
+
+            def start(wave: Wave) -> Callable[[], Iterable[Any]]:
+                return callers.submit(compute, *wave, scheduler="threads", pool=pool).result
+
+            yield from overlapped(start, waves)
 
     def describe(self) -> str:
         return f"{self.threads} thread{'s' * (self.threads > 1)}"
 
 
-def in_order(scheduler: Scheduler, waves: Iterable[Sequence[Delayed]]) -> Iterator[Any]:
-    """A cluster gets the next wave before this one is awaited, so its workers are never idle."""
-    running: Iterable[Any] = ()
+def overlapped(
+    start: Callable[[Wave], Callable[[], Iterable[Any]]], waves: Iterable[Wave]
+) -> Iterator[Any]:
+    """`start` returns what waits for the results. The next wave runs while those are used."""
+    wait: Callable[[], Iterable[Any]] = tuple
     for wave in waves:
-        started = scheduler.start(wave)
-        yield from running
-        running = started
-    yield from running
+        started = start(wave)
+        yield from wait()
+        wait = started
+    yield from wait()

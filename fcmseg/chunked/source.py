@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from dask.delayed import Delayed, delayed
 
 from fcmseg.chunked.devices import Usage, as_task
-from fcmseg.chunked.scheduling import Scheduler, in_order
+from fcmseg.chunked.scheduling import Scheduler
 from fcmseg.image import Image
 from fcmseg.progress import Progress, unwatched
 from fcmseg.samples.chunks import Chunk
@@ -17,6 +17,9 @@ from fcmseg.threads import Threads, blocks
 from fcmseg.windows import Window
 
 Part = TypeVar("Part")
+
+# With this many tasks for each thread, a slow one seldom leaves the others idle.
+WAVE_A_THREAD = 4
 
 
 class Piece(NamedTuple):
@@ -40,7 +43,7 @@ class Passes:
     pieces: Sequence[Piece]
     scheduler: Scheduler
     progress: Progress = unwatched
-    most_results: int | None = None  # that there is memory for
+    largest_wave: int | None = None
     count: int = 0
     usage: Usage = field(default_factory=Usage)
 
@@ -49,12 +52,12 @@ class Passes:
         self.count += 1
         title, total = f"Pass {self.count}, {purpose}", len(self.pieces)
         observed = partial(as_task, work)
-        size = min(self.scheduler.wave, self.most_results or total)
+        size = min(WAVE_A_THREAD * self.scheduler.threads, self.largest_wave or total)
         waves = (
             [piece.task(observed) for piece in self.pieces[span]] for span in blocks(total, size)
         )
         self.progress(title, 0, total)
-        for done, (part, usage) in enumerate(in_order(self.scheduler, waves), 1):
+        for done, (part, usage) in enumerate(self.scheduler.run(waves), 1):
             self.usage.add(usage)
             self.progress(title, done, total)
             yield part

@@ -12,7 +12,7 @@ class CountTable:
     def __init__(self, first: Chunk) -> None:
         self._dtype, self._channels = first.values.dtype, first.values.shape[1]
         self._least = int(np.iinfo(self._dtype.str).min)
-        self._counts = np.zeros(1 << key_bits(first.values))
+        self._counts = np.zeros(1 << key_bits(first.values), np.uint32)
         self.distinct = 0
         self.add(first)
 
@@ -23,12 +23,16 @@ class CountTable:
             keys = (keys << 8) + column - self._least
         before = self._counts[keys]
         self.distinct += len(keys) - int(np.count_nonzero(before))
-        self._counts[keys] = before + tally.counts()
+        after = before + tally.counts()
+        # Narrow counts halve the table, which for colours is the largest thing in memory.
+        if after.max(initial=0) > np.iinfo(self._counts.dtype).max:
+            self._counts = self._counts.astype(np.uint64)
+        self._counts[keys] = after
 
     def chunk(self) -> Chunk:
         """The rows that occur, ascending."""
         keys = np.flatnonzero(self._counts)
-        counts = self._counts[keys]
+        counts = self._counts[keys].astype(np.float64)
         values = np.empty((len(keys), self._channels), self._dtype)
         for column in values.T[::-1]:
             column[:] = keys  # keeps the lowest bits

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import tifffile
 import zarr
 
@@ -57,7 +58,7 @@ def assert_agree(whole, chunked):
     tolerance = whole["options"]["tol"] * 255
     np.testing.assert_allclose(chunked["centers"], whole["centers"], rtol=0, atol=tolerance)
     for key in "psnr", "objective":
-        np.testing.assert_allclose(chunked[key], whole[key], rtol=1e-4)
+        assert chunked[key] == (whole[key] and pytest.approx(whole[key], rel=1e-4)), key
     for key, value in whole.get("validity", {}).items():
         np.testing.assert_allclose(chunked["validity"][key], value or 0, rtol=1e-3)
     for key in "counts", "shape", "dtype", "size_unit", "warnings", "peak":

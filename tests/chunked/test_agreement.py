@@ -8,8 +8,9 @@ import rasterio
 import tifffile
 import zarr
 
+from fcmseg.batch import chunks
 from fcmseg.chunked import segmentation
-from fcmseg.io import read_image
+from fcmseg.io import read_image, tiff_writer
 from tests.chunked.helpers import SHAPE, TIGHT, assert_agree, both_ways, disc, scene, stored, tiled
 from tests.cli.helpers import files, report, reports, save, segment
 
@@ -136,10 +137,23 @@ def test_arrays_keep_their_order_of_axes():
         assert stored(chunked["outputs"]["memberships"]).shape == (*SHAPE, 3)
 
 
-def test_the_threads_change_no_byte():
+@pytest.mark.parametrize(("dtype", "classes"), [("uint8", 255), ("uint8", 256), ("uint16", 300)])
+def test_many_classes_with_gaps_in_a_bigtiff(dtype, classes, monkeypatch):
+    monkeypatch.setattr(tiff_writer, "_LARGEST_CLASSIC_BYTES", 1000)
+    tiled("a.tif", np.resize(np.arange(classes, dtype=dtype), SHAPE))
+    tiled("mask.tif", disc())
+    _, chunked = both_ways("a.tif", "--algo", "kmeans", "-c", classes, "--mask", "mask.tif")
+    output = Path(chunked["outputs"]["image"])
+    assert output.read_bytes().startswith(b"II+")
+    assert np.array_equal(read_image(output).valid, disc())
+
+
+def test_the_threads_change_no_byte(monkeypatch):
+    monkeypatch.setattr(chunks, "THREAD_BYTES", 0)
     tiled("a.tif", scene(dtype="float32"), photometric="rgb")
     for threads in 1, 3:
-        segment("a.tif", "-c", 3, "--memory", "3MB", "--threads", threads, "--out-dir", threads)
+        found = report("a.tif", "-c", 3, "--memory=3MB", "--threads", threads, "--out-dir", threads)
+        assert f"chunks on {threads} thread" in found["device"]
     assert files("1")["a_fcm3.tif"] == files("3")["a_fcm3.tif"]
 
 

@@ -11,7 +11,9 @@ import psutil
 import pytest
 
 import fcmseg
+from fcmseg.chunked.cluster import connect
 from fcmseg.chunked.source import Passes
+from fcmseg.errors import ClusterError
 from tests.chunked.helpers import assert_agree, disc, scene, tiled
 from tests.cli.helpers import files, photo, python, report, reports, save, segment
 
@@ -82,6 +84,21 @@ def test_a_batch_gives_the_files_of_a_local_run(client, on_cluster, monkeypatch,
     timeless = [name for name in ours if not name.endswith(("3.json", "out.json", ".html"))]
     assert [name for name in timeless if ours[name] != theirs[name]] == []
     assert "6 skipped" in segment(*arguments, *on_cluster, "--skip-existing", status=1).stderr
+
+
+def test_a_joint_fit_of_a_large_and_a_small_image(on_cluster):
+    arguments = tiled("a.tif", scene()), "b.png", "--joint", "-c", 3, "--labels"
+    photo("b.png")
+    spread, _ = reports(*arguments, *BUDGET, *on_cluster, "--tag", "spread")
+    assert_agree(reports(*arguments)[0], spread)
+
+
+def test_workers_that_cannot_see_the_input(cluster):
+    with (
+        connect(cluster.scheduler_address) as connected,
+        pytest.raises(ClusterError, match="same path"),
+    ):
+        connected.check_sees(Path("elsewhere.tif"))
 
 
 def test_a_worker_s_result_replaces_no_file(on_cluster):
