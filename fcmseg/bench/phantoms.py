@@ -5,6 +5,8 @@ from scipy import ndimage
 
 from fcmseg.arrays import Array, Floats
 
+# Apart from the seeds of the noise, which would otherwise repeat the draws that placed the classes.
+LAYOUT_SEED = 1 << 32
 COLOURS = (
     np.array([[200, 60, 60], [60, 160, 80], [70, 80, 190], [210, 200, 90], [40, 40, 40]]) / 255
 )
@@ -19,7 +21,7 @@ def shapes(size: int = 256) -> Array:
 
 def blobs(shape: tuple[int, ...], classes: int, scale: float) -> Array:
     """Patches that are a few times `scale` pixels wide."""
-    draws = np.random.default_rng(0).standard_normal((classes, *shape))
+    draws = np.random.default_rng(LAYOUT_SEED).standard_normal((classes, *shape))
     return np.asarray(ndimage.gaussian_filter(draws, (0, *[scale] * len(shape))).argmax(axis=0))
 
 

@@ -57,8 +57,10 @@ def blurred(probe: Probe, current: Buffer, noise_variance: float) -> Iterator[Bl
 
 
 def _frequency_response(stencil: Stencil) -> Floats:
-    """What one blur keeps of each wave. The mean of a power is a value's share in its own result."""
+    """What one blur keeps of each wave. A power's mean is a value's share in its own result."""
     rank = stencil.steps.shape[1]
     waves = np.indices((WAVES,) * rank).reshape(rank, -1) * (2 * np.pi / WAVES)
-    neighbours = stencil.weights @ np.cos(stencil.steps @ waves) / stencil.weights.sum()
+    neighbours = (
+        stencil.weights @ np.cos(stencil.steps @ waves, dtype=np.float32) / stencil.weights.sum()
+    )
     return np.asarray((OWN_WEIGHT + neighbours) / (OWN_WEIGHT + 1))

@@ -22,6 +22,7 @@ from fcmseg.samples.chunks import Chunk, Held
 from fcmseg.samples.collect import Samples, collect
 from fcmseg.samples.survey import Survey
 from fcmseg.solver.workspace import Workspace
+from fcmseg.spatial import specks
 from fcmseg.spatial.memberships import SpatialMemberships
 from fcmseg.spatial.probe import Probe
 from fcmseg.spatial.relax import Relaxed, relax
@@ -49,11 +50,15 @@ def fit_spatially(
         return None
     features = _feature_map(image, pixels, survey, options, backend)
     black = replace(features, clamp=None).to_features(np.zeros((1, pixels.values.shape[1])))[0]
-    probe = _load(Planes(backend.spatial(), lattice), pixels, features, options, backend.threads)
-    begun = start(probe, black, options, partial(_cluster, options))
+    probe = _load(Planes(backend.spatial(), lattice), pixels, features, survey, options.seed)
+    cluster = partial(_cluster, options)
+    begun = start(probe, black, options, cluster)
     if begun is None:
         return None
     relaxed = relax(begun, options)
+    automatic = options.smoothing == "auto" and not options.bias
+    if automatic and specks.were_a_class(begun, relaxed, cluster):
+        return None
 
     centers = features.to_values(relaxed.centers)
     if not options.bias:
@@ -102,17 +107,15 @@ def _thinned(survey: Survey) -> Survey:
     extent = survey.extent
     rows = survey.samples.source.map(lambda chunk: chunk.values[:: extent.pixels // SCALE_ROWS + 1])
     few = Chunk(np.vstack([*rows, extent.low, extent.high]))
-    return Survey(Samples(Held([few])), survey.threads)
+    return Survey(Samples(Held([few])), survey.sweeps)
 
 
-def _load(
-    planes: Planes, pixels: Chunk, features: FeatureMap, options: Options, threads: Threads
-) -> Probe:
+def _load(planes: Planes, pixels: Chunk, features: FeatureMap, survey: Survey, seed: int) -> Probe:
     shape = planes.lattice.image_shape
-    values, _, offset, scale = features.points(pixels, threads)
+    values, _, offset, scale = features.points(pixels, survey.threads)
     mask = None if pixels.valid is None else pixels.valid.reshape(shape)
     loaded = planes.spread(values.reshape(*shape, -1), mask, offset, scale)
-    return Probe.draw(planes, loaded, mask, options.seed)
+    return Probe.draw(planes, loaded, mask, survey.extent.pixels, seed)
 
 
 def _cluster(options: Options, values: Floats, count: int | None) -> Floats:
@@ -127,7 +130,7 @@ def _cluster(options: Options, values: Floats, count: int | None) -> Floats:
         tol=START_TOL,
     )
     rows, backend = Held([Chunk(np.ascontiguousarray(values, np.float32))]), CpuBackend(Threads(1))
-    survey = Survey(collect(rows, backend), backend.threads)
+    survey = Survey(collect(rows, backend), backend.sweeps())
     with closing(Workspace(backend)) as workspace:
         kind = PixelType("float32", values.shape[1])
         return fit_model(rows, survey, kind, plain, workspace).centers

@@ -15,9 +15,9 @@ from numpy.polynomial.legendre import legvander
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.spatial_passes import GainTerms
 
-DEGREE, SUPPLE_DEGREE = 3, 5
-# A supple field can pass anatomy off as shading, so it must leave at most this share of the error.
-SUPPLE_ERROR = 0.7
+# A supple field can pass anatomy off as shading, or bend to fit a wrong class in a corner. So each
+# degree must leave no more than this share of the stiffest field's error.
+ERROR_BY_DEGREE = {3: 1.0, 4: 0.92, 5: 0.7}
 MOST_PAIRS = 8192
 ALTERNATIONS, REWEIGHTINGS = 8, 8
 # Holds the field flat where only black pixels, or none, could say otherwise.
@@ -94,14 +94,15 @@ def first_gain(
     From a flat field, strong shading can lock in wrong classes. The ratios within pairs show its
     slope without any classes, but thin structures mislead them. So both are tried.
     """
-    fits, count = [], None
-    stride = -(-pairs.shape[1] // MOST_PAIRS)
+    fits: list[tuple[float, Gain]] = []
+    count = None
+    stride = math.ceil(pairs.shape[1] / MOST_PAIRS)
     pairs, places = pairs[:, ::stride], (places[0][:, ::stride], places[1][:, ::stride])
-    for degree, handicap in (DEGREE, 1), (SUPPLE_DEGREE, SUPPLE_ERROR):
+    for degree, handicap in ERROR_BY_DEGREE.items():
         flat = Gain.flat(extents, places[0], degree)
         basis = flat.basis(places[0])
         sloped = flat.moved(_slopes(basis - flat.basis(places[1]), pairs), basis)
-        for start in (sloped, flat) if degree == DEGREE else (sloped,):
+        for start in (sloped,) if fits else (sloped, flat):
             centers = cluster(pairs[0] / start.at(basis), count)
             count = len(centers)  # errors compare only at one number of classes
             error, gain = _alternate(start, basis, pairs[0], centers)

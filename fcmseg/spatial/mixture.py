@@ -1,11 +1,13 @@
 """Mends centers where k-means has halved a large noisy class and overlooked a small one."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from fcmseg.arrays import Floats
+from fcmseg.spatial.separation import squared_distances
 
 MOST_VALUES, MOST_CLASSES = 4096, 32
 MOVES, SPLITS, STEPS = 4, 3, 8
@@ -24,9 +26,9 @@ class Mixture(NamedTuple):
 
 def rebalanced(values: Floats, centers: Floats, noise_variance: float) -> Floats:
     """Join the nearest two centers and split another, while that makes the values likelier."""
-    values = values[:: -(-len(values) // MOST_VALUES)]
-    for _ in range(MOVES if 2 < len(centers) <= MOST_CLASSES else 0):
-        gaps = _squared_distances(centers, centers) + np.diag(np.full(len(centers), np.inf))
+    values = values[:: math.ceil(len(values) / MOST_VALUES)]
+    for _ in range(MOVES if 1 < len(centers) <= MOST_CLASSES else 0):
+        gaps = squared_distances(centers, centers) + np.diag(np.full(len(centers), np.inf))
         if gaps.min() >= SUSPECT_GAP**2 * noise_variance:
             break
         pair = np.array(np.unravel_index(gaps.argmin(), gaps.shape))
@@ -40,9 +42,10 @@ def rebalanced(values: Floats, centers: Floats, noise_variance: float) -> Floats
 
 
 def _splits(values: Floats, centers: Floats) -> Iterator[Floats]:
-    """The centers with one more, for each of the widest classes cut across its longest axis."""
-    distances = _squared_distances(centers, values)
+    """The centers with one more: at the farthest value, or from halving a wide class."""
+    distances = squared_distances(centers, values)
     labels = distances.argmin(axis=0)
+    yield np.vstack([centers, values[distances.min(axis=0).argmax()]])
     sizes = np.bincount(labels, minlength=len(centers)).clip(min=1)
     widths = np.bincount(labels, distances.min(axis=0), len(centers)) / sizes
     for k in np.argsort(-widths)[:SPLITS]:
@@ -55,12 +58,12 @@ def _splits(values: Floats, centers: Floats) -> Iterator[Floats]:
 
 def _fit(values: Floats, centers: Floats) -> Mixture:
     """A few steps of expectation-maximisation."""
-    distances = _squared_distances(centers, values)
+    distances = squared_distances(centers, values)
     shares = np.eye(len(centers)).take(distances.argmin(axis=0), axis=1)
     for _ in range(STEPS):
         sizes = shares.sum(axis=1, keepdims=True) + 1e-9
         centers = shares @ values / sizes
-        distances = _squared_distances(centers, values)
+        distances = squared_distances(centers, values)
         variance = (shares * distances).sum() / values.size + 1e-30
         scores = np.log(sizes / len(values)) - distances / (2 * variance)
         top = scores.max(axis=0)
@@ -69,8 +72,3 @@ def _fit(values: Floats, centers: Floats) -> Mixture:
         shares /= totals
     likelihood = (top + np.log(totals)).mean() - values.shape[1] / 2 * np.log(variance)
     return Mixture(centers, float(likelihood))
-
-
-def _squared_distances(centers: Floats, values: Floats) -> Floats:
-    lengths = np.square(centers).sum(axis=1, keepdims=True) + np.square(values).sum(axis=1)
-    return np.asarray(np.maximum(lengths - 2 * centers @ values.T, 0))

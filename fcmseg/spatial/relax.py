@@ -16,6 +16,9 @@ from fcmseg.spatial.strength import Pairs, ramped
 # when this many in a row have changed no fewer than an earlier one: a few pixels swing for ever.
 SETTLED, PATIENCE = 0.01, 4
 GAIN_UPDATES = range(2, 17, 2)
+# Residuals this correlated are gradual shades that the classes cut into bands. The histograms then
+# stay as they are, or they and the bands would follow each other down the slopes.
+GRADED = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +82,11 @@ class _State:
         # Halfway there, since the strength and the roughness feed back on each other.
         self.aim = (wanted + self.aim) / 2 if self.history else wanted
         self.strength = ramped(self.aim, len(self.history))
-        costs = self.bins.costs(self.counts, self._noise.redundancy)
-        tally = self._field.update(self._stencil, self.strength, costs, self._codes)
+        if not self.history or roughness.correlation < GRADED:
+            self._costs = self.bins.costs(self.counts, self._noise.redundancy)
+        tally = self._field.update(self._stencil, self.strength, self._costs, self._codes)
         self.counts = tally.counts
-        self.history.append(_objective(tally, costs, self.strength))
+        self.history.append(_objective(tally, self._costs, self.strength))
         return tally.changed
 
     def learn_from_lone_pixels(self) -> None:

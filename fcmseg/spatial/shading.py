@@ -1,6 +1,7 @@
 """Keeps a gain field up to date with the classes, from the probed pixels."""
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fcmseg.arrays import Floats
 from fcmseg.backends.protocol import Buffer
@@ -14,8 +15,12 @@ PAIR_REACH = 1 / 16
 # neighbours have at least this share of their weight in the same class.
 LEAST_AGREEMENT = 0.7
 
+# On products this small, BLAS threads gain nothing, and on a busy machine they lose twentyfold.
+on_one_thread = threadpool_limits.wrap(1, "blas")
+
 
 class Shading:
+    @on_one_thread
     def __init__(self, probe: Probe, guide: Buffer, black: Floats, cluster: Cluster) -> None:
         """The first field is fitted to `guide`, which is the features or a cleaner copy."""
         self._probe, self._black = probe, black
@@ -40,6 +45,7 @@ class Shading:
     def removed(self, probed: Floats) -> Floats:
         return (probed - self._black) / self._gain.at(self._basis) + self._black
 
+    @on_one_thread
     def refit(self, classes: Buffer) -> None:
         probe = self._probe
         stencil = probe.planes.lattice.stencil()

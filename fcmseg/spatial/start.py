@@ -1,6 +1,5 @@
 """The first classes and gain field, and whether the image needs its neighbours at all."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,18 +9,21 @@ from fcmseg.arrays import Floats
 from fcmseg.backends.protocol import Buffer
 from fcmseg.options import Options
 from fcmseg.spatial import denoise
+from fcmseg.spatial.bands import without_bands
 from fcmseg.spatial.field import CERTAIN, Field
 from fcmseg.spatial.gain import Cluster
 from fcmseg.spatial.histograms import Bins
 from fcmseg.spatial.mixture import rebalanced
-from fcmseg.spatial.probe import Noise, Probe
+from fcmseg.spatial.noise import Noise, Surroundings
+from fcmseg.spatial.probe import Probe
+from fcmseg.spatial.separation import are_separated, least_gap
 from fcmseg.spatial.shading import Shading
 
-# Centers this many deviations of the noise apart need no blur, which would lose thin lines.
-WELL_SEPARATED = 4.5
 # An image is clean if no more than this share of its pixels differ from every neighbour by more
 # than this share of the gap between centers.
 CLEAN_PIXELS, CLEAN_GAP = 1e-3, 0.05
+# A pixel of a line has two neighbours in its class, and one of a pair of impulses has one.
+LEAST_LIKE_NEIGHBOURS = 1.7
 # Light blur is no help to the gain field: it turns fine structure into something like shading.
 LEAST_GUIDE_BLURS = 2
 
@@ -53,30 +55,50 @@ class Start(NamedTuple):
 
 
 def start(probe: Probe, black: Floats, options: Options, cluster: Cluster) -> Start | None:
-    """None for a clean image, on which plain fuzzy c-means cannot be bettered."""
-    noise = probe.noise()
+    """None where plain fuzzy c-means cannot be bettered: no noise, or no regions under it."""
+    noise = Noise.of(probe)
+    automatic = options.smoothing == "auto"
+    if automatic and not options.bias and not noise.has_regions:
+        return None
     variance = 0.0 if options.smoothing == 0 else noise.variance
     shading = _first_shading(probe, variance, black, cluster) if options.bias else None
     source = Source(probe, probe.features, shading)
     guide = replace(source, features=denoise.despeckled(probe))
     centers = cluster(guide.probed(), None)
-    if not _are_separated(centers, variance):
+    if are_separated(centers, variance):
+        if options.smoothing == 0 or (automatic and _is_clean(noise, centers)):
+            if shading is None:
+                return None
+            guide = source
+    elif not _despeckling_sufficed(guide, centers):
         guide, centers = _after_blurring(guide, variance, cluster)
-    elif options.smoothing == 0 or (options.smoothing == "auto" and _is_clean(noise, centers)):
-        if shading is None:
-            return None
-        guide = source
-    return Start(source, noise, _nearest(guide, centers))
+    codes, costs = _nearest(guide, centers)
+    del guide  # before the memberships take their room
+    field = Field(probe.planes, len(centers))
+    field.assign(costs, codes)
+    return Start(source, noise, field)
+
+
+def _despeckling_sufficed(guide: Source, centers: Floats) -> bool:
+    """It does for sparse impulses, unless those that came in pairs have taken a class."""
+    along_axes = Surroundings.of(guide.probe, guide.features)
+    if not are_separated(centers, along_axes.bend_covariance().diagonal().mean()):
+        return False
+    around = Surroundings.of(guide.probe, guide.features, most_axes=3)
+    return bool(around.like_neighbours(centers).min() >= LEAST_LIKE_NEIGHBOURS)
 
 
 def _after_blurring(guide: Source, variance: float, cluster: Cluster) -> tuple[Source, Floats]:
     """Blurs no more than the classes need: each blur widens false bands of in-between classes."""
     for stage in denoise.blurred(guide.probe, guide.features, variance):
         guide = replace(guide, features=stage.features)
-        centers = cluster(guide.probed(), None)
-        if _are_separated(centers, stage.noise_variance):
-            return guide, centers
-    return guide, rebalanced(guide.probed(), centers, stage.noise_variance)
+        values = guide.probed()
+        centers = cluster(values, None)
+        if are_separated(centers, stage.noise_variance):
+            break
+    else:
+        centers = rebalanced(values, centers, stage.noise_variance)
+    return guide, without_bands(guide.probe, stage, values, centers, cluster)
 
 
 def _first_shading(probe: Probe, variance: float, black: Floats, cluster: Cluster) -> Shading:
@@ -85,23 +107,13 @@ def _first_shading(probe: Probe, variance: float, black: Floats, cluster: Cluste
     return Shading(probe, guide, black, cluster)
 
 
-def _are_separated(centers: Floats, noise_variance: float) -> bool:
-    return _least_gap(centers) > WELL_SEPARATED * math.sqrt(noise_variance)
-
-
-def _least_gap(centers: Floats) -> float:
-    gaps = [np.linalg.norm(centers[:k] - centers[k], axis=1).min() for k in range(1, len(centers))]
-    return float(min(gaps, default=math.inf))
-
-
 def _is_clean(noise: Noise, centers: Floats) -> bool:
-    return bool(np.mean(noise.isolation > CLEAN_GAP * _least_gap(centers)) <= CLEAN_PIXELS)
+    return bool(np.mean(noise.isolation > CLEAN_GAP * least_gap(centers)) <= CLEAN_PIXELS)
 
 
-def _nearest(guide: Source, centers: Floats) -> Field:
+def _nearest(guide: Source, centers: Floats) -> tuple[Buffer, Floats]:
+    """Codes, and costs under which each pixel belongs wholly to the nearest center."""
     bins = Bins.covering(guide.probed(), len(centers))
-    codes, costs = guide.encode(bins), bins.squared_distances(centers)
-    field = Field(guide.probe.planes, len(centers))
-    unit = max(min(_least_gap(centers) ** 2, costs.max()), 1e-12 * costs.max())
-    field.assign(costs * (CERTAIN / (unit or 1)), codes)
-    return field
+    costs = bins.squared_distances(centers)
+    unit = max(min(least_gap(centers) ** 2, costs.max()), 1e-12 * costs.max())
+    return guide.encode(bins), costs * (CERTAIN / (unit or 1))

@@ -1,5 +1,7 @@
 """What sfcm achieves with its defaults, on outside images and on those made here."""
 
+from functools import partial
+
 import imageio.v3 as iio
 import nibabel
 import numpy as np
@@ -8,8 +10,8 @@ import pytest
 from fcmseg import segment
 from fcmseg.bench import phantoms
 from fcmseg.bench.phantoms import as_bytes, gaussian, grey, salt_and_pepper, shaded, speckle
-from fcmseg.truth import score
 from tests.data import SAMPLE_IMAGES, outside_data
+from tests.spatial.scoring import accuracy
 
 TARGETS = [
     (gaussian, 0.03, 99.89),
@@ -20,16 +22,12 @@ TARGETS = [
 ]
 
 
-def accuracy(pixels, truth, algo="sfcm", **options):
-    axis = None if pixels.shape == truth.shape else -1
-    clusters = len(np.unique(truth[options.get("mask", ...)]))
-    result = segment(pixels, clusters, algo=algo, channel_axis=axis, **options)
-    assert result.converged
-    return 100 * score(result.labels, truth)["accuracy"]
+def mean_accuracy(draw, truth):
+    return np.mean([accuracy(as_bytes(draw(seed)), truth) for seed in range(5)])
 
 
 @pytest.mark.parametrize(("spoil", "amount", "target"), TARGETS)
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(5))
 def test_published_phantom(spoil, amount, target, seed):
     truth = iio.imread(outside_data("classic/phantom3.bmp"))
     assert accuracy(as_bytes(spoil(truth / 255, amount, seed)), truth) >= target
@@ -55,12 +53,12 @@ def test_brain_volume(depth, bias, target):
 )
 def test_large_regions_under_heavy_noise(spoil, amount, target):
     truth = phantoms.shapes()
-    assert accuracy(as_bytes(spoil(grey(truth, 0, 2 / 3), amount)), truth) >= target
+    assert mean_accuracy(partial(spoil, grey(truth, 0, 2 / 3), amount), truth) >= target
 
 
 def test_impulses_on_an_image_that_has_no_other_values():
     truth = phantoms.shapes()
-    assert accuracy(as_bytes(salt_and_pepper(grey(truth, 0, 1), 0.3)), truth) >= 99.8
+    assert mean_accuracy(partial(salt_and_pepper, grey(truth, 0, 1), 0.3), truth) >= 99.8
 
 
 def test_colour():
