@@ -60,7 +60,7 @@ class Image:
             raise InputError(
                 f"The mask has shape {valid.shape}, but the image has {shape} without its channels."
             )
-        if np.ma.is_masked(array):
+        if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
             shown = ~np.asarray(_channels_last(np.ma.getmaskarray(array), axis).any(axis=-1))
             valid = shown if valid is None else valid & shown
         return cls(pixels, default_axes(len(shape)), valid, channel_axis=axis)

@@ -45,7 +45,8 @@ class FeatureMap:
     def to_values(self, features: Floats) -> Floats:
         if self.unwhitening is not None:
             features = features @ self.unwhitening
-        values = 2 * (features / (2 * self.scale) + 0.5 * self.offset)
+        with np.errstate(over="ignore"):  # the largest float can round up; callers clip
+            values = 2 * (features / (2 * self.scale) + 0.5 * self.offset)
         return values if self.lab_white is None else from_lab(values, self.lab_white)
 
     def in_metric_units(self, objective: float) -> float:

@@ -9,7 +9,7 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.fitting.problem import Problem
 from fcmseg.solver.acceleration import QuasiNewton, newton_matrix
 from fcmseg.solver.iterate import Solution, Stop, solve
-from fcmseg.solver.update import Update, center_distances, reseed
+from fcmseg.solver.update import Separation, Update, center_distances, reseed
 from fcmseg.solver.workspace import Pass
 
 # The summary's own fixed point is about this far from the samples', as a share of the range.
@@ -50,10 +50,12 @@ def _idle_centers(problem: Problem, full_pass: Pass, centers: Floats) -> Array:
 
 
 def _converge(problem: Problem, full_pass: Pass, centers: Floats) -> Solution:
-    options, summary = problem.options, problem.fine
-    separation = options.separation if options.algorithm.separated else 0.0
+    options, space, summary = problem.options, problem.space, problem.fine
+    separation = None
+    if options.algorithm.separated and len(centers) > 1:
+        separation = Separation(options.separation, options.fuzziness, space.low, space.high)
     update = Update(full_pass, options.m, separation, summary)
-    stop = Stop(options.tol, options.max_iter, problem.space.span, problem.survey.extent.pixels)
+    stop = Stop(options.tol, options.max_iter, space.span, problem.survey.extent.pixels)
     if not options.accelerate:
         return solve(update, centers, stop)
     if summary.complete:

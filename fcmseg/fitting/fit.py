@@ -14,6 +14,7 @@ from fcmseg.model import Cuts, Entropy, Fit, Model, PixelType
 from fcmseg.options import AUTO_CLUSTERS, Options
 from fcmseg.samples.chunks import Source
 from fcmseg.samples.survey import Survey
+from fcmseg.solver.summary import Summary
 from fcmseg.solver.workspace import Pass, Workspace
 from fcmseg.thresholds.entropy import kapur_entropy
 from fcmseg.thresholds.exact import kapur_cuts, kmeans_cuts
@@ -74,8 +75,14 @@ def _why_fewer(problem: Problem, classes: _Classes) -> str:
     found, m = f"{len(classes.centers)} of the {problem.clusters} classes", problem.options.m
     if not classes.fit.converged:
         return f"Only {found} have pixels so far."
-    if m is None or not classes.fit.history or _leaves_no_error(problem, classes.features):
+    distinct = problem.survey.samples.distinct
+    if classes.cuts is not None or (distinct and len(distinct.values) == len(classes.centers)):
         return f"The image's values give only {found}."
+    if m is None or _leaves_no_error(problem, classes.features):
+        return (
+            f"Only {found} can be told apart: the other values differ too little beside the "
+            "largest. If that is a fill value, leave it out with --nodata."
+        )
     # In d channels, noise keeps centers apart only below m = d / (d - 2).
     lower = 1 + float(f"{min(1 / problem.channels, (m - 1) / 2):.1g}")
     return (
@@ -95,11 +102,11 @@ def _find_classes(problem: Problem, full_pass: Pass) -> _Classes:
     if options.algorithm.rule == "entropy":
         return _kapur(problem)
     if distinct is not None and len(distinct.values) <= problem.clusters:
-        return _at_values(problem, distinct.values.astype(np.float64))
+        return _told_apart(problem, _at_values(problem, distinct.values.astype(np.float64)))
     if options.m is None and options.seeding == "auto" and problem.channels == 1:
         levels = problem.levels(MOST_LEVELS)
         cuts = kmeans_cuts(levels.levels, levels.weights, problem.clusters)
-        optimum = _at_values(problem, levels.class_means(cuts))
+        optimum = _told_apart(problem, _at_values(problem, levels.class_means(cuts)))
         # Floats were binned, so Lloyd's steps on the samples polish the answer.
         return optimum if distinct is not None else _iterated(problem, full_pass, optimum.features)
     centers, entropy = choose_start(problem)
@@ -110,6 +117,14 @@ def _at_values(problem: Problem, centers: Floats) -> _Classes:
     extent = problem.survey.extent
     centers = centers.clip(extent.low, extent.high)
     return _Classes(centers, problem.space.map.to_features(centers))
+
+
+def _told_apart(problem: Problem, classes: _Classes) -> _Classes:
+    """Less the centers that the kernels, in float32, take for an earlier one."""
+    features, count = classes.features, len(classes.features)
+    labels = Summary(features, np.ones(count), problem.survey.threads).loaded.labels(features)
+    own = labels == np.arange(1, count + 1)
+    return _Classes(classes.centers[own], features[own])
 
 
 def _kapur(problem: Problem) -> _Classes:

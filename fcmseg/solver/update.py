@@ -9,6 +9,9 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.solver.summary import Summary
 from fcmseg.solver.workspace import Pass
 
+# The separation term's most: of the objective at unit strength, and of a center's pull at any.
+MOST_OBJECTIVE_SHARE, MOST_PULL_SHARE = 0.01, 0.25
+
 
 class Step(NamedTuple):
     moved: Floats  # the next (sets, c, d) centers
@@ -17,21 +20,51 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Separation:
+    """The improved FCM's term, which pushes centers apart."""
+
+    strength: float
+    m: float
+    low: Floats  # the corners of the box that it pushes no center out of
+    high: Floats
+
+    def added_to(self, step: Step, centers: Floats) -> Step:
+        means, objectives, pull = step
+        weights, distances = self._weights(centers)
+        terms = (weights * distances**2).sum(axis=(1, 2))
+        # It does not grow with the pixel count, so on a tiny image it would outweigh the data.
+        most = self.strength * MOST_OBJECTIVE_SHARE * objectives
+        weights *= _fraction(most, terms)[:, None, None]
+        weights *= _fraction(MOST_PULL_SHARE * pull, weights.sum(axis=2, keepdims=True))
+        remaining = pull - weights.sum(axis=2, keepdims=True)
+        moved = (pull * means - weights @ centers) / remaining
+        moved = moved.clip(np.minimum(means, self.low), np.maximum(means, self.high))
+        return Step(moved, objectives - (weights * distances**2).sum(axis=(1, 2)), remaining)
+
+    def _weights(self, centers: Floats) -> tuple[Floats, Floats]:
+        """The paper's e_ij, and the centers' distances."""
+        clusters = centers.shape[1]
+        distances = center_distances(centers)
+        itself = np.eye(clusters, dtype=bool)
+        nearest = np.where(itself, np.inf, distances).min(axis=2)
+        widest = distances.max(axis=(1, 2), keepdims=True).clip(min=np.finfo(float).tiny)
+        eta = np.minimum(nearest[:, :, None], nearest[:, None, :]) / widest
+        pairs = clusters * (clusters - 1)
+        return np.where(itself, 0, eta**self.m) * (self.strength / pairs), distances
+
+
+@dataclass(frozen=True)
 class Update:
     full_pass: Pass
     m: float | None  # None for hard classes
-    separation: float = 0.0
+    separation: Separation | None = None
     spare_points: Summary | None = None  # where a center that attracts nothing is moved to
 
     def __call__(self, centers: Floats) -> Step:
         pulled, pull, objectives = self.full_pass(centers, self.m).unpack()
-        if self.separation and self.m is not None and centers.shape[1] > 1:
-            repulsion, distances = _repulsion(centers, pull, self.separation, self.m)
-            pulled = pulled - repulsion @ centers
-            pull = pull - repulsion.sum(axis=2, keepdims=True)
-            objectives = objectives - (repulsion * distances**2).sum(axis=(1, 2))
         if pull.all():
-            return Step(pulled / pull, objectives, pull)
+            step = Step(pulled / pull, objectives, pull)
+            return self.separation.added_to(step, centers) if self.separation else step
         moved = np.divide(pulled, pull, out=centers.copy(), where=pull != 0)
         if self.spare_points is not None:
             for positions, empty in zip(moved, pull[..., 0] == 0, strict=True):
@@ -61,16 +94,5 @@ def center_distances(centers: Floats) -> Floats:
     return np.sqrt(squares)
 
 
-def _repulsion(centers: Floats, pull: Floats, strength: float, m: float) -> tuple[Floats, Floats]:
-    """The weights e_ij of the improved FCM's separation term, and the centers' distances."""
-    clusters = centers.shape[1]
-    distances = center_distances(centers)
-    itself = np.eye(clusters, dtype=bool)
-    nearest = np.where(itself, np.inf, distances).min(axis=2)
-    widest = distances.max(axis=(1, 2), keepdims=True).clip(min=np.finfo(float).tiny)
-    eta = np.minimum(nearest[:, :, None], nearest[:, None, :]) / widest
-    repulsion = np.where(itself, 0, eta**m) * (strength / (clusters * (clusters - 1)))
-    # On a tiny image the term could outweigh the data, and turn the denominator negative.
-    total = repulsion.sum(axis=2, keepdims=True)
-    room = np.divide(pull / 2, total, out=np.ones_like(total), where=total > pull / 2)
-    return repulsion * room, distances
+def _fraction(allowed: Floats, asked: Floats) -> Floats:
+    return np.divide(allowed, asked, out=np.ones_like(asked), where=asked > allowed)
