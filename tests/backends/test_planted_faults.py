@@ -1,0 +1,56 @@
+"""Faults planted in a copy of the real kernels must fail the checks of test_passes.py."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.data import ROOT
+
+# In a process of its own, since a faulty kernel ruins the context.
+CHECK = """
+import pathlib, sys
+from fcmseg.backends import choose_backend
+from fcmseg.backends.cuda import compiler
+from tests.backends.test_passes import check_sums, make_case
+
+compiler.kernel_folder = lambda: pathlib.Path(sys.argv[1])
+for count in 1023, 4099:
+    check_sums(choose_backend("cuda", 1), *make_case(count, 3, 8), 2.0)
+"""
+
+
+def run_check(folder, sound="", faulty=""):
+    kernels = shutil.copytree(ROOT / "kernels", folder / "kernels")
+    source = (kernels / "membership.cu").read_text()
+    assert sound in source
+    (kernels / "membership.cu").write_text(source.replace(sound, faulty))
+    return subprocess.run(
+        [sys.executable, "-c", CHECK, kernels],
+        cwd=ROOT,
+        env=os.environ | {"FCMSEG_CACHE": str(folder)},
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_the_copy_passes_unchanged(standin_only, tmp_path):
+    run = run_check(tmp_path)
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.parametrize(
+    ("sound", "faulty", "failure"),
+    [
+        ("__syncthreads();", "", "AssertionError"),
+        ("spare < count", "spare <= count", "AssertionError|CUDA failed"),
+        ("slot < kSlots; slot += kThreads", "slot <= kSlots; slot += kThreads", "CUDA failed"),
+    ],
+    ids=["missing barrier", "reads past the samples", "writes past the sums"],
+)
+def test_a_planted_fault_fails_the_check(standin_only, tmp_path, sound, faulty, failure):
+    run = run_check(tmp_path, sound, faulty)
+    assert run.returncode == 1
+    assert any(sign in run.stderr for sign in failure.split("|")), run.stderr

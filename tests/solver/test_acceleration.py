@@ -1,0 +1,34 @@
+"""The quasi-Newton moves, against BFGS written with a whole matrix."""
+
+import numpy as np
+import pytest
+
+from fcmseg.solver.acceleration import MEMORY, QuasiNewton
+
+
+def test_moves_are_those_of_bfgs_over_the_last_pairs():
+    rng, size = np.random.default_rng(0), 120
+    modes = np.linalg.qr(rng.standard_normal((size, size))).Q
+    curvature = (modes * np.geomspace(0.5, 30, size)) @ modes.T
+    pull = rng.uniform(1, 3, (size // 2, 1))
+    first = np.diag(rng.uniform(0.5, 1, size))
+    accelerator, position, pairs = QuasiNewton(first), rng.standard_normal(size), []
+    for _ in range(MEMORY + 8):
+        downhill = -curvature @ position
+        move = accelerator.propose(downhill.reshape(-1, 2) / pull, pull).ravel()
+        inverse = first
+        for moved, change in pairs[-MEMORY:]:
+            left = np.eye(size) - np.outer(moved, change) / (moved @ change)
+            inverse = left @ inverse @ left.T + np.outer(moved, moved) / (moved @ change)
+        assert move == pytest.approx(inverse @ downhill, rel=1e-6, abs=1e-9 * np.abs(move).max())
+        pairs.append((move, curvature @ move))
+        position = position + move
+
+
+def test_moves_lengthen_downhill_where_the_objective_bends_down():
+    accelerator, position, moves = QuasiNewton(), np.array([[1e-3]]), []
+    for _ in range(4):
+        moves.append(accelerator.propose(0.01 * position, np.ones((1, 1))).item())
+        position = position + moves[-1]
+    assert moves[0] > 0
+    assert (np.divide(moves[1:], moves[:-1]) > 4).all()
