@@ -1,4 +1,4 @@
-// The spatial passes' lane on the GPU: one site a thread.
+// The lane of spatial.cuh on the GPU: one site a thread.
 #pragma once
 
 #include <type_traits>
@@ -24,7 +24,6 @@ PER_SAMPLE void store(Value* place, Lane lane) {
 }
 PER_SAMPLE float look_up(const float* table, int index) { return table[index]; }
 PER_SAMPLE float to_floats(int whole) { return static_cast<float>(whole); }
-PER_SAMPLE int to_ints(float real) { return static_cast<int>(real); }
 PER_SAMPLE bool any_lane(bool condition) { return condition; }
 
 }  // namespace

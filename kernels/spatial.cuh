@@ -1,49 +1,9 @@
-// The per-site maths of spatial clustering, for both back ends.
-//
-// An image lies in flat planes, one for each channel or class, padded so that a neighbour is a
-// fixed offset away. Padding and left-out pixels are not `valid`, and are 0 in every plane.
-//
-// A pass is a struct of arguments, mirrored in fcmseg/backends/spatial_passes.py, whose `at` works
-// on the kWidth sites from `site`. It reads neighbours only from planes that it does not write, so
-// sites can be taken in any order. The including file first supplies the lane: `Floats`, `Ints`,
-// kWidth, `load`, `store`, `look_up`, `to_floats`, `to_ints` and `any_lane`.
+// The passes of spatial clustering that prepare and finish an image. The update is mean_field.cuh.
 #pragma once
 
+#include "stencil.cuh"
+
 namespace {
-
-using Byte = unsigned char;
-using Code = unsigned short;  // a bin or a class
-
-constexpr int kMostPairs = 13;
-constexpr float kWholeMembership = 255.0f;
-
-// The neighbours, in pairs at plus and minus an offset.
-struct Stencil {
-  Index pairs;
-  Index offsets[kMostPairs];
-  Index weights[kMostPairs];
-
-  template <class Visit>
-  PER_SAMPLE void visit_pairs(Visit visit) const {
-#ifdef __CUDACC__
-#pragma unroll  // or the GPU would copy the arrays to local memory, to index them
-#endif
-    for (int pair = 0; pair < kMostPairs; ++pair) {
-      if (pair >= pairs) break;
-      visit(offsets[pair], static_cast<int>(weights[pair]));
-    }
-  }
-
-  template <class Value>
-  PER_SAMPLE auto weighted_sum(const Value* site) const {
-    decltype(load(site)) sum{};
-    using Weight = std::conditional_t<std::is_integral_v<Value>, int, float>;
-    visit_pairs([&](Index offset, int weight) {
-      sum += (load(site + offset) + load(site - offset)) * static_cast<Weight>(weight);
-    });
-    return sum;
-  }
-};
 
 // Where the image's pixels lie in a plane.
 struct Layout {
@@ -201,76 +161,6 @@ struct Encode {
         bin = value >= look_up(edges + j * bins, bin + step) ? bin + step : bin;
       }
       store(codes + j * sites + site, inside ? bin : Ints{});
-    }
-  }
-};
-
-// What an update found at its sites. All of it is 0 at those that are not valid.
-struct Outcome {
-  Ints valid, winner, changed;
-  Ints dissent;  // The neighbours' weighted membership of the other classes.
-};
-
-// One mean-field step: memberships in proportion to 2^(strength * support - cost), where the
-// support is the neighbours' weighted membership and the cost is that of the site's bins.
-struct Update {
-  Stencil stencil;
-  Index sites;
-  Index channels;
-  Index bins;
-  Index clusters;
-  const Byte* valid;
-  const Code* codes;
-  const float* costs;  // Channels by clusters by bins, like the counts.
-  const Byte* previous;
-  Byte* memberships;
-  Code* classes;
-  float strength;
-
-  // `scores` has room for every class. Their number is an argument so that it can be a constant.
-  PER_SAMPLE Outcome at(Index site, int class_count, Floats* __restrict scores) const {
-    const auto inside = load(valid + site) != 0;
-    if (!any_lane(inside)) return Outcome();
-    for (int k = 0; k < class_count; ++k) scores[k] = Floats{};
-    for (Index j = 0; j < channels; ++j) {
-      const Ints bin = load(codes + j * sites + site);
-      const float* table = costs + j * class_count * bins;
-      for (int k = 0; k < class_count; ++k) scores[k] -= look_up(table + k * bins, bin);
-    }
-
-    Floats best = splat<Floats>(-0x1p127f);
-    Ints winner{}, winner_support{}, all_support{};
-    for (int k = 0; k < class_count; ++k) {
-      const Ints support = stencil.weighted_sum(previous + k * sites + site);
-      scores[k] += to_floats(support) * strength;
-      const auto better = scores[k] > best;
-      best = better ? scores[k] : best;
-      winner = better ? Ints{} + k : winner;
-      winner_support = better ? support : winner_support;
-      all_support += support;
-    }
-
-    Floats total{};
-    for (int k = 0; k < class_count; ++k) total += scores[k] = exp_2(scores[k] - best);
-    const Floats unit = inside ? reciprocal(total) * kWholeMembership : Floats{};
-    for (int k = 0; k < class_count; ++k) {
-      store(memberships + k * sites + site, to_ints(scores[k] * unit + 0.5f));
-    }
-
-    winner = inside ? winner : Ints{};
-    const Ints changed = winner != load(classes + site) ? Ints{} + 1 : Ints{};
-    store(classes + site, winner);
-    return {load(valid + site), winner, changed, inside ? all_support - winner_support : Ints{}};
-  }
-
-  // An update's sums are whole numbers, so they add up alike in any order: for each channel and
-  // class the count of sites in each bin, then the changed sites, then the dissent.
-  PER_SAMPLE Index count_slots() const { return channels * clusters * bins; }
-
-  template <class Count>
-  PER_SAMPLE void count_site(Index site, int winner, Count count) const {
-    for (Index j = 0; j < channels; ++j) {
-      count((j * clusters + winner) * bins + codes[j * sites + site]);
     }
   }
 };

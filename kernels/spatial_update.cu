@@ -2,7 +2,11 @@
 //
 // Compiled with CLUSTERS, THREADS (a block's), and SHARED_COUNTS: the number of counts where they
 // fit in shared memory, or else 0. Integer atomics give the same sums in any order.
-#include "site.cuh"
+
+// With many classes, the scores of several sites would not fit in registers.
+constexpr int kWidth = CLUSTERS <= 16 ? 4 : 1;
+
+#include "site_group.cuh"
 
 namespace {
 
@@ -20,19 +24,22 @@ extern "C" __global__ void __launch_bounds__(THREADS) update(Update pass, Sum* _
   __syncthreads();
 
   Sum changed = 0, dissent = 0;
-  for (Index site = first_item(); site < pass.sites; site += item_stride()) {
-    float scores[kClusters];
+  for (Index site = kWidth * first_item(); site < pass.sites; site += kWidth * item_stride()) {
+    Floats scores[kClusters];
     const Outcome outcome = pass.at(site, kClusters, scores);
-    if (!outcome.valid) continue;
-    changed += outcome.changed;
-    dissent += outcome.dissent;
-    pass.count_site(site, outcome.winner, [&](Index slot) {
-      if constexpr (kSharedCounts != 0) {
-        atomicAdd(&block_counts[slot], 1u);
-      } else {
-        atomicAdd(&sums[slot], Sum{1});
-      }
-    });
+#pragma unroll
+    for (int lane = 0; lane < kWidth; ++lane) {
+      if (!outcome.valid[lane]) continue;
+      changed += outcome.changed[lane];
+      dissent += outcome.dissent[lane];
+      pass.count_site(site + lane, outcome.winner[lane], [&](Index slot) {
+        if constexpr (kSharedCounts != 0) {
+          atomicAdd(&block_counts[slot], 1u);
+        } else {
+          atomicAdd(&sums[slot], Sum{1});
+        }
+      });
+    }
   }
 
   changed = warp_sum(changed);

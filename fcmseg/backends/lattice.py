@@ -84,7 +84,7 @@ class Lattice:
         return math.prod(self.padded) + 2 * self.margin * self.pitch
 
     def by_row(self, table: Array, fill: float) -> Array:
-        """Turn entries for the image's rows, `shape[:-1]` by any, into one for each row of sites."""
+        """Turn entries for the image's rows, `shape[:-1]` by any, into one for each padded row."""
         rows = np.full((self.sites // self.pitch, table.shape[-1]), fill, table.dtype)
         inner = rows[self.margin : -self.margin].reshape(*self.padded[:-1], -1)
         inner[tuple(slice(extent) for extent in self.shape[:-1])] = table
@@ -124,7 +124,7 @@ class Lattice:
         return np.asarray(inner + self.margin * self.pitch, np.int64)
 
     def stencil(self, most_axes: int = 2) -> Stencil:
-        """Neighbours that differ along at most so many axes, weighted by inverse square distance."""
+        """Neighbours a step along at most so many axes, weighted by inverse square distance."""
         steps = np.array(
             [
                 step

@@ -61,4 +61,4 @@ def shaded(image: Floats, depth: float) -> Floats:
 
 
 def as_bytes(image: Floats) -> Array:
-    return np.rint(255 * image.clip(0, 1)).astype(np.uint8)
+    return np.asarray(np.rint(255 * image.clip(0, 1)), np.uint8)

@@ -46,7 +46,8 @@ def fit_spatially(
 ) -> SpatialFit | None:
     """None where the answer is plain fuzzy c-means: no smoothing, no neighbours or no noise."""
     lattice = Lattice.of(image.shape, image.axes, image.spacing)
-    if lattice.rank == 0 or (options.smoothing == 0 and not options.bias):
+    is_flat = (survey.extent.low == survey.extent.high).all()
+    if lattice.rank == 0 or is_flat or (options.smoothing == 0 and not options.bias):
         return None
     features = _feature_map(image, pixels, survey, options, backend)
     black = replace(features, clamp=None).to_features(np.zeros((1, pixels.values.shape[1])))[0]
@@ -121,7 +122,7 @@ def _load(planes: Planes, pixels: Chunk, features: FeatureMap, survey: Survey, s
 def _cluster(options: Options, values: Floats, count: int | None) -> Floats:
     """K-means centers of the probed values, which are too few to be worth a GPU."""
     if count == 1:
-        return values.mean(axis=0, keepdims=True)
+        return np.asarray(values.mean(axis=0, keepdims=True))
     plain = Options(
         algo="kmeans",
         clusters=count or options.clusters,

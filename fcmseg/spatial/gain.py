@@ -30,7 +30,7 @@ Cluster = Callable[[Floats, int | None], Floats]
 
 @dataclass(frozen=True, eq=False)
 class Gain:
-    factors: tuple[Floats, ...]  # for each axis of space, Legendre polynomials: (extent, degrees)
+    factors: tuple[Array, ...]  # for each axis of space, Legendre polynomials: (extent, degrees)
     powers: Array  # (terms, rank)
     coefficients: Floats
     level: float = 0.0  # the polynomial's constant

@@ -120,11 +120,11 @@ class Surroundings:
         return bool((((own - mean) * around).sum(axis=0) > SIGNIFICANT * error).any())
 
 
-def _in_each_plane(steps: Array) -> list[Mask]:
+def _in_each_plane(steps: Array) -> list[Array]:
     """For each two axes, the steps that move along no other."""
     rank = steps.shape[1]
     return [
-        ~np.delete(steps, plane, axis=1).any(axis=1)
+        np.flatnonzero(~np.delete(steps, plane, axis=1).any(axis=1))
         for plane in itertools.combinations(range(rank), min(rank, 2))
     ]
 
@@ -136,4 +136,5 @@ def _finite_mean(values: Array) -> float:
 
 def _redundancy(covariance: Floats) -> Floats:
     variances = np.where(covariance.diagonal() > 0, covariance.diagonal(), 1)
-    return np.maximum((np.square(covariance) / np.outer(variances, variances)).sum(axis=1), 1.0)
+    squared_correlations = np.square(covariance) / np.outer(variances, variances)
+    return np.asarray(squared_correlations.sum(axis=1).clip(min=1))

@@ -24,8 +24,7 @@ def segment_spatially(
     model, fit, labels, memberships = found
     fitted = perf_counter()
     palette = in_dtype(model.centers, image.pixels.dtype.newbyteorder("="))
-    kept = labels if pixels.valid is None else labels[pixels.valid]
-    measures = Measures.of(pixels.compacted(), kept, palette, extent, survey.sweeps)
+    measures = Measures.of(pixels, labels, palette, extent, survey.sweeps)
     return Result(
         source=image,
         options=options,

@@ -1,7 +1,9 @@
 """Keeps a gain field up to date with the classes, from the probed pixels."""
 
+from functools import partial
+
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from fcmseg.arrays import Floats
 from fcmseg.backends.protocol import Buffer
@@ -16,11 +18,10 @@ PAIR_REACH = 1 / 16
 LEAST_AGREEMENT = 0.7
 
 # On products this small, BLAS threads gain nothing, and on a busy machine they lose twentyfold.
-on_one_thread = threadpool_limits.wrap(1, "blas")
+on_one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 class Shading:
-    @on_one_thread
     def __init__(self, probe: Probe, guide: Buffer, black: Floats, cluster: Cluster) -> None:
         """The first field is fitted to `guide`, which is the features or a cleaner copy."""
         self._probe, self._black = probe, black
@@ -35,7 +36,8 @@ class Shading:
         near = np.where(probe.has(lattice.sites_at(near) - probe.sites), near, here)
         offsets = lattice.sites_at(near) - probe.sites
         pairs = probe.tamed(probe.read(guide, np.stack([0 * offsets, offsets]))) - black
-        self._gain = first_gain(lattice.shape[1:], (here[1:], near[1:]), pairs, cluster)
+        with on_one_thread():
+            self._gain = first_gain(lattice.shape[1:], (here[1:], near[1:]), pairs, cluster)
         self._basis = self._gain.basis(here[1:])
 
     @property
@@ -43,9 +45,9 @@ class Shading:
         return self._gain.terms(self._black)
 
     def removed(self, probed: Floats) -> Floats:
-        return (probed - self._black) / self._gain.at(self._basis) + self._black
+        with on_one_thread():
+            return (probed - self._black) / self._gain.at(self._basis) + self._black
 
-    @on_one_thread
     def refit(self, classes: Buffer) -> None:
         probe = self._probe
         stencil = probe.planes.lattice.stencil()
@@ -53,4 +55,5 @@ class Shading:
         labels = probe.read(classes)[:, 0]
         alike = (probe.read(classes, offsets)[..., 0] == labels) & probe.has(offsets)
         inner = np.tile(stencil.weights, 2) @ alike >= LEAST_AGREEMENT * stencil.total
-        self._gain = self._gain.refit(self._basis, self._values, labels, inner.astype(np.float64))
+        with on_one_thread():
+            self._gain = self._gain.refit(self._basis, self._values, labels, inner.astype(float))

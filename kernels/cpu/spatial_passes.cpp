@@ -21,6 +21,11 @@ PER_SAMPLE Floats load(const float* place) { return packed(place); }
 PER_SAMPLE Floats to_floats(Ints whole) { return __builtin_convertvector(whole, Floats); }
 PER_SAMPLE Ints to_ints(Floats real) { return __builtin_convertvector(real, Ints); }
 
+template <class Lane>
+PER_SAMPLE Lane choose(Ints first, Lane a, Lane b) {
+  return first ? a : b;
+}
+
 template <class Value, class Lane>
 PER_SAMPLE void store(Value* place, Lane lane) {
   using Vector = typename Packed<Value>::Vector;
@@ -64,6 +69,7 @@ PER_SAMPLE bool any_lane(Ints mask) { return (mask[0] | mask[1] | mask[2] | mask
 }  // namespace
 
 // The lane's functions come first.
+#include "../mean_field.cuh"
 #include "../spatial.cuh"
 
 namespace {

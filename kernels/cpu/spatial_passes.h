@@ -5,7 +5,7 @@
 
 #include "passes.h"
 
-// Runs the named pass of ../spatial.cuh, whose struct is `arguments`, over the sites from `start`
+// Runs the named pass of sfcm, whose struct is `arguments`, over the sites from `start`
 // to `stop`, both multiples of 16. An update adds to `sums`. False if no such pass has that size.
 using SpatialPass = bool(const char* name, const void* arguments, std::size_t bytes, Index start,
                          Index stop, Index* sums);

@@ -70,6 +70,7 @@ void class_moments(Rows rows, In<double> weights, In<Label> labels, In<double> r
     const double* counts = weights.is_valid() ? weights.data() : nullptr;
     const Label* classes = labels.data();
     for (Index i = 0; i < count; ++i, values += channels) {
+      if (classes[i] == 0) continue;  // left out
       const double weight = counts != nullptr ? counts[i] : 1.0;
       const double* __restrict reference = references.data() + (classes[i] - 1) * channels;
       double* __restrict row = moments.data() + (classes[i] - 1) * (2 * channels + 1);

@@ -115,6 +115,11 @@ def test_tiny_and_flat_images(shape, spread, bias):
     np.testing.assert_allclose(result.memberships().sum(axis=-1), 1, atol=1e-6)
 
 
+def test_a_flat_image_has_no_shading_to_find():
+    result = sfcm(np.full((8, 8), 1e200), bias=True)
+    np.testing.assert_array_equal(result.centers, [[1e200]])
+
+
 def test_threads_do_not_change_the_result():
     pixels = gaussian(grey(phantoms.shapes(400)), 0.05)
     one, three = (sfcm(pixels, threads=threads, bias=True) for threads in (1, 3))

@@ -1,6 +1,8 @@
 """The spatial passes on the GPU. The planes stay there; only tables, sums and samples travel."""
 
 import math
+import weakref
+from collections import defaultdict
 
 import numpy as np
 import pycuda.driver as cuda
@@ -8,17 +10,20 @@ from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array
 from fcmseg.backends.cuda import kernels
-from fcmseg.backends.cuda.gpu import Gpu
+from fcmseg.backends.cuda.gpu import Gpu, Memory
 from fcmseg.backends.protocol import Buffer
 from fcmseg.threads import Threads
 
-# Each block clears and hands in a table of counts, so an update uses no more than fit at once.
+# Each block clears and hands in a table of counts, so an update uses few of them.
 UPDATE_BLOCKS_PER_MULTIPROCESSOR = 16
+# Tables and samples of the same few sizes recur in every update, and the driver allocates slowly.
+MOST_REUSED_BYTES = 2 << 20
 
 
 class CudaDevice:
     def __init__(self, gpu: Gpu, threads: Threads) -> None:
         self._gpu, self._threads = gpu, threads
+        self._idle: defaultdict[int, list[Memory]] = defaultdict(list)
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         with self._gpu.active():
@@ -68,7 +73,12 @@ class CudaDevice:
             return self.download(sums)
 
     def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
-        """Memory that is freed when the last reference to the buffer goes."""
+        """Memory that is freed, or kept for another of its size, when the buffer goes."""
         kind = np.dtype(dtype)
-        memory = self._gpu.allocate(math.prod(shape) * kind.itemsize)
-        return Buffer(int(memory), shape, kind, memory)
+        size = math.prod(shape) * kind.itemsize
+        idle = self._idle[size]
+        memory = idle.pop() if idle else self._gpu.allocate(size)
+        buffer = Buffer(int(memory), shape, kind, memory)
+        if size <= MOST_REUSED_BYTES:
+            weakref.finalize(buffer, idle.append, memory)
+        return buffer
