@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -20,6 +20,8 @@ MEDIAN_ISOLATION = 0.16
 # A correlation counts from this many standard errors. Heavy tails would drown it, so it is also
 # sought with the values drawn in to this many mean deviations.
 SIGNIFICANT, USUAL_DEVIATIONS = 4.0, 3
+# Where less than this share of it is left at the second step, regions are too small to smooth.
+LEAST_REACH = 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,7 @@ class Noise:
     redundancy: Floats
     # Each probed pixel's distance to its likest neighbour; 0 throughout a clean line or region.
     isolation: Floats
-    has_regions: bool  # whether neighbours are any more alike than distant pixels
+    has_regions: bool
 
     @property
     def usual_deviation(self) -> float:
@@ -53,7 +55,7 @@ class Noise:
             min(float(covariance.diagonal().mean()), *variances),
             _redundancy(covariance),
             np.nan_to_num(isolation, posinf=0),
-            around.are_alike(),
+            around.show_regions(),
         )
 
 
@@ -86,10 +88,9 @@ class Surroundings:
 
     def bend_covariance(self) -> Floats:
         """The noise's covariance by second differences, along the axis where they are least."""
-        straight = np.flatnonzero(np.count_nonzero(self.steps, axis=1) == 1)
         bends = [
             (self.others[pair].sum(axis=0) - 2 * self.own).compress(whole, axis=0)
-            for pair in straight
+            for pair in self._straight()
             if (whole := self.present[pair].all(axis=0)).any()
         ]
         covariances = [(bend.T @ bend).astype(np.float64) / (6 * len(bend)) for bend in bends]
@@ -105,19 +106,36 @@ class Surroundings:
         classes = np.unique(own)
         return np.asarray(np.bincount(own, alike)[classes] / np.bincount(own)[classes])
 
-    def are_alike(self) -> bool:
-        """Whether, in any channel, pixels are correlated with their neighbours."""
+    def show_regions(self) -> bool:
+        """Whether, in any channel, pixels resemble their neighbours, and those two steps away."""
         usual = USUAL_DEVIATIONS * np.abs(self.own).mean(axis=0)
-        return self._are_correlated(usual) or self._are_correlated(np.full_like(usual, np.inf))
+        return any(
+            (drawn_in._are_correlated() & drawn_in._reach_far()).any()
+            for drawn_in in map(self._within, (usual, np.full_like(usual, np.inf)))
+        )
 
-    def _are_correlated(self, bound: Array) -> bool:
-        own, others = (values.clip(-bound, bound) for values in (self.own, self.others))
-        mean = own.mean(axis=0)
+    def _within(self, bound: Array) -> Self:
+        own = self.own.clip(-bound, bound)
+        shift = own.mean(axis=0)
+        others = (self.others.clip(-bound, bound) - shift) * self.present[..., np.newaxis]
+        return replace(self, mean=self.mean + shift, own=own - shift, others=others)
+
+    def _are_correlated(self) -> Mask:
         weights = 1 / np.count_nonzero(self.steps, axis=1).astype(np.float32)
-        counts = self.present.sum(axis=1, dtype=np.float32)
-        around = np.einsum("p,psij->ij", weights, others) - np.outer(weights @ counts, mean)
-        error = own.var(axis=0) * math.sqrt(np.square(weights) @ counts.sum(axis=1))
-        return bool((((own - mean) * around).sum(axis=0) > SIGNIFICANT * error).any())
+        around = np.einsum("p,psij->ij", weights, self.others)
+        terms = np.square(weights) @ np.count_nonzero(self.present, axis=(1, 2))
+        error = self.own.var(axis=0) * math.sqrt(terms)
+        return np.asarray((self.own * around).sum(axis=0) > SIGNIFICANT * error)
+
+    def _reach_far(self) -> Mask:
+        straight = self._straight()
+        before, after = self.others[straight].swapaxes(0, 1)
+        whole = self.present[straight].all(axis=1)[..., np.newaxis]
+        one_step = (self.own * (before + after) * whole).sum(axis=(0, 1)) / 2
+        return np.asarray((before * after).sum(axis=(0, 1)) >= LEAST_REACH * one_step)
+
+    def _straight(self) -> Array:
+        return np.flatnonzero(np.count_nonzero(self.steps, axis=1) == 1)
 
 
 def _in_each_plane(steps: Array) -> list[Array]:

@@ -15,6 +15,7 @@ WITHOUT_REGIONS = {
     "chequers": (X + Y) % 2,
     "stripes": X % 2,
     "random": (3 * CHANCE).astype(int),
+    "grain": phantoms.blobs(X.shape, 3, 0.55),
     "dots": (CHANCE < 0.01).astype(int),
 }
 
