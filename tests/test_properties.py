@@ -174,3 +174,15 @@ def test_the_layout_in_memory_changes_nothing(case, algo):
         other = fcmseg.segment(plain, 3, algo, mask=mask, channel_axis=0)
         assert np.array_equal(other.centers, result.centers)
         assert np.array_equal(other.labels, result.labels)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("base", "size"), [(0, np.finfo(float).max), (1e-308, 1e-321)], ids=["largest", "denormal"]
+)
+def test_the_ends_of_float64(base, size, algo, metric):
+    image = base + size * np.random.default_rng(0).random((40, 50, 2))
+    image[:10] = base + size
+    result, _ = fit(image, None, 3, algo, metric=metric)
+    assert_inside(result.centers, image.reshape(-1, 2))

@@ -13,6 +13,8 @@ from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # A direction with less than this share of the largest variance holds only rounding errors.
 LEAST_VARIANCE = 1e-10
+# Only denormal differences stay below this on the rough scale, and their inverse would overflow.
+LEAST_DEVIATION = 2.0**-50
 
 
 def standardise(rough: FeatureMap, samples: Samples, metric: str, threads: Threads) -> FeatureMap:
@@ -22,7 +24,7 @@ def standardise(rough: FeatureMap, samples: Samples, metric: str, threads: Threa
     means = products[-1]
     covariance = (products - np.outer(means, means))[:-1, :-1]
     deviations = np.sqrt(covariance.diagonal().clip(min=0))
-    deviations[deviations == 0] = 1
+    deviations[deviations < LEAST_DEVIATION] = 1
     diagonal = replace(rough, scale=rough.scale / deviations)
     if metric == "diagonal":
         return diagonal

@@ -1,5 +1,7 @@
 """A histogram of bounded size over one value per sample."""
 
+import math
+import sys
 from dataclasses import dataclass
 from typing import Self
 
@@ -44,23 +46,26 @@ class Levels:
             firsts = firsts[np.arange(most) * len(firsts) // most] if too_few else binned
         mass = np.add.reduceat(weights, firsts)
         highest = keys[np.append(firsts[1:], len(keys)) - 1]
-
-        def mean(column: Array) -> Floats:
-            return np.asarray(np.add.reduceat(column * weights, firsts) / mass)
-
         # Clipped, since rounding must not carry a mean into the next level.
-        levels = np.clip(mean(keys), keys[firsts], highest)
-        means = [levels] if points is None else [mean(column) for column in points.T]
-        return cls(levels, mass, highest, np.stack(means, axis=1), exact)
+        levels = np.clip(_means(keys, weights, firsts), keys[firsts], highest)
+        means = levels[:, None] if points is None else _means(points.T, weights, firsts).T
+        return cls(levels, mass, highest, means, exact)
 
     def __len__(self) -> int:
         return len(self.levels)
 
     def class_means(self, cuts: Array) -> Floats:
         """(len(cuts) + 1, d): the mean point of each class."""
-        firsts = np.append(0, cuts + 1)
-        sums = np.add.reduceat(self.points * self.weights[:, None], firsts)
-        return np.asarray(sums / np.add.reduceat(self.weights, firsts)[:, None])
+        return _means(self.points.T, self.weights, np.append(0, cuts + 1)).T
+
+
+def _means(values: Array, weights: Floats, firsts: Array) -> Floats:
+    """Of the runs along the last axis that start at `firsts`."""
+    # Scaled by a power of two, which rounds nothing, so that no sum overflows.
+    shares = weights * math.ldexp(1, -math.frexp(weights.sum())[1])
+    sums = np.add.reduceat(np.multiply(values, shares, order="C"), firsts, axis=-1)
+    with np.errstate(over="ignore"):  # the largest float can round up; callers clip
+        return np.asarray(sums / np.add.reduceat(shares, firsts))
 
 
 def _ascending(
@@ -90,11 +95,13 @@ def _bin_firsts(keys: Array, weights: Floats, most: int) -> Array:
     width = high / even - low / even
 
     def widening(reach: float) -> Array:
+        reach = min(reach, sys.float_info.max / 2)
         if reach <= tail * width or width == 0:
             return np.linspace(0, tail * width, tail, endpoint=False)
         return np.geomspace(width, reach, tail, endpoint=False) - width
 
-    below, above = low - widening(low - lowest), high + widening(highest - high)
-    edges = np.concatenate([below, low + width * np.arange(1, even), above])
+    with np.errstate(over="ignore"):  # an infinite edge lies beyond every key, as it should
+        below, above = low - widening(low - lowest), high + widening(highest - high)
+    edges = np.concatenate([below, 2 * (low / 2 + width / 2 * np.arange(1, even)), above])
     firsts = np.unique(np.append(0, np.searchsorted(keys, edges)))
     return firsts[firsts < len(keys)]

@@ -49,7 +49,8 @@ def test_no_weight_outweighs_a_tiny_image(values, strength):
     result, without = (fcmseg.segment(image, 2, "ifcm", separation=s) for s in (strength, 0))
     assert result.converged
     assert np.array_equal(result.labels, without.labels)
-    assert (1 - 0.011 * strength) * without.objective < result.objective < without.objective
+    plain = textbook.step(image.T, result.centers, 2)[1]
+    assert (1 - 0.011 * strength) * plain < result.objective < plain
     # The centers that gave the labels are those reported, which lie inside the data.
     assert result.model.features.to_values(result.model.feature_centers) == pytest.approx(
         result.centers, abs=1e-5
