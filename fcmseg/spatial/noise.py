@@ -130,7 +130,7 @@ class Surroundings:
     def _reach_far(self) -> Mask:
         straight = self._straight()
         before, after = self.others[straight].swapaxes(0, 1)
-        whole = self.present[straight].all(axis=1)[..., np.newaxis]
+        whole = np.expand_dims(self.present[straight].all(axis=1), -1)
         one_step = (self.own * (before + after) * whole).sum(axis=(0, 1)) / 2
         return np.asarray((before * after).sum(axis=(0, 1)) >= LEAST_REACH * one_step)
 

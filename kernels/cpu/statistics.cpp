@@ -76,7 +76,7 @@ void class_moments(Rows rows, In<double> weights, In<Label> labels, In<double> r
       double* __restrict row = moments.data() + (classes[i] - 1) * (2 * channels + 1);
       row[0] += weight;
       for (Index j = 0; j < channels; ++j) {
-        const double deviation = (static_cast<double>(values[j]) - reference[j]) * scale;
+        const double deviation = static_cast<double>(values[j]) * scale - reference[j] * scale;
         row[1 + j] += weight * deviation;
         row[1 + channels + j] += weight * deviation * deviation;
       }
