@@ -7,7 +7,7 @@ from fcmseg.features.colour import to_gray
 from fcmseg.image import Image
 from fcmseg.measures import Measures
 from fcmseg.model import Model, PixelType
-from fcmseg.options import Options
+from fcmseg.options import ALGORITHMS, Options
 from fcmseg.samples.chunks import Chunk, in_dtype
 from fcmseg.solver.workspace import Workspace
 from fcmseg.threads import Threads
@@ -57,10 +57,10 @@ def gather_warnings(
     return warnings if given else warnings + options.warnings() + advise(measures, options)
 
 
-def why_not_in_chunks(options: Options) -> str | None:
-    if not options.algorithm.spatial:
+def why_not_in_chunks(algo: str) -> str | None:
+    if not ALGORITHMS[algo].spatial:
         return None
     return (
-        f"under {options.algo} a pixel's class depends on its neighbours' at every iteration, so "
+        f"under {algo} a pixel's class depends on its neighbours' at every iteration, so "
         "chunks would leave seams; --algo fcm has none"
     )

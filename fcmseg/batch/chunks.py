@@ -32,8 +32,8 @@ from fcmseg.steps import check_joinable
 from fcmseg.threads import usable_cores
 from fcmseg.windows import Window, outline_of, whole
 
-# Beside its block, a thread has a table of colours, and a heap that keeps what it frees.
-THREAD_BYTES = 56_000_000
+# A thread that counts 24-bit colours has a table of them, and a heap that keeps what it frees.
+COLOUR_TABLE_BYTES = 56_000_000
 
 
 def segment_in_chunks(
@@ -42,7 +42,7 @@ def segment_in_chunks(
     """Writes the `outputs` as it labels. The result has all that a report needs, and no pixels."""
     request, image = job.request, large.outline
     tiling = Tiling.plan(image, large.grain, site.memory, request.membership_maps)
-    passes = _passes(_pieces(large, tiling), tiling.work_bytes, request, site, job.threads)
+    passes = _passes(image, _pieces(large, tiling), tiling.work_bytes, request, site, job.threads)
     segmentation = _fit(image, passes, request, job.model, job.threads)
     labeller = segmentation.labeller
     has_gaps = labeller.extent.pixels < math.prod(image.shape)
@@ -71,7 +71,7 @@ def fit_jointly_in_chunks(jobs: Sequence[Job], request: Request, site: Site) -> 
         check_joinable(PixelType.of(first), each.pixel)
     pieces = [piece for each in inputs for piece in each.pieces]
     work_bytes = max(each.work_bytes for each in inputs)
-    passes = _passes(pieces, work_bytes, request, site, request.threads)
+    passes = _passes(first, pieces, work_bytes, request, site, request.threads)
     return _fit(first, passes, request, None, request.threads).labeller.model
 
 
@@ -99,11 +99,17 @@ def _pieces(large: LargeImage, tiling: Tiling) -> list[Piece]:
 
 
 def _passes(
-    pieces: list[Piece], work_bytes: int, request: Request, site: Site, threads: int | None
+    image: Image,
+    pieces: list[Piece],
+    work_bytes: int,
+    request: Request,
+    site: Site,
+    threads: int | None,
 ) -> Passes:
     """Half of the budget is for the blocks being worked on, and half for what they give."""
     half = request.memory // 2
-    abreast = min(threads or usable_cores(), half // (work_bytes + THREAD_BYTES))
+    table = COLOUR_TABLE_BYTES if (image.channels, image.pixels.itemsize) == (3, 1) else 0
+    abreast = min(threads or usable_cores(), half // max(work_bytes + table, 1))
     scheduler = site.cluster or LocalThreads(max(1, abreast))
     return Passes(pieces, scheduler, site.progress, max(1, half // max(work_bytes, 1)))
 

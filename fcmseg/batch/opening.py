@@ -1,26 +1,27 @@
 """Decides whether an input is read whole or in chunks."""
 
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from fcmseg.batch.job import MEMORY_PER_IMAGE_BYTE, Job
 from fcmseg.errors import InputError
-from fcmseg.extras import require_dask_extra
 from fcmseg.image import Image
 from fcmseg.io import NotInChunksError, TooLargeError
-from fcmseg.io.large import LargeImage, Selection
-from fcmseg.io.names import family_of
-from fcmseg.io.tiled import TILED_FAMILIES
-from fcmseg.steps import why_not_in_chunks
+
+if TYPE_CHECKING:
+    from fcmseg.io.large import LargeImage
 
 
-def open_input(job: Job, memory: int) -> Image | LargeImage:
+def open_input(job: Job, memory: int) -> "Image | LargeImage":
     """Whole if the work fits in `memory`, or else in chunks, or else whole if the pixels fit."""
     if not job.is_stored:
         return job.read()
     with suppress(TooLargeError):
         return job.read(memory // MEMORY_PER_IMAGE_BYTE)
+    from fcmseg.batch.large import open_large
+
     try:
-        return _open_large(job, memory)
+        return open_large(job, memory)
     except InputError as obstacle:
         try:
             return job.read()
@@ -28,34 +29,3 @@ def open_input(job: Job, memory: int) -> Image | LargeImage:
             if not isinstance(obstacle, NotInChunksError):
                 raise obstacle from None
             raise InputError(f"{error} It cannot be worked on in chunks: {obstacle}.") from None
-
-
-def _open_large(job: Job, memory: int) -> LargeImage:
-    reading = job.request.reading
-    large = LargeImage(
-        Selection(
-            paths=tuple(job.folder / source.path for source in job.sources),
-            memory=memory,
-            series=reading.series,
-            channel_axis=reading.channel_axis,
-            nodata=reading.nodata,
-            mask=job.mask and job.folder / job.mask,
-            bands=reading.bands,
-        )
-    )
-    large.check()
-    if reason := why_not_in_chunks(job.request.options) or _needs_all_pixels(job):
-        raise NotInChunksError(reason)
-    require_dask_extra("that", "dask", error=NotInChunksError)
-    return large
-
-
-def _needs_all_pixels(job: Job) -> str | None:
-    if job.names is None:
-        return "-o - would hold the whole output; give -o a file name"
-    if (chosen := job.names.chosen) and family_of(chosen) not in TILED_FAMILIES:
-        return f"{chosen.name} would be written in one piece; use .tif, .zarr or .npy"
-    asked = [*job.request.writing.extras, "truth" if job.truth else ""]
-    if whole := [name for name in ("preview", "html", "truth") if name in asked]:
-        return f"--{whole[0]} needs all the pixels at once; leave it out"
-    return None

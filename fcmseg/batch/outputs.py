@@ -23,8 +23,6 @@ from fcmseg.io import (
     write_segmented,
 )
 from fcmseg.io.names import family_of
-from fcmseg.io.tiled import open_tiled
-from fcmseg.io.tiling import Tiling
 from fcmseg.report import Report
 from fcmseg.result import Result
 from fcmseg.windows import Window
@@ -86,6 +84,9 @@ def _write(kind: str, stream: BinaryIO, suffix: str, result: Result, report: Rep
 
 
 def _write_zarr(stage: Stage, kind: str, path: Path, result: Result) -> None:
+    from fcmseg.io.tiled import open_tiled
+    from fcmseg.io.tiling import Tiling
+
     image, labels, palette = result.source, result.labels, result.palette
     grain, maps = (1,) * labels.ndim, len(palette) * (kind == "memberships")
     tiling = Tiling.plan(image, grain, ZARR_BUDGET, maps)

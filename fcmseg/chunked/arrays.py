@@ -83,7 +83,7 @@ def segment_lazily(
     device: str | None,
     threads: int | None,
 ) -> LazyResult:
-    if reason := why_not_in_chunks(options):
+    if reason := why_not_in_chunks(options.algo) or (model and why_not_in_chunks(model.algo)):
         raise OptionError(f"Pass array.compute(), not a Dask array: {reason}.")
     passes = Passes(pieces.pieces, _current_scheduler(threads))
     image = pieces.outline

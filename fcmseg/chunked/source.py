@@ -18,8 +18,8 @@ from fcmseg.windows import Window
 
 Part = TypeVar("Part")
 
-# With this many tasks for each thread, a slow one seldom leaves the others idle.
-WAVE_A_THREAD = 4
+# With two such waves under way, a slow task seldom leaves the other threads idle.
+WAVE_A_THREAD = 2
 
 
 class Piece(NamedTuple):

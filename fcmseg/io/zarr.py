@@ -1,6 +1,8 @@
 """Reads a Zarr array, or the full resolution of an OME-Zarr image, from a folder."""
 
+import base64
 import json
+import struct
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -44,13 +46,12 @@ def open_windows(request: Request) -> ArrayWindows:
     axes = [axis for place, axis in enumerate(axes) if place != outline.channel_axis]
     letters = "".join(axis["name"][:1].upper() for axis in axes)
     is_named = len(letters) == len(set(letters)) == len(outline.shape) and set(letters) <= {*"TZYX"}
-    nodata = array.attrs.get("nodata")
     outline = replace(
         outline,
         axes=letters if is_named else default_axes(len(outline.shape)),
         metadata=Metadata(
             "zarr",
-            nodata=float(nodata) if isinstance(nodata, str) else nodata,
+            nodata=_nodata(array),
             axis_names=tuple(axis["name"] for axis in axes),
         ),
         notices=notices,
@@ -78,6 +79,18 @@ def _check_numbers(array: Any, name: str) -> None:
     codecs = [described.get(key) for key in ("filters", "compressor", "codecs")]
     if array.dtype.kind not in "buif" or "pickle" in json.dumps(codecs, default=str):
         raise InputError(f"{name} holds no plain numbers. Save an array of real numbers.")
+
+
+def _nodata(array: Any) -> float | None:
+    """Ours, or else xarray's, which is an attribute in Zarr 3 and the fill value in Zarr 2."""
+    attributes = array.attrs
+    value = attributes.get("nodata", attributes.get("_FillValue"))
+    if isinstance(value, str) and value.endswith("="):
+        (value,) = struct.unpack("<d", base64.b64decode(value))
+    # A fill value of 0 is the library's default, and says nothing.
+    if value is None and "_ARRAY_DIMENSIONS" in attributes and array.fill_value:
+        value = array.fill_value.item()
+    return value if value is None or isinstance(value, int) else float(value)
 
 
 def _axes(array: Any, multiscale: dict[str, Any] | None) -> list[dict[str, Any]]:

@@ -8,7 +8,6 @@ import rasterio
 import tifffile
 import zarr
 
-from fcmseg.batch import chunks
 from fcmseg.chunked import segmentation
 from fcmseg.io import read_image, tiff_writer
 from tests.chunked.helpers import SHAPE, TIGHT, assert_agree, both_ways, disc, scene, stored, tiled
@@ -148,8 +147,7 @@ def test_many_classes_with_gaps_in_a_bigtiff(dtype, classes, monkeypatch):
     assert np.array_equal(read_image(output).valid, disc())
 
 
-def test_the_threads_change_no_byte(monkeypatch):
-    monkeypatch.setattr(chunks, "THREAD_BYTES", 0)
+def test_the_threads_change_no_byte():
     tiled("a.tif", scene(dtype="float32"), photometric="rgb")
     for threads in 1, 3:
         found = report("a.tif", "-c", 3, "--memory=3MB", "--threads", threads, "--out-dir", threads)

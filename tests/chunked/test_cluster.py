@@ -20,14 +20,17 @@ from tests.cli.helpers import files, photo, python, report, reports, save, segme
 BUDGET = "--memory", "600kB"
 
 
+def local_cluster(**more):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    return distributed.LocalCluster(threads_per_worker=1, **loopback, **more)
+
+
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """Its workers stay in the folder that they began in, which is not a test's."""
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("cluster"))
-        with distributed.LocalCluster(
-            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as running:
+        with local_cluster(n_workers=2) as running:
             yield running
 
 
@@ -153,6 +156,22 @@ def test_an_address_where_nothing_listens():
     assert process.returncode == 1
     assert messages.startswith(f"Error: No Dask scheduler answers at {address}.")
     assert list(files()) == ["a.png"]
+
+
+def test_a_scheduler_that_goes_away(monkeypatch):
+    tiled("a.tif", scene())
+    with local_cluster(n_workers=1, processes=False, protocol="tcp://") as doomed:
+        run = Passes.run
+
+        def close_and_run(passes, purpose, work):
+            if purpose == "labelling":
+                doomed.close()
+            return run(passes, purpose, work)
+
+        monkeypatch.setattr(Passes, "run", close_and_run)
+        failed = segment("a.tif", *BUDGET, "--scheduler", doomed.scheduler_address, status=1)
+    assert "connection to the Dask scheduler was lost" in failed.stderr
+    assert list(files()) == ["a.tif"]
 
 
 def test_an_address_that_is_none():

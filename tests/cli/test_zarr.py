@@ -63,6 +63,20 @@ def test_named_axes_and_left_out_pixels():
     assert report("a_fcm3.zarr", "-c", 3)["counts"] == [66, 66, 66]
 
 
+@pytest.mark.parametrize(
+    ("how", "left_out"),
+    [
+        ({"attributes": {"_FillValue": 10}}, 72),
+        ({"attributes": {"_FillValue": "AAAAAAAAJEA="}}, 72),
+        ({"attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}, "fill_value": 10, "zarr_format": 2}, 72),
+        ({"fill_value": 10}, 0),
+    ],
+)
+def test_xarray_s_nodata(how, left_out):
+    zarr.create_array("a.zarr", data=VOLUME[0, ..., 0].astype(np.float32), **how)
+    assert sum(report("a.zarr", "-c", 2)["counts"]) == 12 * 18 - left_out
+
+
 def test_a_voxel_size_goes_from_tiff_to_zarr():
     sizes = {"axes": "ZYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2}
     tifffile.imwrite("a.ome.tif", VOLUME[..., 0], metadata=sizes, photometric="minisblack")
