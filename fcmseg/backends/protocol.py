@@ -106,7 +106,10 @@ class Sweeps(Protocol):
     def class_moments(
         self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
     ) -> Floats:
-        """(c, 1 + 2d): each class's weight, scaled deviations from its reference, their squares."""
+        """(c, 1 + 2d): each class's weight, scaled deviations from its reference, their squares.
+
+        Rows with label 0 are skipped.
+        """
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,11 +62,11 @@ def test_bounds_show_one_value_that_is_not_finite(sweeps, odd, row):
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
 def test_class_moments(sweeps, layout, clusters):
     rows, rng = make_rows(1501 if layout[1] < 9 else 41, *layout), np.random.default_rng(0)
-    labels = rng.integers(1, clusters + 1, len(rows)).astype("u1" if clusters < 256 else "u2")
+    labels = rng.integers(0, clusters + 1, len(rows)).astype("u1" if clusters < 256 else "u2")
     references = rng.random((clusters, rows.shape[1]))
-    deviations = (rows - references[labels - 1]) / 4
+    deviations = (rows - references[labels.astype(int) - 1]) / 4
     terms = np.hstack([np.ones((len(rows), 1)), deviations, deviations**2])
-    expected = np.eye(clusters)[labels - 1].T @ terms
+    expected = np.eye(clusters + 1)[labels, 1:].T @ terms
     found = sweeps.class_moments(rows, None, labels, references, 1 / 4)
     assert (np.abs(found - expected) <= 1e-13 * np.abs(terms).sum(axis=0)).all()
     np.testing.assert_array_equal(found[:, 0], expected[:, 0])

@@ -29,7 +29,7 @@ class CudaBackend:
         return CudaSweeps(self.store)
 
     def spatial(self) -> CudaDevice:
-        return CudaDevice(self.gpu, self.threads)
+        return CudaDevice(self.store)
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
         gpu, store, keys = self.gpu, self.store, 1 << key_bits(pixels)

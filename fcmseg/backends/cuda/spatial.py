@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array
 from fcmseg.backends.cuda import kernels
-from fcmseg.backends.cuda.gpu import Gpu, Memory
+from fcmseg.backends.cuda.gpu import Memory
+from fcmseg.backends.cuda.store import Store
 from fcmseg.backends.protocol import Buffer
-from fcmseg.threads import Threads
 
 # Each block clears and hands in a table of counts, so an update uses few of them.
 UPDATE_BLOCKS_PER_MULTIPROCESSOR = 16
@@ -21,26 +21,27 @@ MOST_REUSED_BYTES = 2 << 20
 
 
 class CudaDevice:
-    def __init__(self, gpu: Gpu, threads: Threads) -> None:
-        self._gpu, self._threads = gpu, threads
+    def __init__(self, store: Store) -> None:
+        self._store, self._gpu = store, store.gpu
         self._idle: defaultdict[int, list[Memory]] = defaultdict(list)
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         with self._gpu.active():
             buffer = self._allocate(shape, dtype)
-            cuda.memset_d8(buffer.address, 0, math.prod(shape) * buffer.dtype.itemsize)
+            self._gpu.clear(buffer.owner)
         return buffer
 
     def upload(self, array: Array) -> Buffer:
+        if copy := self._store.find(array):
+            return Buffer(int(copy), array.shape, array.dtype, copy)
         with self._gpu.active():
             buffer = self._allocate(array.shape, array.dtype)
-            self._gpu.transfers.upload(buffer.address, array, self._threads)
+        self._store.upload(array, buffer.owner)
         return buffer
 
     def download(self, buffer: Buffer) -> Array:
         array = np.empty(buffer.shape, buffer.dtype)
-        with self._gpu.active():
-            self._gpu.transfers.download(array, buffer.address, self._threads)
+        self._store.download(array, buffer.owner)
         return array
 
     def take(self, planes: Buffer, sites: Array) -> Array:

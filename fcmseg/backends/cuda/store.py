@@ -20,9 +20,17 @@ class Store:
         with self.gpu.active():
             return int(self.gpu.free_bytes() * MEMORY_SHARE)
 
+    def find(self, array: Array) -> Memory | None:
+        """The copy that `whole` made of these contiguous bytes, under any shape or type."""
+        for reference, copy in self._copies:
+            known = reference()
+            if known is not None and _place(known) == _place(array):
+                return copy
+        return None
+
     def whole(self, array: Array, spare: int = 0) -> Memory | None:
         """A copy of an array that never changes, if there is room for it and for `spare` bytes."""
-        copy = next((copy for known, copy in self._copies if known() is array), None)
+        copy = self.find(array)
         if (needed := spare + (0 if copy else array.nbytes)) and needed > self.room():
             return None
         if copy is None:
@@ -39,3 +47,7 @@ class Store:
     def download(self, array: Array, memory: Memory) -> None:
         with self.gpu.active():
             self.gpu.transfers.download(array, int(memory), self.threads)
+
+
+def _place(array: Array) -> tuple[int, int]:
+    return array.ctypes.data, array.nbytes
