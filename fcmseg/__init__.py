@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from fcmseg.errors import DeviceError, FcmsegError, InputError, OptionError, OutputError
+from fcmseg.errors import DeviceError, FcmsegError, InputError, OptionError
 
 if TYPE_CHECKING:
     from fcmseg.api import segment
@@ -15,7 +15,6 @@ __all__ = [
     "InputError",
     "Model",
     "OptionError",
-    "OutputError",
     "Result",
     "segment",
 ]

@@ -59,7 +59,8 @@ def _facts(report: Report, device: str) -> list[tuple[str, str]]:
     if validity := report.get("validity"):
         names = "partition coefficient", "partition entropy", "Xie-Beni"
         keys = "partition_coefficient", "partition_entropy", "xie_beni"
-        indices = (f"{n} {_number(validity[k], 3)}" for n, k in zip(names, keys, strict=True))
+        known = ((name, validity[key]) for name, key in zip(names, keys, strict=True))
+        indices = (f"{name} {_number(value, 3)}" for name, value in known if value is not None)
         facts.append(("Indices", ", ".join(indices)))
     facts.append(("Fit", f"{_describe_fit(report)}; {report['seconds']['total']:.2f} s in all"))
     facts.append(("Device", device))

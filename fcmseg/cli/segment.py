@@ -15,8 +15,8 @@ Recipes:
     fcmseg segment photos --algo kmeans --space lab --out-dir posters
   Separate stains, and look at the result:
     fcmseg segment slide.tif --algo kmeans --space lab -c 3 --html
-  Measure tissue volumes. sfcm suits noisy scans:
-    fcmseg segment t1.nii.gz --algo sfcm -c 3 --labels --csv volumes.csv
+  Measure tissue volumes inside a brain mask. sfcm suits noisy scans:
+    fcmseg segment t1.nii.gz --mask brain.nii.gz --algo sfcm -c 3 --csv t1.csv
   Classify satellite bands, whatever their ranges:
     fcmseg segment b2.tif b3.tif b4.tif --stack --metric diagonal --labels
   Give a study one set of classes, each image with its own mask:
