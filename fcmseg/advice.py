@@ -5,10 +5,13 @@ import numpy as np
 from fcmseg.arrays import Floats
 from fcmseg.measures import Measures
 from fcmseg.options import Options
+from fcmseg.solver.update import center_distances
 
 OUTLIER_SHARE = 0.001
 OUTLIER_DEVIATIONS = 10
 DOMINANT_SHARE = 0.9
+# Classes nearer than this share of the widest gap are lost in float32's rounding of the far one.
+LEAST_GAP = 1e-8
 
 
 def advise(measures: Measures, options: Options) -> list[str]:
@@ -31,6 +34,12 @@ def advise(measures: Measures, options: Options) -> list[str]:
                 f"A few far outliers, such as hot pixels, fill class {labels}. "
                 "To keep them from taking a class, use --clip 0.1."
             )
+    gaps = center_distances(means)
+    if ((gaps > 0) & (gaps < LEAST_GAP * gaps.max())).any():
+        advice.append(
+            f"Class {np.flatnonzero(filled)[gaps.sum(axis=1).argmax()] + 1} is so far from the "
+            "others that they may be inexact. If it is a fill value, leave it out with --nodata."
+        )
     overall = variances(shares)
     unscaled = options.metric == "euclidean" and options.space == "native"
     if unscaled and len(overall) > 1 and overall.max() > DOMINANT_SHARE * overall.sum():

@@ -241,3 +241,27 @@ def test_what_lies_outside_a_mask_counts_nowhere(segment, algo, dtype):
     if algo == "fcm":
         expected = textbook.step(image[4:20].reshape(-1, 1), result.centers, 2)[1]
         assert result.objective == pytest.approx(expected, rel=1e-5)
+
+
+@every_algorithm
+def test_labels_rise_with_the_mean_of_the_channels(segment):
+    # Neither the first channel nor luma puts these in the same order, nor in its reverse.
+    colours = np.array([[[0, 90, 0], [20, 0, 100], [150, 0, 0]]], np.uint8)
+    assert segment(colours, 3).labels.tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("algo", ["fcm", "ifcm", "kmeans"])
+def test_a_signal_keeps_its_classes_beside_a_huge_fill_value(segment):
+    truth = stripes(3, (12, 18))
+    signal = np.where(truth == 1, -1e9, 10 * truth + np.random.default_rng(0).random(truth.shape))
+    result = segment(signal.astype(np.float32), 3)
+    assert np.array_equal(result.labels, truth)
+    assert result.centers[1:, 0] == pytest.approx([20.5, 30.5], abs=0.1)
+
+
+@pytest.mark.parametrize("algo", ["fcm", "kmeans"])
+def test_a_small_signal_on_a_large_offset_loses_nothing(segment):
+    signal = np.random.default_rng(0).integers(0, 20, (12, 18)).astype(np.float32)
+    near, far = (segment(signal + offset, 3, metric="diagonal") for offset in (0, 16e6))
+    assert far.centers - 16e6 == pytest.approx(near.centers, abs=1e-3)
+    assert far.objective == pytest.approx(near.objective, rel=1e-5)

@@ -15,6 +15,8 @@ from fcmseg.solver.workspace import Pass
 # The summary's own fixed point is about this far from the samples', as a share of the range.
 SUMMARY_TOL = 3e-4
 SUMMARY_MAX_ITER = 500
+# The more classes there are, the slower the slowest mode.
+LEAST_SLOWNESS = 20
 MOST_RESEEDS = 3
 # Centers closer than this share of a class's radius split their samples by rounding errors.
 COINCIDENT = 3e-3
@@ -55,7 +57,8 @@ def _converge(problem: Problem, full_pass: Pass, centers: Floats) -> Solution:
     if options.algorithm.separated and len(centers) > 1:
         separation = Separation(options.separation, options.fuzziness, space.low, space.high)
     update = Update(full_pass, options.m, separation, summary)
-    stop = Stop(options.tol, options.max_iter, space.span, problem.survey.extent.pixels)
+    slowness = max(LEAST_SLOWNESS, len(centers) / 2)
+    stop = Stop(options.tol, options.max_iter, space.span, problem.survey.extent.pixels, slowness)
     if not options.accelerate:
         return solve(update, centers, stop)
     if summary.complete:

@@ -5,6 +5,7 @@ can be sought as a minimum. Unlike a search for a zero of the step, that is not 
 which abound where classes are many.
 """
 
+import math
 from collections.abc import Callable
 from itertools import cycle
 
@@ -37,7 +38,7 @@ class QuasiNewton:
     def extrapolates(self) -> bool:
         return self.newton is not None or self._memory is not None
 
-    def propose(self, step: Floats, pull: Floats) -> Floats:
+    def propose(self, step: Floats, pull: Floats, reach: float = math.inf) -> Floats:
         """The next move, given the plain `step` from where the last move led."""
         shape = step.shape
         step, pull = step.ravel(), pull.repeat(shape[-1])
@@ -51,6 +52,9 @@ class QuasiNewton:
             self._learn(*self._last, step)
         downhill = pull * step
         move = self._memory.refine(first_guess, downhill) if self._memory else first_guess(downhill)
+        # A longer move could leap into another optimum's basin.
+        if (length := np.abs(move).max()) > reach and self.extrapolates:
+            move *= reach / length
         self._last = move, step, pull
         return move.reshape(shape)
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from fcmseg.arrays import Floats
 from fcmseg.solver.acceleration import QuasiNewton
-from fcmseg.solver.update import Update
+from fcmseg.solver.update import CENTER_NOISE, Update
 
-# What float32 leaves uncertain: of an objective, and of a center's distance from the origin.
+# What float32 leaves uncertain of an objective.
 OBJECTIVE_NOISE = 2e-7
-CENTER_NOISE = 5e-7
 MOST_RATIO = 0.99
 # If this many accelerated passes gain nothing, the steps that remain are float32's rounding.
 STALLED_PASSES = 100
@@ -33,11 +32,15 @@ class Stop:
     span: float
     pixels: int
     # Without the summary's curvature, the way to go may be this many plain steps and not show.
-    slowness: float = 20
+    slowness: float
 
     def spread(self, objective: float) -> float:
         """About how far a sample is from its center."""
         return max(math.sqrt(abs(objective) / self.pixels), 1e-7 * self.span)
+
+    def reach(self, objective: float) -> float:
+        """The longest move. With many classes, centers must travel far beyond their spread."""
+        return max(self.spread(objective), self.span / 16)
 
     def allowance(self, objective: float) -> float:
         # A fill value far from the signal stretches the range; the classes' spread does not.
@@ -63,7 +66,7 @@ def solve(
         if not pull.all():  # a center has jumped, so what was learnt no longer holds
             move, accelerator = step, accelerator and QuasiNewton()
         else:
-            move = accelerator.propose(step, pull) if accelerator else step
+            move = accelerator.propose(step, pull, stop.reach(objective)) if accelerator else step
         # Where convergence is slow, the plain step is far shorter than the way still to go.
         if update.m is not None and accelerator and not _stalled(history):
             slowness = stop.slowness if accelerator.newton is None else 1

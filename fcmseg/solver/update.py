@@ -9,6 +9,8 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.solver.summary import Summary
 from fcmseg.solver.workspace import Pass
 
+# What float32 leaves uncertain of a center's distance from the origin.
+CENTER_NOISE = 5e-7
 # The separation term's most: of the objective at unit strength, and of a center's pull at any.
 MOST_OBJECTIVE_SHARE, MOST_PULL_SHARE = 0.01, 0.25
 
@@ -77,7 +79,9 @@ def reseed(centers: Floats, empty: Array, summary: Summary) -> None:
     if not 0 < len(empty) < len(centers):
         return
     others = np.delete(centers, empty, axis=0)
-    errors = np.square(summary.points - others[summary.loaded.labels(others) - 1]).sum(axis=1)
+    gaps = np.abs(summary.points - others[summary.loaded.labels(others) - 1])
+    # Or the rounding of a center on a far fill value would outweigh the whole signal.
+    errors = np.square((gaps - CENTER_NOISE * np.abs(summary.points)).clip(min=0)).sum(axis=1)
     for index in empty:
         worst = np.argmax(errors * summary.weights)
         if errors[worst] == 0:

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 
 import fcmseg
 from fcmseg.bench import textbook
@@ -63,7 +64,25 @@ def test_a_fill_value_that_swamps_the_signal_is_named(algo):
     assert "--nodata" in warning
 
 
+@pytest.mark.parametrize("algo", ["fcm", "ifcm", "kmeans"])
+@pytest.mark.parametrize(("fill", "named"), [(-9999, False), (-1e12, True), (1e20, True)])
+def test_a_fill_value_that_blurs_the_signal_is_named(algo, fill, named):
+    image = continuous("camera")[::4, ::4].copy()
+    image[:20] = fill
+    assert (
+        any("--nodata" in warning for warning in fcmseg.segment(image, 5, algo).warnings) == named
+    )
+
+
 def test_values_too_close_for_the_kernels_share_a_class():
     result = fcmseg.segment(np.array([[0, 1, 1e30]], np.float32), 3)
     assert result.labels.tolist() == [[1, 1, 2]]
     assert "2 of the 3 classes" in result.warnings[0]
+
+
+def test_centers_that_are_near_but_distinct_are_kept():
+    # Three channels of noise at m = 3 are on the very edge of drawing centers together.
+    noise = np.random.default_rng(0).standard_normal((20000, 3))
+    result = fcmseg.segment(noise, 6, channel_axis=-1, fuzziness=2.9)
+    assert len(result.centers) == 6
+    assert pdist(result.centers).min() < 0.3 * result.rmse * 3**0.5

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from fcmseg.solver.acceleration import MEMORY, QuasiNewton
+from fcmseg.solver.acceleration import MEMORY, MOST_CONTRACTION, QuasiNewton, newton_matrix
+from fcmseg.solver.update import Step
 
 
 def test_moves_are_those_of_bfgs_over_the_last_pairs():
@@ -32,3 +33,18 @@ def test_moves_lengthen_downhill_where_the_objective_bends_down():
         position = position + moves[-1]
     assert moves[0] > 0
     assert (np.divide(moves[1:], moves[:-1]) > 4).all()
+
+
+def test_no_move_exceeds_its_reach():
+    move = QuasiNewton(50 * np.eye(2)).propose(np.array([[1.0, -2]]), np.ones((1, 1)), reach=4)
+    assert move.tolist() == [[2, -4]]
+
+
+def test_the_newton_matrix_points_downhill_even_on_a_saddle():
+    rates, pull = np.array([0.5, 1.3]), np.array([[2.0], [5]])
+
+    def update(centers):
+        return Step(centers * rates[:, None], None, np.broadcast_to(pull, centers.shape))
+
+    expected = 1 / (pull.ravel() * (1 - MOST_CONTRACTION * np.array([0.5, 1])))
+    assert newton_matrix(update, np.zeros((2, 1)), 0.01) == pytest.approx(np.diag(expected))

@@ -5,6 +5,9 @@ import pytest
 
 import fcmseg
 from fcmseg.bench import textbook
+from fcmseg.solver.acceleration import QuasiNewton
+from fcmseg.solver.iterate import Stop, solve
+from fcmseg.solver.update import Step
 from tests.photos import continuous, distance_to_fixed_point, photo
 
 
@@ -53,8 +56,20 @@ def test_slow_modes_do_not_end_a_fit_early(name, step, clusters):
 
 
 def test_rounding_noise_does_not_keep_a_fit_going():
-    # At this m, centers sit on single colours, where the update magnifies float32's rounding.
-    assert fcmseg.segment(photo("coffee")[::3, ::3], 64, fuzziness=5).converged
+    # As at a high m, where centers sit on single colours and the update magnifies rounding.
+    rng, stop = (
+        np.random.default_rng(0),
+        Stop(tol=1e-5, max_iter=1000, span=1, pixels=1, slowness=20),
+    )
+
+    def update(centers):
+        moved = centers / 2 + rng.uniform(-2e-6, 2e-6, centers.shape)
+        return Step(moved, 1 + np.square(centers).sum(axis=(1, 2)), np.ones((1, 40, 1)))
+
+    update.m = 5
+    solution = solve(update, np.full((40, 3), 0.1), stop, QuasiNewton())
+    assert solution.converged
+    assert np.abs(solution.centers).max() < 2e-5
 
 
 def test_a_far_fill_value_costs_the_signal_no_accuracy():
