@@ -246,7 +246,7 @@ def test_what_lies_outside_a_mask_counts_nowhere(segment, algo, dtype):
 @every_algorithm
 def test_labels_rise_with_the_mean_of_the_channels(segment):
     # Neither the first channel nor luma puts these in the same order, nor in its reverse.
-    colours = np.array([[[0, 90, 0], [20, 0, 100], [150, 0, 0]]], np.uint8)
+    colours = np.array([[[10, 80, 0], [0, 0, 120], [100, 0, 50]]], np.uint8)
     assert segment(colours, 3).labels.tolist() == [[1, 2, 3]]
 
 

@@ -17,6 +17,8 @@ from fcmseg.solver.update import Update
 MEMORY = 30
 # A move that finds less than this share of the curvature expected, or none, counts as finding that.
 LEAST_CURVATURE = 0.2
+# A move that promises less than this share of the plain step's gain shows the memory to be stale.
+LEAST_GAIN = 0.1
 # The slope costs a pass over the summary for each coordinate, and a cubic solve.
 MOST_NEWTON_COORDINATES = 200
 # With more classes, the summary's slope is too rough to help.
@@ -53,8 +55,10 @@ class QuasiNewton:
         downhill = pull * step
         move = self._memory.refine(first_guess, downhill) if self._memory else first_guess(downhill)
         # A longer move could leap into another optimum's basin.
-        if (length := np.abs(move).max()) > reach and self.extrapolates:
-            move *= reach / length
+        if (length := np.abs(move).max()) > reach:
+            move *= min(1, max(reach, np.abs(step).max()) / length)
+        if self._memory and not move.dot(downhill) > LEAST_GAIN * step.dot(downhill):
+            self.newton, self._memory, self._stretch, move = None, None, 1.0, step
         self._last = move, step, pull
         return move.reshape(shape)
 

@@ -11,7 +11,7 @@ def test_moves_are_those_of_bfgs_over_the_last_pairs():
     rng, size = np.random.default_rng(0), 120
     modes = np.linalg.qr(rng.standard_normal((size, size))).Q
     curvature = (modes * np.geomspace(0.5, 30, size)) @ modes.T
-    pull = rng.uniform(1, 3, (size // 2, 1))
+    pull = rng.uniform(30, 90, (size // 2, 1))
     first = np.diag(rng.uniform(0.5, 1, size))
     accelerator, position, pairs = QuasiNewton(first), rng.standard_normal(size), []
     for _ in range(MEMORY + 8):

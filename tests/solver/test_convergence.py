@@ -94,6 +94,14 @@ def test_the_objective_is_that_of_the_centers_returned(algo, accelerate, setting
     assert result.objective == pytest.approx(expected, rel=2e-6)
 
 
+@pytest.mark.parametrize("far", [[-5.6e14], [-5.6e14, 5.6e14], [1e30]], ids=str)
+def test_what_was_learnt_on_the_way_to_an_outlier_does_not_stall_the_rest(far):
+    values = np.array([0, *far, *[1] * 1550], np.float32)
+    result = fcmseg.segment(values, len(far) + 1, "ifcm")
+    assert result.converged
+    assert result.iterations < 30
+
+
 def test_running_out_of_iterations_is_reported():
     result = fcmseg.segment(photo("camera"), 8, "ifcm", max_iter=3)
     assert (result.converged, result.iterations) == (False, 3)
