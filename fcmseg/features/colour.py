@@ -64,7 +64,7 @@ def to_lab(values: Array, white: float) -> Floats:
 
 def from_lab(lab: Floats, white: float) -> Floats:
     bent = (lab + _LAB_ORIGIN) @ np.linalg.inv(_TO_LAB)
-    xyz = np.where(bent > _KNEE, bent**3, (bent - 4 / 29) * 3 * _KNEE**2)
+    xyz = np.where(bent > _KNEE, bent.clip(min=0) ** 3, (bent - 4 / 29) * 3 * _KNEE**2)
     linear = xyz @ np.linalg.inv(_TO_RELATIVE_XYZ)
     curved = 1.055 * np.abs(linear) ** (1 / 2.4) - 0.055
     return np.asarray(np.where(linear > 0.04045 / 12.92, curved, 12.92 * linear) * white)
