@@ -32,6 +32,10 @@ _STRETCHED_METHODS = (7, 17)
 _STRETCHED_NAMES = r"(?i)(pseudo|web|world|popular visualisation)[ _-]*mercator|auxiliary.sphere"
 
 
+def is_georeferenced(page: Any) -> bool:
+    return any(code in page.tags for code in GEO_TAGS)
+
+
 def georeferenced(image: Image, page: Any) -> Image:
     """`image` with the georeferencing of a tifffile page, if that has any."""
     tags = tuple(_copy(page.tags[code]) for code in GEO_TAGS if code in page.tags)

@@ -18,6 +18,7 @@ from fcmseg.io.channels import leave_out, stored_value
 from fcmseg.io.metadata import Metadata
 from fcmseg.io.request import Request
 from fcmseg.io.tiff_colours import changes_values, colour_table, shown_colours, split_alpha
+from fcmseg.io.tiff_lerc import restore_masks
 from fcmseg.io.tiff_series import Series, check_data_is_whole, check_pages_are_whole, find_series
 from fcmseg.windows import Windowed
 
@@ -62,6 +63,8 @@ class Chosen:
         page = self.series.page
         if page.dtype is None or page.dtype.kind not in "buif":
             raise InputError(f"{request.name} holds no real numbers. Save their magnitude.")
+        for part in self.series.parts:
+            restore_masks(part.keyframe)
         self.table = None if "C" in self.series.axes else colour_table(page, request.as_numbers)
         self._nodata = geotiff.read_nodata(page)
         if self._nodata is not None and page.dtype.kind != "b":
@@ -75,9 +78,8 @@ class Chosen:
     @property
     def orientation(self) -> int:
         """GDAL, and so the georeferencing, pays no heed to it."""
-        tags = self.series.page.tags
-        is_georeferenced = any(code in tags for code in geotiff.GEO_TAGS)
-        return 1 if is_georeferenced else int(tags.valueof(_ORIENTATION_TAG, 1))
+        page = self.series.page
+        return 1 if geotiff.is_georeferenced(page) else int(page.tags.valueof(_ORIENTATION_TAG, 1))
 
     def arrange(self, array: Array, alpha_is_data: bool | None = None) -> Image:
         """The decoded series, or a part of it with all its channels, as it is stored."""

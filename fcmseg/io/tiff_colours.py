@@ -7,6 +7,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from fcmseg.arrays import Array, Mask
 from fcmseg.io import samples
+from fcmseg.io.geotiff import is_georeferenced
 
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
@@ -54,7 +55,8 @@ def split_alpha(
     alpha = array[..., index]
     if may_be_data is None:
         may_be_data = looks_like_data(alpha)
-    if may_be_data and has_chosen_channels:
+    # On a map, alpha only marks where there is data, so one that varies is a band.
+    if may_be_data and (has_chosen_channels or is_georeferenced(page)):
         return array, None, ()
     notice = (
         f"The file marks band {array.shape[-1] + index + 1} as alpha, so it was not clustered. "

@@ -7,6 +7,8 @@ from rasterio.transform import Affine
 
 from fcmseg.errors import InputError
 from fcmseg.io import read_image, select_bands, stack
+from fcmseg.io.read import open_windows
+from fcmseg.windows import whole
 from tests.io.helpers import (
     classify,
     kept,
@@ -156,3 +158,45 @@ def test_masks_and_stacked_inputs_must_lie_on_the_same_ground(tmp_path, elsewher
         read_image(path, mask=other)
     with pytest.raises(InputError, match="another grid"):
         stack([read_image(path), read_image(other)])
+
+
+def read_both_ways(path):
+    """The image read whole, and through windows."""
+    windows = open_windows(path)
+    return read_image(path), windows.read(whole(windows.outline.shape))
+
+
+LERC_LAYOUTS = [
+    {"compress": "lerc", "blockysize": 16},
+    {"compress": "lerc_zstd", "tiled": True, "blockxsize": 16, "blockysize": 16},
+    {"compress": "lerc_deflate", "interleave": "band"},
+]
+
+
+@pytest.mark.parametrize("layout", LERC_LAYOUTS)
+@pytest.mark.parametrize(("count", "holed"), [(1, 1), (3, 3), (3, 1), (3, 0)])
+def test_lerc_keeps_nan(tmp_path, layout, count, holed):
+    bands = noise(count, 40, 50, dtype=np.float32)
+    bands[:holed, :20, 5:40] = np.nan
+    for image in read_both_ways(geotiff(tmp_path / "a.tif", bands, **layout)):
+        assert np.array_equal(np.moveaxis(image.pixels, -1, 0), bands, equal_nan=True)
+
+
+@pytest.mark.parametrize("layout", LERC_LAYOUTS)
+@pytest.mark.parametrize("count", [2, 4])
+def test_lerc_keeps_transparency(tmp_path, layout, count):
+    bands = noise(count, 40, 50)
+    bands[-1] = 255
+    bands[-1, :20, 5:40] = 0
+    shown = bands[-1] > 0
+    for image in read_both_ways(geotiff(tmp_path / "a.tif", bands, alpha="yes", **layout)):
+        assert np.array_equal(image.valid, shown)
+        assert np.array_equal(image.pixels[shown].T, bands[:-1, shown])
+
+
+def test_near_infrared_is_a_band_though_gdal_marks_it_as_alpha(tmp_path):
+    bands = noise(4, 40, 50)
+    bands[3, 0] = 0
+    for image in read_both_ways(geotiff(tmp_path / "a.tif", bands)):
+        assert np.array_equal(np.moveaxis(image.pixels, -1, 0), bands)
+        assert (image.valid, image.notices) == (None, ())
