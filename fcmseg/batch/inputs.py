@@ -11,7 +11,7 @@ from pathlib import Path
 from fcmseg.batch.request import EXTRAS, STREAM, Request
 from fcmseg.errors import InputError, OptionError
 from fcmseg.io import IMAGE_SUFFIXES, stem, suffix_of
-from fcmseg.io.names import is_zarr
+from fcmseg.io.names import is_zarr, pair_of
 from fcmseg.options import ALGORITHMS
 from fcmseg.report import read_report
 
@@ -66,8 +66,8 @@ def find_sources(arguments: Sequence[str], request: Request, stdin: bytes | None
         else:
             sources.append(Source(name))
     unwanted = _overlays(sources, request) & listed
-    if request.writing.skip_existing:
-        # Given again to resume a batch, a shell pattern also matches that batch's outputs.
+    if request.writing.skip_existing or request.reading.stack:
+        # Given again, a shell pattern also matches the last run's outputs.
         unwanted |= set(map(Source, _named_after_others(source.name for source in sources)))
     sources = [source for source in sources if source not in unwanted]
     if not sources:
@@ -79,6 +79,7 @@ def identity(path: Path) -> Identity:
     """Equal for all the names of one file, through links of either kind."""
     # `new/../a.png` leads nowhere now, but to `a.png` once the folder has been made.
     real = Path(os.path.realpath(path))
+    real = (*pair_of(real), real)[0]  # The two files of a pair are one image.
     try:
         status = real.stat()
     except OSError:
@@ -89,7 +90,8 @@ def identity(path: Path) -> Identity:
 def stamp(path: Path) -> str:
     try:
         # A chunk can change without a trace on the store's own folder.
-        parts = [each.stat() for each in (path.rglob("*") if is_zarr(path) else [path])]
+        files = path.rglob("*") if is_zarr(path) else pair_of(path) or [path]
+        parts = [each.stat() for each in files]
     except OSError:
         return path.name
     size, times = sum(part.st_size for part in parts), sum(part.st_mtime_ns for part in parts)
@@ -113,7 +115,7 @@ def _sources_in(folder: str) -> list[Source]:
     except OSError as error:
         problem = f"Cannot list {folder}: {error.strerror}. Check its permissions."
         return [Source(folder, problem=problem)]
-    images = {name for name in files if name[0] != "." and suffix_of(Path(name)) in IMAGE_SUFFIXES}
+    images = {name for name in files if name[0] != "." and _is_image(Path(folder, name))}
     images -= _named_after_others(images) | _listed_in_reports(Path(folder), images, files)
     if not images:
         problem = (
@@ -122,6 +124,11 @@ def _sources_in(folder: str) -> list[Source]:
         )
         return [Source(folder, problem=problem)]
     return [Source(str(Path(folder, name))) for name in sorted(images)]
+
+
+def _is_image(path: Path) -> bool:
+    """A pair counts once, by its header."""
+    return suffix_of(path) in IMAGE_SUFFIXES or path in pair_of(path)[:1]
 
 
 def _named_after_others(names: Iterable[str]) -> set[str]:

@@ -4,7 +4,6 @@ import click
 
 LIBRARIES = (
     "numpy",
-    "imageio",
     "pillow",
     "pillow-heif",
     "imagecodecs",
@@ -20,12 +19,10 @@ def info() -> None:
     """Show versions and devices, and why CUDA is unusable if it is."""
     import platform
 
-    from rich.table import Table
-
     from fcmseg import __version__
     from fcmseg.backends import describe_devices
     from fcmseg.batch.memory import default_budget
-    from fcmseg.cli.terminal import open_console, printable
+    from fcmseg.cli.terminal import open_console, say
     from fcmseg.io.request import describe_size
 
     versions = {
@@ -34,12 +31,12 @@ def info() -> None:
         **{name: _installed(name) for name in LIBRARIES},
     }
     machine = describe_devices() | {"Memory budget": describe_size(default_budget())}
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
-    for name, text in [*versions.items(), ("", ""), *machine.items()]:
-        table.add_row(name, printable(text))
-    open_console().print(table)
+    console, width = open_console(), max(map(len, versions | machine)) + 2
+    for facts in versions, machine:
+        if facts is machine:
+            console.line()
+        for name, text in facts.items():
+            say(console, (name.ljust(width), "bold"), text, wrap=True)
 
 
 def _installed(name: str) -> str:

@@ -22,6 +22,16 @@ NGFF_UNITS = {
 }
 _MICROMETRE_SPELLINGS = r"(?i)microns?|micromet(er|re)s?|(u|\u03bc|\\u00b5|\\u03bc)m"
 _IMAGEJ_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "fps")
+_OME_TIME_UNITS = {
+    spelling: unit
+    for unit, others in {
+        "ms": "msec",
+        "s": "sec seconds",
+        "min": "minutes",
+        "h": "hr hours",
+    }.items()
+    for spelling in (unit, *others.split())
+}
 _OME_KEYS = ("PhysicalSize", "TimeIncrement")
 
 # A length and its unit, for each axis that has them.
@@ -69,6 +79,14 @@ def millimetres(image: Image) -> tuple[float, ...] | None:
     if image.spacing is None or image.unit not in _METRES:
         return None
     return tuple(step * _METRES[image.unit] * 1000 for step in image.spacing)
+
+
+def ome_frame_interval(imagej: Mapping[str, Any]) -> dict[str, Any]:
+    """OME's keys for the time between frames, from an ImageJ file's calibration."""
+    unit = _OME_TIME_UNITS.get(str(imagej.get("tunit", "sec")))
+    if not (unit and imagej.get("finterval")):
+        return {}
+    return {"TimeIncrement": imagej["finterval"], "TimeIncrementUnit": unit}
 
 
 def _with_steps(image: Image, steps: _Steps) -> Image:

@@ -1,6 +1,8 @@
 """What a file's name says. Readers go by content; names choose inputs and output formats."""
 
 import os
+import struct
+from contextlib import suppress
 from pathlib import Path, PurePath
 
 from fcmseg.errors import OptionError
@@ -26,12 +28,24 @@ IMAGE_SUFFIXES = LOSSY_SUFFIXES.union(
     (".apng", ".bmp", ".btf", ".tf8", ".j2c", ".j2k", ".jp2", ".jpf", ".jpx"),
     (".pam", ".pbm", ".pfm", ".pgm", ".pnm", ".ppm"),
 )
+_PAIR_HEADER_SIZES = {struct.pack(f"{order}i", size) for order in "<>" for size in (348, 540)}
 
 
 def is_zarr(path: Path) -> bool:
     """Whether it is the folder of a Zarr array or group, whatever its name."""
     marks = "zarr.json", ".zarray", ".zgroup"
     return any(os.path.isfile(path / mark) for mark in marks)  # noqa: PTH113 (never raises)
+
+
+def pair_of(path: Path) -> tuple[Path, ...]:
+    """The .hdr and .img files of an Analyze or NIfTI pair, given either. Otherwise nothing."""
+    for suffixes in (".hdr", ".img"), (".HDR", ".IMG"):
+        if path.suffix in suffixes:
+            header, voxels = map(path.with_suffix, suffixes)
+            # Radiance and ENVI use these names too.
+            with suppress(OSError), header.open("rb") as stream:
+                return (header, voxels) if stream.read(4) in _PAIR_HEADER_SIZES else ()
+    return ()
 
 
 def suffix_of(path: PurePath) -> str:

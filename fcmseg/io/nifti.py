@@ -1,8 +1,9 @@
-"""Reads NIfTI-1 and NIfTI-2 volumes. Their axes stay in nibabel's order: X, Y, Z."""
+"""Reads NIfTI-1, NIfTI-2 and Analyze volumes. Their axes stay in nibabel's order: X, Y, Z."""
 
 import gzip
 import io
 import logging
+from pathlib import Path
 from typing import Any
 
 import nibabel
@@ -13,6 +14,7 @@ from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.image import Image, find_channel_axis
 from fcmseg.io.metadata import Metadata
+from fcmseg.io.names import pair_of
 from fcmseg.io.request import Request
 from fcmseg.io.samples import packed, split_alpha
 
@@ -24,10 +26,11 @@ _MILLIMETRES = {1: 1000.0, 3: 0.001}
 
 
 def read(request: Request) -> Image:
-    is_zipped = request.stream.read(2) == b"\x1f\x8b"
+    pair = pair_of(request.path)
+    is_zipped = not pair and request.stream.read(2) == b"\x1f\x8b"
     request.stream.seek(0)
     stream: Any = gzip.GzipFile(fileobj=request.stream) if is_zipped else request.stream
-    volume = _open(stream, request.name)
+    volume = _open_pair(*pair) if pair else _open(stream, request.name)
     request.choose(1)
     array = _decode(volume, request)
     if is_zipped:
@@ -43,8 +46,9 @@ def read(request: Request) -> Image:
         _check_channel_axis(array.shape, request)
     pixels = packed(array).reshape(*array.shape[:rank], -1)
 
-    header = volume.header
-    is_placed = header["sform_code"] or header["qform_code"]
+    header = _single_file_header(volume) if pair else volume.header
+    # Analyze does not say where a volume lies.
+    is_placed = volume.header.get("sform_code") or volume.header.get("qform_code")
     scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
     affine = np.diag([scale, scale, scale, 1]) @ volume.affine
     return Image(
@@ -71,6 +75,20 @@ def _open(stream: Any, name: str) -> Any:
         raise InputError(f"{name} is compressed, and holds no whole NIfTI volume. Unpack it first.")
     kind = nibabel.Nifti1Image if head[344:] == b"n+1\0" else nibabel.Nifti2Image
     return kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
+
+
+def _open_pair(header: Path, voxels: Path) -> Any:
+    if not voxels.exists():
+        raise InputError(f"{header} is only a header. Put {voxels.name} beside it.")
+    return nibabel.load(header, mmap=False)
+
+
+def _single_file_header(volume: Any) -> Any:
+    """The header of a pair as a .nii file has it, which is what the outputs are."""
+    kind: Any = (
+        nibabel.Nifti2Image if isinstance(volume, nibabel.Nifti2Pair) else nibabel.Nifti1Image
+    )
+    return kind.from_image(volume).header
 
 
 def _decode(volume: Any, request: Request) -> Array:

@@ -9,6 +9,7 @@ import numpy as np
 import PIL.Image
 
 from fcmseg.arrays import Array
+from fcmseg.errors import InputError
 from fcmseg.image import Image
 from fcmseg.io import samples
 from fcmseg.io.metadata import Metadata
@@ -22,6 +23,7 @@ logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 # Pillow loads all of its plugins on reaching WEBP, so the common formats come first.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "AVIF")
+_JPEG = ("JPEG", "MPO")
 _TURNS = {
     2: PIL.Image.Transpose.FLIP_LEFT_RIGHT,
     3: PIL.Image.Transpose.ROTATE_180,
@@ -53,6 +55,8 @@ def read(request: Request) -> Image:
             pixels = samples.upright(pixels, _orientation(file))
         else:
             pixels = _decode(file, frames, mode, bits)
+        if request.as_numbers and file.format in _JPEG:
+            pixels = _two_levels(pixels, request.name)
         metadata = Metadata("picture", icc=icc, resolution=_resolution(file))
         if file.format == "GIF":
             _check_gif_is_whole(request, is_still=len(frames) == 1 and "loop" not in file.info)
@@ -95,6 +99,8 @@ def _bit_depth(file: PIL.Image.Image, head: bytes) -> int:
 
 def _shown_mode(file: PIL.Image.Image, request: Request, frames: int) -> str:
     """The Pillow mode that holds what a viewer shows."""
+    if request.as_numbers and file.format in _JPEG:
+        return "L"
     if file.mode == "CMYK":
         return file.mode
     grey = file.mode in ("1", "L", "LA", "I;16")
@@ -164,6 +170,19 @@ def _decode_deep(file: PIL.Image.Image, request: Request, frames: range) -> Arra
             file.info["exif"] = b""  # Or Pillow would decode the file again to look for the block.
         pixels = (imagecodecs.apng_decode if len(frames) > 1 else imagecodecs.png_decode)(data)
     return np.reshape(pixels, (len(frames), *np.shape(pixels)[len(frames) > 1 :][:2], -1))
+
+
+def _two_levels(grey: Array, name: str) -> Array:
+    """A black and white JPEG without its specks, which are not 0 and would count as inside."""
+    top = int(grey.max())
+    bright = np.count_nonzero(grey > 3 * top // 4)
+    between = np.count_nonzero(grey > top // 4) - bright
+    if between > bright // 2:
+        raise InputError(
+            f"{name} is a JPEG that is not black and white, and JPEG does not keep values. "
+            "Give the mask or label map as PNG or TIFF."
+        )
+    return np.asarray((grey > top // 2) * np.uint8(255))
 
 
 def _orientation(file: PIL.Image.Image) -> int:

@@ -17,7 +17,7 @@ from fcmseg.errors import FcmsegError, InputError
 from fcmseg.image import ChannelAxis, Image
 from fcmseg.io.channels import check_placement, leave_out, without_nodata
 from fcmseg.io.metadata import metadata_of
-from fcmseg.io.names import is_zarr
+from fcmseg.io.names import is_zarr, pair_of
 from fcmseg.io.request import NotInChunksError, Request, describe_shape
 from fcmseg.windows import Windowed
 
@@ -206,8 +206,13 @@ def _open(source: Path | bytes, name: str) -> BinaryIO:
 
 
 def _reader(source: Path | bytes, stream: BinaryIO, name: str) -> ModuleType:
-    is_store = isinstance(source, Path) and is_zarr(source)
-    return import_module(f"fcmseg.io.{'zarr' if is_store else _find_reader(stream, name)}")
+    if isinstance(source, Path) and is_zarr(source):
+        module = "zarr"
+    elif isinstance(source, Path) and pair_of(source):
+        module = "nifti"
+    else:
+        module = _find_reader(stream, name)
+    return import_module(f"fcmseg.io.{module}")
 
 
 def _find_reader(stream: BinaryIO, name: str) -> str:

@@ -14,7 +14,7 @@ from fcmseg.image import Image, default_axes
 from fcmseg.io.geotiff import NODATA_TAG
 from fcmseg.io.layers import PIECE_BYTES, Classes, Labels, Layer, Memberships, choose_nodata
 from fcmseg.io.metadata import Tag, matching_profile, metadata_of
-from fcmseg.io.microscopy import millimetres
+from fcmseg.io.microscopy import millimetres, ome_frame_interval
 from fcmseg.io.samples import with_alpha
 
 # Offsets have 32 bits unless the file is a BigTIFF, which fewer programs open.
@@ -179,6 +179,8 @@ def _calibration(image: Image, layer: Layer, dialect: str | None) -> dict[str, A
         for axis, step in zip(_stored_axes(image), millimetres(image) or (), strict=False):
             if axis in "XYZ" and source.dialect != "ome":
                 keys |= {f"PhysicalSize{axis}": step * 1000}
+        if source.dialect == "imagej":
+            keys |= ome_frame_interval(source.calibration)
         # tifffile would make a new identifier on every run.
         name = f"{type(layer).__name__} {layer.checksum}"
         keys["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, name))

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 
@@ -60,3 +61,27 @@ def test_an_unreadable_file_in_a_folder_is_an_error():
 def test_a_file_named_twice_is_done_once():
     photo("in/a.png")
     assert inputs("in/a.png", "in", "./in/../in/a.png") == ["in/a.png"]
+
+
+def test_a_stack_does_not_take_its_earlier_outputs_for_bands():
+    for name in "b1.png", "b2.png":
+        save(name, stripes().astype(np.uint8))
+    segment("b1.png", "b2.png", "--stack", "-c", 2, "--labels")
+    matched = sorted(path for path in Path().glob("b*") if path.suffix != ".json")
+    assert len(matched) == 4
+    (report,) = reports(*matched, "--stack", "-c", 3)
+    assert (report["inputs"], report["channels"]) == (["b1.png", "b2.png"], 2)
+
+
+def test_a_pair_is_one_input_that_changes_with_either_file():
+    Path("in").mkdir()
+    volume = np.arange(1, 61, dtype=np.uint8).reshape(3, 4, 5)
+    for name in "a", "mask":
+        nibabel.AnalyzeImage(volume, np.eye(4)).to_filename(f"in/{name}.img")
+    Path("in/radiance.hdr").write_text("#?RADIANCE\n")
+    arguments = "in", "--mask", "in/mask.img", "--skip-existing"
+    (before,) = reports(*arguments)
+    assert before["input"] == "in/a.hdr"
+    Path("in/a.img").write_bytes((volume + 100).tobytes("F"))
+    (after,) = reports(*arguments)
+    assert np.subtract(after["centers"], before["centers"]) == pytest.approx(100, abs=0.1)

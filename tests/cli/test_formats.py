@@ -5,6 +5,7 @@ import nibabel
 import numpy as np
 import pytest
 import rasterio
+import tifffile
 
 from fcmseg.io import read_image, read_labels
 from tests.cli.helpers import report, reports, stripes
@@ -93,3 +94,13 @@ def test_nibabel_reads_the_outputs_on_the_inputs_grid():
     assert found["size_unit"] == "mm^3"
     assert [each["size"] for each in found["classes"]] == [40 * 6] * 2
     assert report("t1.nii.gz", "-c", 3, "--nodata", "none")["counts"] == [40] * 3
+
+
+@pytest.mark.parametrize(("timing", "unit"), [({}, "s"), ({"tunit": "min"}, "min")])
+def test_an_imagej_film_keeps_its_frame_interval_in_chunks(timing, unit):
+    film = np.stack([stripes().astype(np.uint8)] * 40)
+    metadata = {"axes": "TYX", "finterval": 2.5, **timing}
+    tifffile.imwrite("a.tif", film, imagej=True, metadata=metadata)
+    found = report("a.tif", "-c", 2, "--memory", film.nbytes - 1)
+    calibration = read_image(Path(found["outputs"]["image"])).metadata.calibration
+    assert calibration == {"TimeIncrement": "2.5", "TimeIncrementUnit": unit}

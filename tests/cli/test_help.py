@@ -73,4 +73,5 @@ def test_info_gives_versions_and_devices():
     text = invoke("info").stdout
     for expected in __version__, "numpy", "cpu", "cuda", "Memory budget":
         assert expected in text
+    assert " \n" not in text
     assert __version__ in invoke("--version").stdout

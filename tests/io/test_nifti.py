@@ -119,3 +119,28 @@ def test_rgb_voxels_stay_rgb(tmp_path):
     output = save_segmented(tmp_path, image, labels, palette)
     assert nibabel.load(output).get_data_dtype() == packed.dtype
     assert np.array_equal(read_image(output).pixels, palette[labels - 1])
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Pair, nibabel.Nifti2Pair, nibabel.Spm2AnalyzeImage])
+@pytest.mark.parametrize("name", ["a.hdr", "a.img"])
+def test_a_pair_is_read_by_either_name_and_written_as_one_file(tmp_path, brain, kind, name):
+    brain[0, 0, 0] = int.from_bytes(b"\x1f\x8b", "little", signed=True)  # as gzip begins
+    pair = kind(brain, AFFINE)
+    pair.header.set_slope_inter(0.5, 0)
+    pair.to_filename(tmp_path / name)
+    image = read_image(tmp_path / name)
+    assert np.array_equal(image.pixels[..., 0], brain * 0.5)
+    assert image.spacing == (1.5, 2, 3)
+    labels, palette = classify(image)
+    path = save_segmented(tmp_path, image, labels, palette)
+    written = nibabel.load(path)
+    assert path.suffix == ".nii"
+    assert np.array_equal(written.affine, AFFINE)
+    assert np.array_equal(written.get_fdata(), palette[labels - 1, 0])
+
+
+def test_a_header_without_its_voxels_is_explained(tmp_path, brain):
+    nibabel.Nifti1Pair(brain, AFFINE).to_filename(tmp_path / "a.hdr")
+    (tmp_path / "a.img").unlink()
+    with pytest.raises(InputError, match=r"Put a\.img beside it"):
+        read_image(tmp_path / "a.hdr")

@@ -220,3 +220,19 @@ def test_220_megapixels_are_read():
 
 def test_dpi_is_no_true_spacing():
     assert read_image(encoded(RGB, "PNG", dpi=(300, 300))).unit is None
+
+
+@pytest.mark.parametrize("ink", [255, (255, 255, 255), (255, 0, 0)])
+def test_the_specks_of_a_jpeg_mask_are_not_inside(tmp_path, ink):
+    inside = np.hypot(*np.ogrid[-9:11, -13:17]) < 7
+    path = tmp_path / "mask.jpg"
+    path.write_bytes(encoded(np.multiply.outer(inside, ink).astype(np.uint8), "JPEG", quality=85))
+    assert np.asarray(PIL.Image.open(path))[~inside].any()
+    assert np.array_equal(read_image(encoded(RGB, "PNG"), mask=path).valid, inside)
+
+
+def test_a_jpeg_of_many_levels_is_no_mask(tmp_path):
+    path = tmp_path / "mask.jpg"
+    path.write_bytes(encoded(RGB, "JPEG"))
+    with pytest.raises(InputError, match="not black and white"):
+        read_image(encoded(RGB, "PNG"), mask=path)
