@@ -18,6 +18,7 @@ LIBRARIES = (
 def info() -> None:
     """Show versions and devices, and why CUDA is unusable if it is."""
     import platform
+    import textwrap
 
     from fcmseg import __version__
     from fcmseg.backends import describe_devices
@@ -36,7 +37,8 @@ def info() -> None:
         if facts is machine:
             console.line()
         for name, text in facts.items():
-            say(console, (name.ljust(width), "bold"), text, wrap=True)
+            for number, line in enumerate(textwrap.wrap(text, max(console.width - width, 20))):
+                say(console, (("" if number else name).ljust(width), "bold"), line)
 
 
 def _installed(name: str) -> str:

@@ -109,6 +109,21 @@ def without_nodata(image: Image) -> Image:
     return leave_out(image, valid)
 
 
+def noting_partial_nodata(image: Image) -> Image:
+    """With a notice if a fill value is left in some channels. 0 to 255 may be true levels."""
+    nodata = metadata_of(image).nodata
+    value = None if nodata is None else stored_value(nodata, image.pixels.dtype)
+    if value is None or image.channels == 1 or 0 <= value <= 255:
+        return image
+    is_filled = (image.pixels == value).any(axis=-1)
+    count = np.count_nonzero(is_filled if image.valid is None else is_filled & image.valid)
+    notice = (
+        f"{count:,} pixels have the nodata value {nodata:g} in some bands only, and were clustered "
+        "with it. Leave them out with --mask, or those bands with --bands."
+    )
+    return replace(image, notices=(*image.notices, notice)) if count else image
+
+
 def stored_value(value: float, dtype: np.dtype[np.generic]) -> Array | None:
     """`value` as pixels of `dtype` hold it, or None if they cannot."""
     if dtype.kind == "f":

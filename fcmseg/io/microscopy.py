@@ -1,10 +1,13 @@
-"""The voxel sizes of ImageJ, OME-TIFF and OME-Zarr files."""
+"""The calibration of ImageJ, OME-TIFF and OME-Zarr files."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from fcmseg.arrays import Array
 from fcmseg.image import Image
 from fcmseg.io.metadata import metadata_of
 
@@ -48,6 +51,14 @@ def with_imagej_calibration(image: Image, description: Mapping[str, Any]) -> Ima
         steps["X"] = (1 / metadata.resolution[0], unit)
         steps["Y"] = (1 / metadata.resolution[1], calibration.get("yunit", unit))
     return _with_steps(replace(image, metadata=metadata), steps)
+
+
+def with_imagej_sign(array: Array, description: Mapping[str, Any]) -> Array:
+    """ImageJ saves signed 16-bit data, such as CT, unsigned and with an offset in its text."""
+    line = tuple(description.get(key) for key in ("cf", "c0", "c1"))
+    if array.dtype != np.uint16 or line != (0, -(2**15), 1):
+        return array
+    return (array ^ np.uint16(2**15)).view(np.int16)
 
 
 def with_ome_calibration(image: Image, xml: str, series: int) -> Image:

@@ -57,6 +57,7 @@ class Chosen:
     def __init__(self, tiff: Any, request: Request, notices: tuple[str, ...] = ()) -> None:
         found = find_series(tiff)
         self._tiff, self._request = tiff, request
+        self._imagej = tiff.imagej_metadata or {}
         self._index, choice = request.choose(len(found))
         self._notices = choice + notices
         self.series = found[self._index]
@@ -83,6 +84,7 @@ class Chosen:
 
     def arrange(self, array: Array, alpha_is_data: bool | None = None) -> Image:
         """The decoded series, or a part of it with all its channels, as it is stored."""
+        array = microscopy.with_imagej_sign(array, self._imagej)
         return _arrange(array, self.series, self.table, self._nodata, self._request, alpha_is_data)
 
     def describe(self, image: Image) -> Image:
@@ -93,7 +95,7 @@ class Chosen:
         if kind == "ome":
             return microscopy.with_ome_calibration(image, self._tiff.ome_metadata, self._index)
         if kind == "imagej":
-            return microscopy.with_imagej_calibration(image, self._tiff.imagej_metadata)
+            return microscopy.with_imagej_calibration(image, self._imagej)
         return image
 
 

@@ -104,3 +104,12 @@ def test_an_imagej_film_keeps_its_frame_interval_in_chunks(timing, unit):
     found = report("a.tif", "-c", 2, "--memory", film.nbytes - 1)
     calibration = read_image(Path(found["outputs"]["image"])).metadata.calibration
     assert calibration == {"TimeIncrement": "2.5", "TimeIncrementUnit": unit}
+
+
+def test_a_fill_value_in_some_bands_is_pointed_out():
+    bands = np.stack([stripes().astype(np.int16) + 1] * 3, axis=-1)
+    bands[0, :5] = bands[1, :7, 0] = -9999
+    np.save("a.npy", bands)
+    arguments = "a.npy", "-c", 2, "--nodata", -9999, "--force"
+    assert report(*arguments)["warnings"][0].startswith("7 pixels have the nodata value -9999")
+    assert report(*arguments, "--bands", "2,3")["warnings"] == []

@@ -10,6 +10,8 @@ import tifffile
 
 from fcmseg.errors import InputError
 from fcmseg.io import read_image
+from fcmseg.io.read import open_windows
+from fcmseg.windows import whole
 from tests.io.helpers import encoded, noise, tiff
 
 MICROMETRE = "\N{MICRO SIGN}m"
@@ -195,3 +197,14 @@ def test_no_cut_gives_a_shorter_stack(make):
         else:
             assert np.array_equal(image.pixels[..., 0], stack), length
     assert refused > len(data) // 8
+
+
+@pytest.mark.parametrize("order", "<>")
+def test_imagej_signed_values_lose_their_offset(tmp_path, order):
+    hounsfield = np.int16([[-1000, 0], [40, 3000]])
+    path, stored = tmp_path / "ct.tif", (hounsfield + np.int32(2**15)).astype(np.uint16)
+    metadata = {"cf": 0, "c0": -32768.0, "c1": 1.0, "vunit": "Gray Value"}
+    path.write_bytes(tiff(stored, imagej=True, byteorder=order, metadata=metadata))
+    for image in read_image(path), open_windows(path).read(whole((2, 2))):
+        assert image.pixels.dtype == np.int16
+        assert np.array_equal(image.pixels[..., 0], hounsfield)
