@@ -46,6 +46,8 @@ def measure_objective(
     """Those of several chunks add up. `measures` are of these samples."""
     if model.cuts is not None:
         return measures.squared_error
+    if measures.rmse == 0 and (model.centers == measures.palette).all():
+        return 0.0  # a pass would add the least distance that keeps its reciprocals finite
     sums = workspace.load(samples, model.features).sums(model.feature_centers[None], model.m)
     return model.features.in_metric_units(sums.unpack()[2][0])
 

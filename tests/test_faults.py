@@ -158,7 +158,10 @@ def test_a_hot_pixel_costs_the_other_classes_no_accuracy(segment, algo):
     hot[0, 0] = 65535
     expected = segment(clean, 3)
     if algo in ("kapur", "firefly", "sfcm"):  # which give no lone pixel a class for being far
-        assert np.mean(segment(hot, 3).labels == expected.labels) > 0.99
+        result = segment(hot, 3)
+        assert np.mean(result.labels == expected.labels) > 0.99
+        if algo == "sfcm":  # the others' centers are means by definition
+            assert result.centers == pytest.approx(expected.centers, abs=0.1)
     else:
         centers = segment(hot, 4).centers.ravel()
         assert centers == pytest.approx([*expected.centers.ravel(), 65535], abs=0.1)
@@ -265,3 +268,7 @@ def test_a_small_signal_on_a_large_offset_loses_nothing(segment):
     near, far = (segment(signal + offset, 3, metric="diagonal") for offset in (0, 16e6))
     assert far.centers - 16e6 == pytest.approx(near.centers, abs=1e-3)
     assert far.objective == pytest.approx(near.objective, rel=1e-5)
+
+
+def test_pixels_on_their_centers_have_no_objective():
+    assert fcmseg.segment(np.array([[0, 1e20]]), 2).objective == 0

@@ -12,6 +12,8 @@ LEAST_BINS, BINS_PER_CLASS = 256, 8
 WINDOW = 1.0
 # The chance of a value that a class has never shown. Its cost outweighs any estimated strength.
 UNSEEN = 1e-6
+# A stray lies this many of its class's ranges outside it. The range omits a share at either end.
+STRAY_RANGES, STRAY_SHARE = 3, 0.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +48,18 @@ class Bins:
     def means(self, counts: Array) -> Floats:
         """Each class's mean, (clusters, channels); 0 for an empty one."""
         totals = np.einsum("jkb,jb->kj", counts, self.levels)
-        return np.asarray(totals / np.maximum(counts[0].sum(axis=1), 1)[:, np.newaxis])
+        return np.asarray(totals / np.maximum(counts.sum(axis=2).T, 1))
+
+    def without_strays(self, counts: Array) -> Array:
+        """Less the values far outside their class, such as hot pixels that neighbours drew in."""
+        running = counts.cumsum(axis=2)
+        levels = self.levels[:, np.newaxis]
+        low, high = (
+            np.take_along_axis(levels, (running < share * running[..., -1:]).sum(2)[..., None], 2)
+            for share in (STRAY_SHARE, 1 - STRAY_SHARE)
+        )
+        margin = STRAY_RANGES * (high - low)
+        return np.asarray(counts * ((low - margin <= levels) & (levels <= high + margin)))
 
     def squared_distances(self, centers: Floats) -> Floats:
         """Costs, (channels, clusters, bins), under which the nearest center wins."""

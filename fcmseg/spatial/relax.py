@@ -50,7 +50,8 @@ def relax(start: Start, options: Options) -> Relaxed:
             changes.append(changed)
             if settled := _has_settled(changes, state.boundary_pixels):
                 break
-    centers, sizes = state.bins.means(state.counts), state.counts[0].sum(axis=1)
+    centers = state.bins.means(state.bins.without_strays(state.counts))
+    sizes = state.counts[0].sum(axis=1)
     return Relaxed(centers, sizes, state.strength, tuple(state.history), settled)
 
 
