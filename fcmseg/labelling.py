@@ -4,7 +4,8 @@ import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.backends import host
-from fcmseg.backends.protocol import has_keys, key_bits, label_dtype
+from fcmseg.backends.keys import has_keys, key_bits
+from fcmseg.backends.protocol import label_dtype
 from fcmseg.features.colour import luma
 from fcmseg.model import Cuts, Model
 from fcmseg.samples.chunks import Chunk, in_dtype
@@ -39,9 +40,7 @@ def label_pixels(
         labels = host.look_up(pixels.values, samples.values, sample_labels, threads)
     else:
         labels = label_rows(model, pixels, workspace)
-    if pixels.valid is not None:
-        labels *= pixels.valid
-    return labels
+    return _masked(labels, pixels)
 
 
 def label_values(model: Model, pixels: Chunk, workspace: Workspace) -> Array:
@@ -54,6 +53,10 @@ def label_values(model: Model, pixels: Chunk, workspace: Workspace) -> Array:
         labels = host.look_up(values, every.values, table, workspace.backend.threads)
     else:
         labels = label_rows(model, pixels, workspace)
+    return _masked(labels, pixels)
+
+
+def _masked(labels: Array, pixels: Chunk) -> Array:
     if pixels.valid is not None:
         labels *= pixels.valid
     return labels

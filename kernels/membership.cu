@@ -4,21 +4,11 @@
 // reduction.cu to add; the grid must be large enough to keep each thread's float32 run short.
 #include <type_traits>
 
-#include "sample.cuh"
+#include "sample_loop.cuh"
 
 namespace {
 
 using Rule = RULE<float>;
-
-// Four samples are a whole number of 16-byte loads in float32, whatever the channel count.
-constexpr int kGroup = 4;
-constexpr int kGroupBytes = kGroup * kChannels * sizeof(Value);
-struct alignas(kGroupBytes % 16 == 0 ? 16 : kGroupBytes % 8 == 0 ? 8 : 4) ValueGroup {
-  Value values[kGroup][kChannels];
-};
-struct alignas(16) WeightGroup {
-  float weights[kGroup];
-};
 
 // A fuzzy sample pulls on every center, so the indices are constants and registers serve.
 struct RegisterSums {
@@ -72,35 +62,6 @@ PER_SAMPLE float accumulate(SharedSums& sums, const Sample& sample, float weight
 }
 
 template <class Sums>
-PER_SAMPLE float accumulate_all(Sums& sums, const Table& table, const Value* values,
-                                const float* weights, Index count) {
-  const auto* value_groups = reinterpret_cast<const ValueGroup*>(values);
-  const auto* weight_groups = reinterpret_cast<const WeightGroup*>(weights);
-  const Index groups = count / kGroup;
-  float objective = 0.0f;
-
-  // The next group is on its way while this one is worked on.
-  ValueGroup next{};
-  if (first_item() < groups) next = value_groups[first_item()];
-  for (Index group = first_item(); group < groups; group += item_stride()) {
-    const ValueGroup current = next;
-    if (group + item_stride() < groups) next = value_groups[group + item_stride()];
-    const WeightGroup weight = WEIGHTED ? weight_groups[group] : WeightGroup{{1, 1, 1, 1}};
-#pragma unroll
-    for (int member = 0; member < kGroup; ++member) {
-      const Sample sample(current.values[member], table);
-      objective += accumulate(sums, sample, weight.weights[member], table.fuzziness);
-    }
-  }
-
-  if (const Index spare = groups * kGroup + first_item(); spare < count) {
-    const Sample sample(values + spare * kChannels, table);
-    objective += accumulate(sums, sample, WEIGHTED ? weights[spare] : 1.0f, table.fuzziness);
-  }
-  return objective;
-}
-
-template <class Sums>
 PER_SAMPLE void write_block_sums(Sums& sums, float objective, float (*warp_sums)[kSlots],
                                  double* partial) {
 #pragma unroll
@@ -109,6 +70,7 @@ PER_SAMPLE void write_block_sums(Sums& sums, float objective, float (*warp_sums)
     if (threadIdx.x % kWarp == 0) warp_sums[threadIdx.x / kWarp][slot] = sum;
   }
   __syncthreads();
+#pragma unroll 1
   for (int slot = threadIdx.x; slot < kSlots; slot += kThreads) {
     double sum = 0.0;
     for (int warp = 0; warp < kThreads / kWarp; ++warp) sum += warp_sums[warp][slot];
@@ -124,7 +86,11 @@ extern "C" __global__ void __launch_bounds__(kThreads)
                     const float* __restrict__ weights, Index count, double* __restrict__ partials) {
   __shared__ float warp_sums[kThreads / kWarp][kSlots];
   const auto run = [&](auto& sums) {
-    const float objective = accumulate_all(sums, table, values, weights, count);
+    float objective = 0.0f;
+    visit_samples(table, values, count, [&](const Sample& sample, Index item) {
+      const float weight = WEIGHTED ? group_aligned(weights)[item] : 1.0f;
+      objective += accumulate(sums, sample, weight, table.fuzziness);
+    });
     write_block_sums(sums, objective, warp_sums, partials + Index{blockIdx.x} * kSlots);
   };
   if constexpr (std::is_same_v<Rule, HardRule<float>>) {

@@ -40,9 +40,10 @@ class Sample {
     }
   }
 
+  // `to_feature`, but never fused with what follows: every pass must find the very same distances.
   PER_SAMPLE float read(int channel) const {
     const float value = static_cast<float>(values_[channel]);
-    return to_feature(value, table_.offset[channel], table_.scale[channel]);
+    return __fmul_rn(value - table_.offset[channel], table_.scale[channel]);
   }
 
   PER_SAMPLE float feature(int channel) const {

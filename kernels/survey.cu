@@ -35,8 +35,10 @@ extern "C" __global__ void find_bounds(const Value* __restrict__ values, Index c
     low = min(low, ordered(values[item]));
     high = max(high, ordered(values[item]));
   }
-  atomicMin(&bounds[first_item() % kChannels], low);
-  atomicMax(&bounds[kChannels + first_item() % kChannels], high);
+  // All threads end at these few addresses, and few of them have anything to add.
+  int *least = bounds + first_item() % kChannels, *greatest = least + kChannels;
+  if (low < __ldcg(least)) atomicMin(least, low);
+  if (high > __ldcg(greatest)) atomicMax(greatest, high);
 }
 
 // Counts each bucket's rows, and finds its winner as rank << 32 | row. `counts` starts at zero and

@@ -58,6 +58,11 @@ def describe_devices() -> dict[str, str]:
 def _open_cuda(index: int, threads: Threads) -> Backend:
     if obstacle := probe.obstacle(index):
         raise DeviceError(obstacle)
-    from fcmseg.backends.cuda.backend import CudaBackend
-
+    try:
+        from fcmseg.backends.cuda.backend import CudaBackend
+    except ImportError as error:  # such as a function that only a newer driver has
+        raise DeviceError(
+            f"PyCUDA cannot be loaded: {error}. Update the driver, or rebuild PyCUDA with a "
+            "toolkit that is no newer than the driver."
+        ) from error
     return CudaBackend(index, threads)

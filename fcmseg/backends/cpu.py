@@ -9,7 +9,8 @@ from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import _native
 from fcmseg.backends.cpu_spatial import CpuDevice
 from fcmseg.backends.host import HostSweeps
-from fcmseg.backends.protocol import Points, Rule, Sums, key_bits, label_dtype
+from fcmseg.backends.keys import key_bits
+from fcmseg.backends.protocol import Points, Rule, Sums, label_dtype
 from fcmseg.errors import DeviceError
 from fcmseg.threads import MOST_SPANS, Threads, split
 

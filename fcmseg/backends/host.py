@@ -6,7 +6,8 @@ import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import _native
-from fcmseg.backends.protocol import BUCKET, key_bits
+from fcmseg.backends.keys import key_bits
+from fcmseg.backends.protocol import BUCKET
 from fcmseg.threads import Threads, split
 
 SPAN_VALUES = 1 << 18

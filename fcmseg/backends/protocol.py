@@ -13,7 +13,6 @@ from fcmseg.threads import Threads
 
 # The kernels read these as they are. Other types are turned into float32 features first.
 KERNEL_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32")))
-MOST_KEY_BITS = 24
 # The `Bucket` of kernels/cpu/statistics.cpp.
 BUCKET = np.dtype([("weight", "f8"), ("rank", "f8"), ("row", "i8")])
 
@@ -158,12 +157,3 @@ class Backend(Protocol):
 
 def label_dtype(clusters: int) -> np.dtype[np.unsignedinteger]:
     return np.dtype(np.uint8 if clusters < 256 else np.uint16)
-
-
-def key_bits(rows: Array) -> int:
-    return int(8 * rows.itemsize * rows.shape[1])
-
-
-def has_keys(rows: Array) -> bool:
-    """Whether a table over all possible rows is small enough to index directly."""
-    return rows.dtype.kind in "ui" and key_bits(rows) <= MOST_KEY_BITS

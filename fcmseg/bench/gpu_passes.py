@@ -127,7 +127,8 @@ class KernelBench:
                 ("labels", kernels.label_samples(shape), 1),
                 ("membership maps", kernels.map_memberships(shape, rule.kind), 4 * case.clusters),
             ):
-                launch = partial(loaded.launch_map, kernel, table, piece.values, piece.size, row)
+                arguments = table, piece.values, piece.size, self._gpu.allocate(row * piece.size)
+                launch = partial(self._gpu.launch_over, kernel, piece.size, *arguments)
                 yield self._row(name, launch, points.values.nbytes + row * piece.size)
 
     def _histograms(self) -> Iterator[Row]:
@@ -136,8 +137,8 @@ class KernelBench:
         for name, pixels in ("noise", noise), ("flat", np.full_like(noise, 7)):
             with self._gpu.active():
                 rows, counts = self._backend.store.upload(pixels), self._gpu.allocate(8 << 24)
-                grid = self._gpu.blocks_for(self._samples, 16)
-                launch = partial(self._gpu.launch, count_keys, grid, rows, 0, self._samples, counts)
+                arguments = rows, 0, self._samples, counts
+                launch = partial(self._gpu.launch_over, count_keys, self._samples, *arguments)
                 yield self._row(f"colour histogram, {name}", launch, pixels.nbytes)
 
     def _row(self, work: str, launch: Callable[[], object], moved_bytes: int) -> Row:

@@ -13,6 +13,8 @@ from fcmseg.threads import Threads
 
 SAMPLES, VOLUME_SIDE = 100_000_000, 512
 FIT_RUNS = 3
+# The peers hold several matrices of samples by classes, so a small card is given fewer samples.
+CARD_BYTES_A_SAMPLE = 300
 
 
 def run(setup: Setup, samples: int = SAMPLES, volume_side: int = VOLUME_SIDE) -> Iterator[Table]:
@@ -24,6 +26,7 @@ def run(setup: Setup, samples: int = SAMPLES, volume_side: int = VOLUME_SIDE) ->
     from fcmseg.bench.gpu_passes import KernelBench
 
     backend = CudaBackend(int(device.partition(":")[2]), Threads())
+    samples = min(samples, backend.store.room() // CARD_BYTES_A_SAMPLE)
     bench = KernelBench(setup, backend, samples)
     yield bench.kernels()
     yield bench.overheads()

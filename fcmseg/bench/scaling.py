@@ -62,20 +62,22 @@ def run(setup: Setup, scale: float = 1.0) -> Iterator[Table]:
 
 
 def _kinds() -> Iterator[tuple[Callable[..., Picture], tuple[int, ...]]]:
-    bands = partial(pictures.mixed_bands, source=SOURCE)
+    def bands(channels: int, dtype: str) -> Callable[..., Picture]:
+        return partial(pictures.mixed_bands, channels=channels, dtype=dtype, source=SOURCE)
+
     for make in (
         pictures.flat,
         pictures.noise,
-        partial(bands, channels=1, dtype="uint16"),
-        partial(bands, channels=1, dtype="float32"),
-        partial(bands, channels=3, dtype="uint16"),
-        partial(bands, channels=3, dtype="float64"),
-        partial(bands, channels=6, dtype="float32"),
-        lambda *size: pictures.half_missing(bands(*size, channels=6, dtype="float32")),
+        bands(1, "uint16"),
+        bands(1, "float32"),
+        bands(3, "uint16"),
+        bands(3, "float64"),
+        bands(6, "float32"),
+        lambda *size: pictures.half_missing(bands(6, "float32")(*size)),
     ):
         yield make, (4000, 3000)
-    yield partial(bands, channels=13, dtype="uint16"), (2000, 2000)
-    yield partial(bands, channels=200, dtype="float32"), (500, 500)
+    yield bands(13, "uint16"), (2000, 2000)
+    yield bands(200, "float32"), (500, 500)
     yield pictures.volume, (256,)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.backends import host
-from fcmseg.backends.protocol import Backend, has_keys
+from fcmseg.backends.keys import has_keys, keys_of
+from fcmseg.backends.protocol import Backend
 from fcmseg.samples.chunks import Chunk, Held, Source
 from fcmseg.samples.table import CountTable
 
@@ -42,7 +43,7 @@ def merge(*chunks: Chunk) -> Chunk:
     if not len(values):
         return Chunk(values, counts)
     if has_keys(values):
-        keys = values @ 256 ** np.arange(values.shape[1])[::-1]
+        keys = keys_of(values)
         order = np.argsort(keys, kind="stable")  # which is linear on sorted runs
         changes = np.diff(keys[order]) != 0
     else:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fcmseg.backends.protocol import key_bits
+from fcmseg.backends.keys import key_bits, keys_of, rows_of
 from fcmseg.samples.chunks import Chunk
 
 
@@ -10,17 +10,14 @@ class CountTable:
     """A count for every possible row, for rows that have keys."""
 
     def __init__(self, first: Chunk) -> None:
-        self._dtype, self._channels = first.values.dtype, first.values.shape[1]
-        self._least = int(np.iinfo(self._dtype.str).min)
+        self._like = first.values[:0].copy()
         self._counts = np.zeros(1 << key_bits(first.values), np.uint32)
         self.distinct = 0
         self.add(first)
 
     def add(self, tally: Chunk) -> None:
         """Its rows are distinct."""
-        keys = np.zeros(len(tally.values), np.intp)
-        for column in tally.values.T:
-            keys = (keys << 8) + column - self._least
+        keys = keys_of(tally.values)
         before = self._counts[keys]
         self.distinct += len(keys) - int(np.count_nonzero(before))
         after = before + tally.counts()
@@ -33,9 +30,4 @@ class CountTable:
         """The rows that occur, ascending."""
         keys = np.flatnonzero(self._counts)
         counts = self._counts[keys].astype(np.float64)
-        values = np.empty((len(keys), self._channels), self._dtype)
-        for column in values.T[::-1]:
-            column[:] = keys  # keeps the lowest bits
-            column += self._least
-            keys >>= 8
-        return Chunk(values, counts)
+        return Chunk(rows_of(keys, self._like), counts)

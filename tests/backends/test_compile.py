@@ -122,6 +122,14 @@ def test_common_shapes_stay_in_registers(compile_for_real, shape, kind, weighted
         assert compile_for_real(kernel, architecture) == expected, kernel
 
 
+@pytest.mark.parametrize(("channels", "clusters"), [(8, 9), (13, 6), (43, 2)])
+def test_many_bands_stay_in_registers(compile_for_real, channels, clusters):
+    shape = Shape("float32", channels, clusters)
+    assert shape.fits_registers
+    kernel = kernels.membership_sums(shape, RuleKind.QUADRATIC, weighted=False)
+    assert compile_for_real(kernel, "sm_90")[0] == NO_LOCAL_MEMORY
+
+
 def test_a_shape_too_large_for_registers_is_seen_to_spill(compile_for_real):
     kernel = kernels.membership_sums(Shape("float32", 15, 17), RuleKind.QUADRATIC, weighted=False)
     forced = kernel._replace(source="membership.cu", name="membership_sums")

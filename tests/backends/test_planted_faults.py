@@ -22,11 +22,11 @@ for count in 1023, 4099:
 """
 
 
-def run_check(folder, sound="", faulty=""):
+def run_check(folder, file="membership.cu", sound="", faulty=""):
     kernels = shutil.copytree(ROOT / "kernels", folder / "kernels")
-    source = (kernels / "membership.cu").read_text()
+    source = (kernels / file).read_text()
     assert sound in source
-    (kernels / "membership.cu").write_text(source.replace(sound, faulty))
+    (kernels / file).write_text(source.replace(sound, faulty))
     return subprocess.run(
         [sys.executable, "-c", CHECK, kernels],
         cwd=ROOT,
@@ -42,15 +42,20 @@ def test_the_copy_passes_unchanged(standin_only, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("sound", "faulty", "failure"),
+    ("file", "sound", "faulty", "failure"),
     [
-        ("__syncthreads();", "", "AssertionError"),
-        ("spare < count", "spare <= count", "AssertionError|CUDA failed"),
-        ("slot < kSlots; slot += kThreads", "slot <= kSlots; slot += kThreads", "CUDA failed"),
+        ("membership.cu", "__syncthreads();", "", "AssertionError"),
+        ("sample_loop.cuh", "item < count", "item <= count", "AssertionError|CUDA failed"),
+        (
+            "membership.cu",
+            "kSlots; slot += kThreads",
+            "kSlots + 1; slot += kThreads",
+            "CUDA failed",
+        ),
     ],
     ids=["missing barrier", "reads past the samples", "writes past the sums"],
 )
-def test_a_planted_fault_fails_the_check(standin_only, tmp_path, sound, faulty, failure):
-    run = run_check(tmp_path, sound, faulty)
+def test_a_planted_fault_fails_the_check(standin_only, tmp_path, file, sound, faulty, failure):
+    run = run_check(tmp_path, file, sound, faulty)
     assert run.returncode == 1
     assert any(sign in run.stderr for sign in failure.split("|")), run.stderr

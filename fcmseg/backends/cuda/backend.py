@@ -9,8 +9,9 @@ from fcmseg.backends.cuda.points import CudaPoints
 from fcmseg.backends.cuda.spatial import CudaDevice
 from fcmseg.backends.cuda.store import Store
 from fcmseg.backends.cuda.sweeps import CudaSweeps
-from fcmseg.backends.protocol import Points, key_bits
-from fcmseg.threads import Threads, blocks
+from fcmseg.backends.keys import key_bits, rows_of
+from fcmseg.backends.protocol import Points
+from fcmseg.threads import Threads
 
 COUNT_BITS = 40  # of an entry that list_keys writes
 
@@ -40,27 +41,20 @@ class CudaBackend:
             if whole := store.whole(pixels, spare=len(pixels)):
                 self._count(pixels, whole, valid, counts)
             else:
-                for span in blocks(len(pixels), store.room() // (pixels[0].nbytes + 1)):
+                for span in store.spans(len(pixels), pixels[0].nbytes + 1):
                     some = None if valid is None else valid[span]
                     self._count(pixels[span], store.upload(pixels[span]), some, counts)
             found = np.zeros(1, np.uint32)
             tally = store.upload(found)
-            gpu.launch(list_keys, gpu.blocks_for(keys), counts, listed, tally)
+            gpu.launch_over(list_keys, keys, counts, listed, tally)
             store.download(found, tally)
             entries = np.empty(found[0], "<u8")
             store.download(entries, listed)
         entries.sort()
-        return _unpack_keys(entries, pixels), (entries & (2**COUNT_BITS - 1)).astype(np.float64)
+        keys_found, totals = entries >> COUNT_BITS, entries & (2**COUNT_BITS - 1)
+        return rows_of(keys_found, pixels), totals.astype(np.float64)
 
     def _count(self, pixels: Array, copy: Memory, valid: Mask | None, counts: Memory) -> None:
         count_keys, _ = kernels.histogram(pixels.dtype.name, pixels.shape[1])
         mask = 0 if valid is None else self.store.upload(valid)
-        grid = self.gpu.blocks_for(len(pixels), 16)
-        self.gpu.launch(count_keys, grid, copy, mask, len(pixels), counts)
-
-
-def _unpack_keys(entries: Array, like: Array) -> Array:
-    rows = np.empty((len(entries), like.shape[1]), like.dtype)
-    for place, channel in enumerate(rows.T[::-1]):
-        channel[:] = entries >> (COUNT_BITS + 8 * place)
-    return rows
+        self.gpu.launch_over(count_keys, len(pixels), copy, mask, len(pixels), counts)

@@ -31,7 +31,8 @@ def arguments(constants: Constants, architecture: str) -> list[str]:
 
 def cubin(source: str, constants: Constants, architecture: str) -> bytes:
     options = arguments(constants, architecture)
-    identity = repr((source, options, _compiler_identity(), _sources_digest(kernel_folder())))
+    nvcc = str(probe.nvcc())
+    identity = repr((source, options, nvcc, probe.version(nvcc), _sources_digest(kernel_folder())))
     folder = Path(os.environ.get("FCMSEG_CACHE") or platformdirs.user_cache_dir("fcmseg"))
     entry = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.cubin"
     with suppress(OSError):
@@ -63,12 +64,6 @@ def _publish(entry: Path, code: bytes) -> None:
         staged = Path(scratch, entry.name)
         staged.write_bytes(code)
         staged.replace(entry)
-
-
-@cache
-def _compiler_identity() -> tuple[str, bytes]:
-    nvcc = str(probe.nvcc())
-    return nvcc, subprocess.run([nvcc, "--version"], capture_output=True).stdout
 
 
 @cache

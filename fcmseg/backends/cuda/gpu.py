@@ -11,9 +11,13 @@ from typing import Any
 import pycuda.driver as cuda
 
 from fcmseg.backends.cuda import compiler
-from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel
+from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel, round_up
 from fcmseg.backends.cuda.transfer import Transfers
 from fcmseg.errors import DeviceError
+
+# A multiprocessor deals out registers and shared memory in these steps, and keeps some of the
+# latter for each block.
+REGISTER_STEP, SHARED_STEP, RESERVED_SHARED_BYTES = 8, 256, 1024
 
 _opened: dict[int, "Gpu"] = {}
 _opening = threading.Lock()
@@ -44,25 +48,27 @@ class Gpu:
         self.device = cuda.Device(index)
         self.name: str = self.device.name()
         self.architecture = "sm_{}{}".format(*self.device.compute_capability())
-        self.multiprocessors: int = self.device.get_attribute(
-            cuda.device_attribute.MULTIPROCESSOR_COUNT
-        )
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.transfers = Transfers()
         # The primary context is the one that CuPy and PyTorch share.
         self._context = self.device.retain_primary_context()
         self._lock = threading.RLock()
         self._process = os.getpid()
+        self._closed = False
         self._modules: dict[object, Any] = {}
         self._functions: dict[Kernel, Any] = {}
+        self._waves: dict[Kernel, int] = {}
         self._spent: list[Any] = []
         atexit.register(self._close)
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Make the context this thread's."""
+        """Make the context this thread's, and keep other threads off the card."""
         if os.getpid() != self._process:
             raise DeviceError("CUDA does not survive a fork. Start workers with 'spawn'.")
         with self._lock, _as_device_error():
+            if self._closed:
+                raise DeviceError("CUDA has shut down, as the program is ending.")
             self._context.push()
             try:
                 yield
@@ -77,6 +83,7 @@ class Gpu:
         return memory
 
     def free_bytes(self) -> int:
+        self._free_spent()
         return int(cuda.mem_get_info()[0])
 
     def function(self, kernel: Kernel) -> Any:
@@ -89,13 +96,31 @@ class Gpu:
             self._functions[kernel] = function.prepare(kernel.parameters)
         return self._functions[kernel]
 
-    def blocks_for(self, items: int, per_multiprocessor: int = 32) -> int:
+    def wave(self, kernel: Kernel) -> int:
+        """How many blocks the card runs at once. A grid of whole waves leaves none of it idle."""
+        if kernel not in self._waves:
+            function = self.function(kernel)
+            registers = THREADS * round_up(function.num_regs, REGISTER_STEP)
+            shared = round_up(function.shared_size_bytes + RESERVED_SHARED_BYTES, SHARED_STEP)
+            needs = {
+                "MAX_THREADS_PER_MULTIPROCESSOR": THREADS,
+                "MAX_REGISTERS_PER_MULTIPROCESSOR": registers,
+                "MAX_SHARED_MEMORY_PER_MULTIPROCESSOR": shared,
+            }
+            resident = min(self._attribute(limit) // need for limit, need in needs.items())
+            self._waves[kernel] = self.multiprocessors * resident
+        return self._waves[kernel]
+
+    def blocks_for(self, kernel: Kernel, items: int, waves: int = 1) -> int:
         """A thread for each item, up to a grid that fills the card; the threads then stride."""
-        return max(1, min(-(-items // THREADS), self.multiprocessors * per_multiprocessor))
+        return max(1, min(-(-items // THREADS), waves * self.wave(kernel)))
 
     def launch(self, kernel: Kernel, blocks: int, *arguments: object) -> None:
         plain = (int(value) if isinstance(value, Memory) else value for value in arguments)
         self.function(kernel).prepared_call((int(blocks), 1), (THREADS, 1, 1), *plain)
+
+    def launch_over(self, kernel: Kernel, items: int, *arguments: object) -> None:
+        self.launch(kernel, self.blocks_for(kernel, items), *arguments)
 
     def add_partials(self, partials: Memory, rows: int, slots: int, totals: Memory) -> None:
         warp_a_slot = -(-slots * WARP // THREADS)
@@ -118,8 +143,11 @@ class Gpu:
 
     def peak_instructions(self) -> float:
         """How many a second the card can issue, counted by thread: four warps a multiprocessor."""
-        kilohertz = self.device.get_attribute(cuda.device_attribute.CLOCK_RATE)
+        kilohertz = self._attribute("CLOCK_RATE")
         return float(self.multiprocessors * 4 * WARP * kilohertz * 1000)
+
+    def _attribute(self, name: str) -> int:
+        return int(self.device.get_attribute(getattr(cuda.device_attribute, name)))
 
     def _release(self, allocation: Any) -> None:
         """The collector may call this on any thread, so it leaves the work to a busy one."""
@@ -137,15 +165,11 @@ class Gpu:
             self._spent.pop().free()
 
     def _close(self) -> None:
-        """PyCUDA can release these only where their context is current."""
-        if os.getpid() != self._process:
-            return
-        with suppress(DeviceError):  # a failed context has been reported already
-            with self.active():
-                self._functions.clear()
-                self._modules.clear()
-                self.transfers.close()
-            self._context.detach()
+        """Once detached, PyCUDA leaves all to the driver. Its own clean-up can abort a process."""
+        if os.getpid() == self._process:  # a fork may have copied the lock while it was held
+            with self._lock:
+                self._closed = True
+        self._context.detach()
 
 
 @contextmanager

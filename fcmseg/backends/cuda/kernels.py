@@ -10,6 +10,7 @@ from fcmseg.backends.protocol import Points, Rule, RuleKind
 THREADS = 128
 WARP = 32
 CENTER_TILE = 8
+SAMPLE_GROUP = 4
 DEAL_BUCKETS = 8192
 MOMENT_CLASSES = 8
 # More sums than this a thread would spill from registers, or overflow shared memory.
@@ -48,11 +49,11 @@ class Shape(NamedTuple):
 
     @property
     def padded_clusters(self) -> int:
-        return _round_up(self.clusters, CENTER_TILE)
+        return round_up(self.clusters, CENTER_TILE)
 
     @property
     def table_floats(self) -> int:
-        return _round_up(4 + self.channels * (self.padded_clusters + 2), 4)
+        return round_up(4 + self.channels * (self.padded_clusters + 2), 4)
 
     def constants(self, **others: object) -> tuple[tuple[str, object], ...]:
         shape = {"CHANNELS": self.channels, "CLUSTERS": self.clusters, "THREADS": THREADS}
@@ -125,9 +126,9 @@ def pack_table(shape: Shape, points: Points, centers: Floats, rule: Rule) -> Arr
     return table
 
 
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
 def _row_constants(dtype: str, channels: int) -> tuple[tuple[str, object], ...]:
     return ("VALUE", VALUE_TYPES[dtype]), ("CHANNELS", channels)
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple

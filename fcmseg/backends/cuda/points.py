@@ -17,7 +17,6 @@ from fcmseg.threads import blocks
 # How many samples a thread adds in float32: enough to hide the reduction, and still accurate.
 LEAST_RUN, MOST_RUN = 8, 512
 MOST_PARTIAL_BYTES = 64 << 20
-MOST_OUTPUT_BYTES = 256 << 20
 
 
 class Piece(NamedTuple):
@@ -39,11 +38,14 @@ class CudaPoints:
         self._row_bytes = points.values.itemsize * self._channels
         self._buffers: dict[str, Memory] = {}
         weight_bytes = 0 if points.weights is None else 4
-        self._whole = store.whole(points.values, spare=weight_bytes * self._count)
-        self._room = store.room()
-        rows = self._count if self._whole else self._room // (self._row_bytes + weight_bytes)
-        self._spans = blocks(self._count, rows)
         self._held: Piece | None = None
+        with self._gpu.active():
+            self._whole = store.whole(points.values, spare=weight_bytes * self._count)
+            if self._whole:
+                self._spans = blocks(self._count, self._count)
+            else:
+                self._spans = store.spans(self._count, self._row_bytes + weight_bytes)
+            next(self.pieces(), None)  # takes its room before another thread can
 
     def sums(self, centers: Floats, m: float | None) -> Sums:
         sets, clusters, _ = centers.shape
@@ -89,11 +91,12 @@ class CudaPoints:
         shape = self._shape(centers)
         slots = Sums.slot_count(shape.clusters, shape.channels)
         table = kernels.pack_table(shape, self._points, centers, rule)
-        grid = self._sum_blocks(piece.size, shape, slots)
+        kernel = kernels.membership_sums(shape, rule.kind, weighted=piece.weights != 0)
+        grid = self._sum_blocks(kernel, piece.size, shape, slots)
         partials = self._buffer("partials", 8 * slots * grid)
         totals = self._buffer("totals", 8 * slots)
         self._gpu.launch(
-            kernels.membership_sums(shape, rule.kind, weighted=piece.weights != 0),
+            kernel,
             grid,
             table.tobytes() if shape.fits_registers else self._upload("table", table),
             piece.values,
@@ -104,32 +107,30 @@ class CudaPoints:
         self._gpu.add_partials(partials, grid, slots, totals)
         return totals
 
-    def launch_map(self, kernel: Kernel, table: Memory, values: int, size: int, row: int) -> Memory:
-        """Start a kernel that writes `row` bytes for each sample. Gives those."""
-        output = self._buffer("output", size * row)
-        self._gpu.launch(kernel, self._gpu.blocks_for(size), table, values, size, output)
-        return output
-
     def upload_table(self, centers: Floats, rule: Rule) -> Memory:
         table = kernels.pack_table(self._shape(centers), self._points, centers, rule)
         return self._upload("table", table)
 
-    def _sum_blocks(self, size: int, shape: Shape, slots: int) -> int:
+    def _sum_blocks(self, kernel: Kernel, size: int, shape: Shape, slots: int) -> int:
         if shape.fits_registers:
-            return max(self._gpu.blocks_for(size // LEAST_RUN), size // (THREADS * MOST_RUN))
-        room = min(MOST_PARTIAL_BYTES, self._room // 4)
-        return min(self._gpu.blocks_for(size, 8), max(1, room // (8 * slots)))
+            waves = -(-size // (self._gpu.wave(kernel) * THREADS * MOST_RUN))
+            return self._gpu.blocks_for(kernel, size // LEAST_RUN, waves)
+        return min(self._gpu.blocks_for(kernel, size), max(1, MOST_PARTIAL_BYTES // (8 * slots)))
 
     def _fill(self, result: Array, kernel: Kernel, centers: Floats, rule: Rule) -> Array:
-        row = result.itemsize * result.shape[1]
         with self._gpu.active():
             table = self.upload_table(centers, rule)
             for piece in self.pieces():
-                for span in blocks(piece.size, min(MOST_OUTPUT_BYTES, self._room // 4) // row):
-                    values = piece.values + span.start * self._row_bytes
-                    output = self.launch_map(kernel, table, values, span.stop - span.start, row)
-                    self._store.download(result[piece.span][span], output)
+                self._fill_piece(result[piece.span], kernel, table, piece)
         return result
+
+    def _fill_piece(self, result: Array, kernel: Kernel, table: Memory, piece: Piece) -> None:
+        spans = self._store.spans(piece.size, result[0].nbytes)
+        output = self._gpu.allocate(result[spans[0]].nbytes)
+        for span in spans:
+            values, size = piece.values + span.start * self._row_bytes, span.stop - span.start
+            self._gpu.launch_over(kernel, size, table, values, size, output)
+            self._store.download(result[span], output)
 
     def _shape(self, centers: Floats) -> Shape:
         return Shape(self._points.values.dtype.name, self._channels, len(centers))

@@ -2,7 +2,9 @@
 
 import ctypes
 import os
+import re
 import shutil
+import subprocess
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,6 +31,11 @@ def nvcc() -> str | None:
     return shutil.which("nvcc") or shutil.which("nvcc", path=toolkit / "bin")
 
 
+@cache
+def version(compiler: str) -> str:
+    return subprocess.run([compiler, "--version"], capture_output=True).stdout.decode("latin-1")
+
+
 def obstacle(index: int = 0) -> str | None:
     """What keeps this device from running the kernels, with the remedy."""
     names, failure = _ask_driver()
@@ -38,9 +45,22 @@ def obstacle(index: int = 0) -> str | None:
         return f"There is no cuda:{index}; the last GPU is cuda:{len(names) - 1}."
     if find_spec("pycuda") is None:
         return "PyCUDA is not installed. Run `make pycuda` in the checkout."
-    if nvcc() is None:
+    if (compiler := nvcc()) is None:
         return "nvcc was not found. Install the CUDA toolkit and put nvcc on the PATH."
-    return None
+    return _mismatch(compiler)
+
+
+def _mismatch(compiler: str) -> str | None:
+    """A driver loads machine code from toolkits up to its own major version."""
+    release, driver = re.search(r"release (\d+)", version(compiler)), ctypes.c_int()
+    ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
+    newest = driver.value // 1000
+    if release is None or int(release[1]) <= newest:
+        return None
+    return (
+        f"nvcc is from CUDA {release[1]}, but the driver supports only CUDA {newest}. "
+        f"Update the driver, or put the nvcc of a CUDA {newest} toolkit on the PATH."
+    )
 
 
 @cache

@@ -14,8 +14,6 @@ from fcmseg.backends.cuda.gpu import Memory
 from fcmseg.backends.cuda.store import Store
 from fcmseg.backends.protocol import Buffer
 
-# Each block clears and hands in a table of counts, so an update uses few of them.
-UPDATE_BLOCKS_PER_MULTIPROCESSOR = 16
 # Tables and samples of the same few sizes recur in every update, and the driver allocates slowly.
 MOST_REUSED_BYTES = 2 << 20
 
@@ -51,9 +49,9 @@ class CudaDevice:
         with self._gpu.active():
             chosen = self.upload(np.asarray(sites, np.int64))
             taken = self._allocate((count, len(sites)), planes.dtype)
-            self._gpu.launch(
+            self._gpu.launch_over(
                 kernels.TAKE_SITES,
-                self._gpu.blocks_for(count * len(sites)),
+                count * len(sites),
                 *(planes.address, stride, planes.dtype.itemsize),
                 *(chosen.address, len(sites), count, taken.address),
             )
@@ -62,15 +60,14 @@ class CudaDevice:
     def sweep(self, name: str, arguments: bytes, sites: int) -> None:
         with self._gpu.active():
             kernel = kernels.spatial_sweep(name, len(arguments))
-            self._gpu.launch(kernel, self._gpu.blocks_for(sites), arguments)
+            self._gpu.launch_over(kernel, sites, arguments)
             cuda.Context.synchronize()  # the caller may now drop the pass's buffers
 
     def update(self, arguments: bytes, sites: int, clusters: int, slots: int) -> Array:
         with self._gpu.active():
             sums = self.zeros((slots,), np.int64)
-            blocks = self._gpu.blocks_for(sites, UPDATE_BLOCKS_PER_MULTIPROCESSOR)
             kernel = kernels.spatial_update(len(arguments), clusters, slots)
-            self._gpu.launch(kernel, blocks, arguments, sums.address)
+            self._gpu.launch_over(kernel, sites, arguments, sums.address)
             return self.download(sums)
 
     def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:

@@ -4,10 +4,13 @@ import weakref
 
 from fcmseg.arrays import Array
 from fcmseg.backends.cuda.gpu import Gpu, Memory
-from fcmseg.threads import Threads
+from fcmseg.backends.cuda.kernels import SAMPLE_GROUP
+from fcmseg.threads import Threads, blocks
 
 # Samples take at most this share of the free memory. Beyond it they are streamed, a piece a time.
 MEMORY_SHARE = 0.6
+# A larger piece would be no quicker, and would crowd out the other images of a batch.
+MOST_PIECE_BYTES = 256 << 20
 
 
 class Store:
@@ -16,9 +19,15 @@ class Store:
         self._copies: list[tuple[weakref.ref[Array], Memory]] = []
 
     def room(self) -> int:
+        """Another thread may take it, unless it is measured and used in one `gpu.active()`."""
         self._copies = [(array, copy) for array, copy in self._copies if array() is not None]
         with self.gpu.active():
             return int(self.gpu.free_bytes() * MEMORY_SHARE)
+
+    def spans(self, rows: int, row_bytes: int) -> list[slice]:
+        """Pieces that there is room for, each starting where the kernels can load a group."""
+        groups = min(self.room(), MOST_PIECE_BYTES) // (SAMPLE_GROUP * row_bytes)
+        return blocks(rows, SAMPLE_GROUP * max(groups, 1))
 
     def find(self, array: Array) -> Memory | None:
         """The copy that `whole` made of these contiguous bytes, under any shape or type."""
@@ -30,12 +39,13 @@ class Store:
 
     def whole(self, array: Array, spare: int = 0) -> Memory | None:
         """A copy of an array that never changes, if there is room for it and for `spare` bytes."""
-        copy = self.find(array)
-        if (needed := spare + (0 if copy else array.nbytes)) and needed > self.room():
-            return None
-        if copy is None:
-            copy = self.upload(array)
-            self._copies.append((weakref.ref(array), copy))
+        with self.gpu.active():
+            copy = self.find(array)
+            if (needed := spare + (0 if copy else array.nbytes)) and needed > self.room():
+                return None
+            if copy is None:
+                copy = self.upload(array)
+                self._copies.append((weakref.ref(array), copy))
         return copy
 
     def upload(self, array: Array, into: Memory | None = None) -> Memory:

@@ -28,7 +28,7 @@ class CudaSweeps:
         with self._gpu.active():
             found = self._store.upload(keys)
             kernel, _ = kernels.survey(rows.dtype.name, rows.shape[1])
-            self._gpu.launch(kernel, self._channel_blocks(rows, 8), values, len(rows), found)
+            self._gpu.launch(kernel, self._channel_blocks(kernel, rows), values, len(rows), found)
             self._store.download(keys, found)
         if rows.dtype.kind == "f":
             return np.where(keys < 0, keys ^ limits.max, keys).view(np.float32)
@@ -41,8 +41,7 @@ class CudaSweeps:
         with self._gpu.active():
             tallies = self._store.upload(counts), self._store.upload(winners)
             _, kernel = kernels.survey(rows.dtype.name, rows.shape[1])
-            grid = self._gpu.blocks_for(len(rows), 6)
-            self._gpu.launch(kernel, grid, values, len(rows), *tallies)
+            self._gpu.launch_over(kernel, len(rows), values, len(rows), *tallies)
             self._store.download(counts, tallies[0])
             self._store.download(winners, tallies[1])
         records = np.empty(buckets, BUCKET)
@@ -59,8 +58,9 @@ class CudaSweeps:
         gpu, channels = self._gpu, rows.shape[1]
         kernel = kernels.class_moments(rows.dtype.name, channels, labels.dtype.name)
         moments = np.empty((len(references), 1 + 2 * channels))
-        slots, grid = kernels.MOMENT_CLASSES * moments.shape[1], self._channel_blocks(rows, 8)
+        slots = kernels.MOMENT_CLASSES * moments.shape[1]
         with gpu.active():
+            grid = self._channel_blocks(kernel, rows)
             classes, centers = self._store.upload(labels), self._store.upload(references)
             partials, totals = gpu.allocate(8 * slots * grid), gpu.allocate(8 * slots)
             for span in blocks(len(references), kernels.MOMENT_CLASSES):
@@ -76,7 +76,7 @@ class CudaSweeps:
         memory = self._store.whole(rows, spare) if suits and weights is None else None
         return None if memory is None else int(memory)
 
-    def _channel_blocks(self, rows: Array, per_multiprocessor: int) -> int:
+    def _channel_blocks(self, kernel: kernels.Kernel, rows: Array) -> int:
         """A grid with a thread for each channel at least."""
         least = -(-rows.shape[1] // kernels.THREADS)
-        return max(self._gpu.blocks_for(rows.size, per_multiprocessor), int(least))
+        return max(self._gpu.blocks_for(kernel, rows.size), int(least))

@@ -38,9 +38,6 @@ class Transfers:
             with self._timed():
                 self._download(_bytes_of(array), address, threads)
 
-    def close(self) -> None:
-        self._stages.clear()
-
     @contextmanager
     def _timed(self) -> Iterator[None]:
         cuda.Context.synchronize()  # the copy would wait for the kernels anyway

@@ -47,6 +47,7 @@ STANDIN_VECTORS(double, double)
 #define __powf(x, y) exp2f((y) * log2f(x))
 
 inline float __fdividef(float x, float y) { return x * (1.0f / y); }
+inline float __fmul_rn(float x, float y) { return x * y; }
 inline float __frcp_rn(float x) { return 1.0f / x; }
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
