@@ -122,6 +122,9 @@ class Options:
             if getattr(self, name) != DEFAULTS[name]
         ]
 
+    def unconverged(self) -> str:
+        return f"Not converged after {self.max_iter} iterations. Raise --max-iter."
+
     def _check_choice(self, name: str, choices: tuple[str, ...]) -> None:
         if (value := getattr(self, name)) not in choices:
             raise OptionError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")

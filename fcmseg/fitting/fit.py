@@ -56,7 +56,7 @@ def fit_model(
     if len(classes.centers) < clusters:
         warnings.append(_why_fewer(problem, classes))
     if not classes.fit.converged:
-        warnings.append(f"Not converged after {options.max_iter} iterations. Raise --max-iter.")
+        warnings.append(options.unconverged())
     order = label_order(classes.centers)
     return Model(
         algo=options.algo,

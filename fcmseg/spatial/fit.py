@@ -142,7 +142,7 @@ def _account(relaxed: Relaxed, options: Options) -> Fit:
     if options.clusters != "auto" and found < options.clusters:
         warnings.append(f"The image's regions give only {found} of the {options.clusters} classes.")
     if not relaxed.converged:
-        warnings.append(f"Not converged after {options.max_iter} iterations. Raise --max-iter.")
+        warnings.append(options.unconverged())
     return Fit(
         relaxed.history, relaxed.converged, warnings=tuple(warnings), strength=relaxed.strength
     )
