@@ -15,7 +15,7 @@ VENV ?= $(if $(WHEELS),build/offline-venv,.venv)
 WERROR ?= OFF
 
 python := $(VENV)/bin/python
-pip_install := $(python) -m pip install --quiet --disable-pip-version-check --prefer-binary \
+pip_install := $(python) -m pip install --quiet --disable-pip-version-check \
 	$(if $(WHEELS),--no-index --no-deps --no-build-isolation)
 install_project := $(pip_install) -Ccmake.define.FCMSEG_WERROR=$(WERROR) --editable
 project := pyproject.toml $(wildcard kernels/*.cuh kernels/cpu/*)
