@@ -18,6 +18,8 @@ python := $(VENV)/bin/python
 pip_install := $(python) -m pip install --quiet --disable-pip-version-check \
 	$(if $(WHEELS),--no-index --no-deps --no-build-isolation)
 install_project := $(pip_install) -Ccmake.define.FCMSEG_WERROR=$(WERROR) --editable
+# An editable install leaves this to the first run, which may not be allowed to store the result.
+compile_project := $(python) -m compileall -q fcmseg
 project := pyproject.toml $(wildcard kernels/*.cuh kernels/cpu/*)
 
 python_tag := $(shell $(if $(wildcard $(python)),$(python),$(PYTHON)) \
@@ -66,10 +68,12 @@ pycuda: $(VENV)/has-pycuda
 
 $(VENV)/has-project: $(project) | $(python)
 	$(install_project) .
+	@$(compile_project)
 	@touch $@
 
 $(VENV)/has-tools: $(project) | $(python)
 	$(install_project) '.[test,lint]'
+	@$(compile_project)
 	@touch $@ $(VENV)/has-project
 
 ifdef WHEELS

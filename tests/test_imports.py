@@ -20,7 +20,7 @@ LAYERS = [
     "samples",
     "backends windows colours truth",
     "image options threads extras progress",
-    "arrays errors",
+    "arrays blas errors",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}
 HOMES = {

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from fcmseg.backends.cpu import CpuBackend, instruction_sets
 from fcmseg.backends.cuda import probe
 from fcmseg.backends.protocol import Backend
+from fcmseg.blas import one_blas_thread
 from fcmseg.errors import DeviceError
 from fcmseg.options import check_device
 from fcmseg.threads import Threads, usable_cores
@@ -27,6 +28,7 @@ def choose_backend(device: str | None = None, threads: int | None = None) -> Bac
     return run_on(device, threads, lambda backend: backend).value
 
 
+@one_blas_thread()
 def run_on(device: str | None, threads: int | None, work: Callable[[Backend], Value]) -> Ran[Value]:
     """Do `work` on the device. Under "auto", a GPU that cannot do it hands it to the CPU."""
     device = check_device(device or os.environ.get("FCMSEG_DEVICE") or "auto")

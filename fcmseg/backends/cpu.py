@@ -1,6 +1,7 @@
 """The passes on the CPU: SIMD loops from the extension module, spread over threads."""
 
 import os
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -63,14 +64,23 @@ class CpuBackend:
             return histogram
 
         spans = split(len(pixels), 1 << 19, min(self.threads.count, MOST_HISTOGRAMS))
-        total, *others = self.threads.map(count, spans)
-        while others:
-            total.merge(others.pop())
-        # Pages that are never written cost nothing.
-        room = min(len(pixels), 1 << key_bits(pixels))
+        parts = self.threads.map(count, spans)
+        # Each thread then lists a range of keys, from where those before it will end.
+        ranges = split(parts[0].lines(), 1, 1 if len(parts) == 1 else 4 * len(parts))
+        sizes = self.threads.map(
+            lambda lines: _native.Histogram.distinct(parts, lines.start, lines.stop), ranges[:-1]
+        )
+        starts = dict(zip((lines.start for lines in ranges), accumulate([0, *sizes]), strict=True))
+        room = min(len(pixels), 1 << key_bits(pixels))  # pages that are never written cost nothing
         values, counts = np.empty((room, pixels.shape[1]), pixels.dtype), np.empty(room)
-        found = total.list(values, counts)
-        return values[:found], counts[:found]
+
+        def write(lines: slice) -> int:
+            at = starts[lines.start]
+            found = _native.Histogram.list(parts, lines.start, lines.stop, values[at:], counts[at:])
+            return at + found
+
+        end = self.threads.map(write, ranges)[-1]
+        return values[:end], counts[:end]
 
 
 class CpuPoints:

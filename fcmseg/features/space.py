@@ -58,7 +58,7 @@ def choose_space(survey: Survey, options: Options, peak: float | None) -> Featur
     extent = survey.extent
     corners = np.array([extent.low, extent.high], np.float64)
     base = FeatureMap.identity(corners.shape[1])
-    if options.space == "lab":
+    if options.space == "lab" and corners.shape[1] > 1:  # a folder of photos can hold grey ones
         base = replace(base, lab_white=_white(extent.high, peak))
         ends = np.stack(np.meshgrid(*corners.T), axis=-1).reshape(-1, 3)
         lab = to_lab(np.concatenate([ends, survey.draw.values]), _white(extent.high, peak))
@@ -119,7 +119,7 @@ def _white(high: Array, peak: float | None) -> float:
     if len(high) != 3:
         raise InputError(
             f"--space lab needs red, green and blue, but the image has {len(high)} "
-            f"channel{'s' * (len(high) > 1)}. Leave the option out, or choose three with --bands."
+            "channels. Leave the option out, or choose three with --bands."
         )
     if peak is not None:
         return peak

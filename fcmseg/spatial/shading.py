@@ -1,9 +1,6 @@
 """Keeps a gain field up to date with the classes, from the probed pixels."""
 
-from functools import partial
-
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from fcmseg.arrays import Floats
 from fcmseg.backends.protocol import Buffer
@@ -16,9 +13,6 @@ PAIR_REACH = 1 / 16
 # Pixels at boundaries mix two classes, which looks like shading. Only those count whose
 # neighbours have at least this share of their weight in the same class.
 LEAST_AGREEMENT = 0.7
-
-# On products this small, BLAS threads gain nothing, and on a busy machine they lose twentyfold.
-on_one_thread = partial(ThreadpoolController().limit, limits=1, user_api="blas")
 
 
 class Shading:
@@ -36,8 +30,7 @@ class Shading:
         near = np.where(probe.has(lattice.sites_at(near) - probe.sites), near, here)
         offsets = lattice.sites_at(near) - probe.sites
         pairs = probe.tamed(probe.read(guide, np.stack([0 * offsets, offsets]))) - black
-        with on_one_thread():
-            self._gain = first_gain(lattice.shape[1:], (here[1:], near[1:]), pairs, cluster)
+        self._gain = first_gain(lattice.shape[1:], (here[1:], near[1:]), pairs, cluster)
         self._basis = self._gain.basis(here[1:])
 
     @property
@@ -45,8 +38,7 @@ class Shading:
         return self._gain.terms(self._black)
 
     def removed(self, probed: Floats) -> Floats:
-        with on_one_thread():
-            return (probed - self._black) / self._gain.at(self._basis) + self._black
+        return (probed - self._black) / self._gain.at(self._basis) + self._black
 
     def refit(self, classes: Buffer) -> None:
         probe = self._probe
@@ -55,5 +47,4 @@ class Shading:
         labels = probe.read(classes)[:, 0]
         alike = (probe.read(classes, offsets)[..., 0] == labels) & probe.has(offsets)
         inner = np.tile(stencil.weights, 2) @ alike >= LEAST_AGREEMENT * stencil.total
-        with on_one_thread():
-            self._gain = self._gain.refit(self._basis, self._values, labels, inner.astype(float))
+        self._gain = self._gain.refit(self._basis, self._values, labels, inner.astype(float))

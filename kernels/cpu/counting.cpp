@@ -39,7 +39,9 @@ void with_key_layout(const Rows& pixels, Work work) {
 class Histogram {
  public:
   explicit Histogram(int bits)
-      : directory_(std::size_t{1} << (bits - kLineBits)), lines_(new Line[directory_.size() + 1]) {}
+      : directory_(std::size_t{1} << (bits - kLineBits)), lines_(new Line[directory_.size() + 1]) {
+    lines_[0] = Line{};
+  }
 
   void add(Rows pixels, In<bool> valid) {
     nb::gil_scoped_release release;
@@ -56,54 +58,49 @@ class Histogram {
         if (++lines[line].counts[key % kLineKeys] == 0) carries_.push_back(key);
       }
     });
-  }
-
-  void merge(const Histogram& other) {
-    nb::gil_scoped_release release;
-    carries_.insert(carries_.end(), other.carries_.begin(), other.carries_.end());
-    for (unsigned entry = 0; entry < directory_.size(); ++entry) {
-      if (other.directory_[entry] == 0) continue;
-      const Line& theirs = other.lines_[other.directory_[entry]];
-      Line& ours = lines_[directory_[entry] != 0 ? directory_[entry] : open_line(entry)];
-      ours.counts += theirs.counts;
-      for (auto wrapped = set_bytes(Bytes(ours.counts < theirs.counts)); wrapped != 0;
-           wrapped &= wrapped - 1) {
-        carries_.push_back(entry << kLineBits | __builtin_ctzll(wrapped));
-      }
-    }
-  }
-
-  // Writes the pixels that occur, in ascending order, with their counts; returns how many.
-  Index list(Out<nb::ndim<2>> pixels, Out<double> counts) {
-    nb::gil_scoped_release release;
     std::sort(carries_.begin(), carries_.end());
-    carries_.push_back(~0u);
-    const unsigned* carry = carries_.data();
-    double* totals = counts.data();
+  }
+
+  using Several = std::vector<const Histogram*>;
+
+  Index lines() const { return directory_.size(); }
+
+  // How many keys occur in any of the histograms, in the lines from `start` to `stop`.
+  static Index distinct(const Several& parts, unsigned start, unsigned stop) {
+    nb::gil_scoped_release release;
     Index found = 0;
+    visit_lines(parts, start, stop,
+                [&](unsigned, const Merged& line) { found += __builtin_popcountll(line.present); });
+    return found;
+  }
+
+  // Writes those keys' pixels, in ascending order, with their total counts; returns how many.
+  static Index list(const Several& parts, unsigned start, unsigned stop, Out<nb::ndim<2>> pixels,
+                    Out<double> counts) {
+    nb::gil_scoped_release release;
+    double* total = counts.data();
     with_key_layout(Rows(pixels), [&](const auto* values, auto channels) {
-      using Value = std::remove_const_t<std::remove_pointer_t<decltype(values)>>;
-      Value* pixel = const_cast<Value*>(values);
-      for (unsigned entry = 0; entry < directory_.size(); ++entry) {
-        if (directory_[entry] == 0) continue;
-        const Line& line = lines_[directory_[entry]];
-        std::uint64_t present = set_bytes(line.counts);
-        for (const unsigned* c = carry; *c >> kLineBits == entry; ++c) {
-          present |= std::uint64_t{1} << *c % kLineKeys;
-        }
-        for (; present != 0; present &= present - 1, pixel += channels) {
-          const unsigned key = entry << kLineBits | __builtin_ctzll(present);
-          Index total = line.counts[key % kLineKeys];
-          for (; *carry == key; ++carry) total += 256;
-          totals[found++] = static_cast<double>(total);
+      using Value = std::decay_t<decltype(*values)>;
+      Value* first = const_cast<Value*>(values);
+      visit_lines(parts, start, stop, [&](unsigned line, const Merged& merged) {
+        // Locals, since a store of bytes could change anything that is reached by reference.
+        double* count = total;
+        Value* pixel = first + (total - counts.data()) * channels;
+        const unsigned* carry = merged.carries;
+        for (auto present = merged.present; present != 0;
+             present &= present - 1, pixel += channels) {
+          const unsigned place = __builtin_ctzll(present), key = line << kLineBits | place;
+          Index sum = merged.counts[place];
+          for (; *carry == key; ++carry) sum += 256;
+          *count++ = static_cast<double>(sum);
           for (int j = 0; j < channels; ++j) {
             pixel[j] = static_cast<Value>(key >> 8 * (channels - 1 - j));
           }
         }
-      }
+        total = count;
+      });
     });
-    carries_.pop_back();
-    return found;
+    return total - counts.data();
   }
 
  private:
@@ -113,6 +110,52 @@ class Histogram {
     Bytes counts;
   };
 
+  // One line of several histograms.
+  struct Merged {
+    std::uint64_t present;  // A bit for each key that occurs.
+    alignas(16) std::uint16_t counts[kLineKeys];
+    const unsigned* carries;  // Ascending, from this line's first on.
+  };
+
+  template <class Visit>
+  static void visit_lines(const Several& parts, unsigned start, unsigned stop, Visit visit) {
+    std::vector<unsigned> carries{~0u};
+    for (const Histogram* part : parts) {
+      const auto from = [&keys = part->carries_](unsigned line) {
+        return std::lower_bound(keys.begin(), keys.end(), line << kLineBits);
+      };
+      const auto added = carries.insert(carries.end(), from(start), from(stop));
+      std::inplace_merge(carries.begin(), added, carries.end());
+    }
+    const unsigned* carry = carries.data();
+    // Most lines are empty, so those in use are found a word of them at a time.
+    for (unsigned first = start; first < stop; first += kLineKeys) {
+      Bytes used{};
+      for (const Histogram* part : parts) {
+        const std::uint32_t* entries = &part->directory_[first];
+        for (unsigned i = 0, end = std::min<unsigned>(kLineKeys, stop - first); i < end; ++i) {
+          reinterpret_cast<std::uint8_t*>(&used)[i] |= entries[i] != 0;
+        }
+      }
+      for (std::uint64_t lines = set_bytes(used); lines != 0; lines &= lines - 1) {
+        const unsigned line = first + __builtin_ctzll(lines);
+        Merged merged;  // Clearing its counts would take as long as adding them.
+        merged.present = 0;
+        merged.carries = carry;
+        for (const Histogram* const& part : parts) {
+          const Bytes& counts = part->lines_[part->directory_[line]].counts;
+          merged.present |= set_bytes(counts);
+          const auto* bytes = reinterpret_cast<const std::uint8_t*>(&counts);
+          const bool is_first = &part == &parts[0];
+          for (int key = 0; key < kLineKeys; ++key)
+            merged.counts[key] = (is_first ? 0 : merged.counts[key]) + bytes[key];
+        }
+        for (; *carry >> kLineBits == line; ++carry) merged.present |= 1ull << *carry % kLineKeys;
+        visit(line, merged);
+      }
+    }
+  }
+
   std::uint32_t open_line(unsigned entry) {
     lines_[++used_] = Line{};
     return directory_[entry] = used_;
@@ -120,17 +163,21 @@ class Histogram {
 
   // A bit for each byte that is not zero.
   static std::uint64_t set_bytes(const Bytes& bytes) {
-    constexpr std::uint64_t kLow7 = 0x7f7f7f7f7f7f7f7f, kGather = 0x0002040810204081;
-    std::uint64_t words[8], bits = 0;
-    std::memcpy(words, &bytes, sizeof words);
-    for (int i = 0; i < 8; ++i) {
-      const std::uint64_t tops = (((words[i] & kLow7) + kLow7) | words[i]) & ~kLow7;
-      bits |= (tops * kGather >> 56) << 8 * i;
+    const char* first = reinterpret_cast<const char*>(&bytes);
+    std::uint64_t bits = 0;
+#if defined(__SSE2__)
+    for (int i = 0; i < kLineKeys; i += 16) {
+      const __m128i some = _mm_load_si128(reinterpret_cast<const __m128i*>(first + i));
+      const unsigned zeros = _mm_movemask_epi8(_mm_cmpeq_epi8(some, __m128i{}));
+      bits |= std::uint64_t{zeros ^ 0xffff} << i;
     }
+#else
+    for (int i = 0; i < kLineKeys; ++i) bits |= std::uint64_t{first[i] != 0} << i;
+#endif
     return bits;
   }
 
-  std::vector<std::uint32_t> directory_;  // 0 until the line is opened.
+  std::vector<std::uint32_t> directory_;  // 0, an empty line, until the line is opened.
   std::unique_ptr<Line[]> lines_;
   std::uint32_t used_ = 0;
   std::vector<unsigned> carries_;
@@ -203,8 +250,9 @@ void bind_counting(nb::module_& module) {
   nb::class_<Histogram>(module, "Histogram")
       .def(nb::init<int>())
       .def("add", &Histogram::add, "pixels"_a, "valid"_a.none())
-      .def("merge", &Histogram::merge)
-      .def("list", &Histogram::list);
+      .def("lines", &Histogram::lines)
+      .def_static("distinct", &Histogram::distinct)
+      .def_static("list", &Histogram::list);
   module.def("count_rows", count_rows, "rows"_a, "valid"_a.none(), "firsts"_a, "counts"_a);
   bind_tables<std::uint8_t>(module);
   bind_tables<std::uint16_t>(module);

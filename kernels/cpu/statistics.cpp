@@ -59,6 +59,19 @@ void widen_bounds(Rows rows, Out<> bounds) {
   });
 }
 
+template <class Value>
+PER_SAMPLE void add_moments(const Value* __restrict values, Index channels, double weight,
+                            const double* __restrict reference, double scale,
+                            double* __restrict row) {
+  row[0] += weight;
+#pragma GCC ivdep
+  for (Index j = 0; j < channels; ++j) {
+    const double deviation = static_cast<double>(values[j]) * scale - reference[j] * scale;
+    row[1 + j] += weight * deviation;
+    row[1 + channels + j] += weight * deviation * deviation;
+  }
+}
+
 // Adds to a row for each class: its weight, then each channel's weighted deviation from the
 // class's `references`, times `scale`, then the weighted squares of those.
 template <class Label>
@@ -67,19 +80,22 @@ void class_moments(Rows rows, In<double> weights, In<Label> labels, In<double> r
   nb::gil_scoped_release release;
   const auto sweep = [&](const auto* values, auto fixed) {
     const Index channels = fixed != 0 ? fixed : rows.shape(1), count = rows.shape(0);
+    const Index clusters = references.size() / channels, columns = 2 * channels + 1;
     const double* counts = weights.is_valid() ? weights.data() : nullptr;
+    const double* centers = references.data();
     const Label* classes = labels.data();
+    // Neighbours mostly share a class. They add to different copies, so as not to wait in turn.
+    constexpr Index kCopies = 4;
+    std::vector<double> copies(clusters * kCopies * columns);
     for (Index i = 0; i < count; ++i, values += channels) {
-      if (classes[i] == 0) continue;  // left out
-      const double weight = counts != nullptr ? counts[i] : 1.0;
-      const double* __restrict reference = references.data() + (classes[i] - 1) * channels;
-      double* __restrict row = moments.data() + (classes[i] - 1) * (2 * channels + 1);
-      row[0] += weight;
-      for (Index j = 0; j < channels; ++j) {
-        const double deviation = static_cast<double>(values[j]) * scale - reference[j] * scale;
-        row[1 + j] += weight * deviation;
-        row[1 + channels + j] += weight * deviation * deviation;
-      }
+      const Index k = classes[i] - 1;
+      if (k < 0) continue;  // left out
+      add_moments(values, channels, counts != nullptr ? counts[i] : 1.0, centers + k * channels,
+                  scale, &copies[(k * kCopies + i % kCopies) * columns]);
+    }
+    for (Index row = 0; row < clusters * kCopies; ++row) {
+      double* total = moments.data() + row / kCopies * columns;
+      for (Index j = 0; j < columns; ++j) total[j] += copies[row * columns + j];
     }
   };
   with_value_type(rows, [&](const auto* values) {

@@ -184,6 +184,14 @@ def test_histograms_of_several_threads_merge(backend):
     np.testing.assert_array_equal(counts, np.bincount(pixels[:, 0]))
 
 
+def test_colours_whose_counts_wrap_in_several_threads(backend):
+    colours = np.random.default_rng(0).integers(0, 256, (700, 3), np.uint8)
+    pixels = np.tile(colours, (1536, 1))  # each thread counts a multiple of 256 of each
+    values, counts = backend.histogram(pixels, None)
+    np.testing.assert_array_equal(values, np.unique(colours, axis=0))
+    assert (counts == 1536).all()
+
+
 def test_histogram_of_no_valid_pixel(backend):
     values, counts = backend.histogram(np.ones((9, 1), np.uint8), np.zeros(9, bool))
     assert values.shape == (0, 1)

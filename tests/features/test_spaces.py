@@ -42,7 +42,7 @@ def test_a_fit_in_lab(dtype, white):
 
 def test_lab_needs_three_channels():
     with pytest.raises(fcmseg.InputError, match="--space lab needs"):
-        fcmseg.segment(photo("camera"), space="lab")
+        fcmseg.segment(photo("coffee")[..., :2], space="lab")
 
 
 def test_gray_is_rec_601_luma():
@@ -95,3 +95,9 @@ def test_clip_is_a_fit_of_the_clamped_values():
     result, expected = fcmseg.segment(image, 4, clip=2), fcmseg.segment(image.clip(*ends), 4)
     assert result.centers == pytest.approx(expected.centers, abs=0.01)
     assert np.mean(result.labels == expected.labels) > 0.9995
+
+
+def test_lab_takes_a_grey_photo_as_it_is():
+    grey = np.random.default_rng(0).integers(0, 256, (20, 20), np.uint8)
+    in_lab, native = (fcmseg.segment(grey, 3, "kmeans", space=name) for name in ("lab", "native"))
+    np.testing.assert_array_equal(in_lab.image, native.image)
