@@ -58,7 +58,8 @@ test-gpu-plain: $(VENV)/has-tools pycuda
 	$(gpu_pytest) --numprocesses auto --maxprocesses 8 tests/backends
 
 test-gpu-%: $(VENV)/has-tools pycuda
-	compute-sanitizer --tool $* --error-exitcode 1 --target-processes application-only \
+	compute-sanitizer --tool $* --error-exitcode 1 --show-backtrace device \
+		--target-processes application-only \
 		$(gpu_pytest) -k cuda $(addprefix tests/backends/test_,passes.py sweeps.py spatial_passes.py)
 
 bench-gpu: $(VENV)/has-tools pycuda

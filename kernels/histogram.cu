@@ -13,6 +13,8 @@ using Count = unsigned long long;
 constexpr unsigned kKeys = 1u << 8 * sizeof(Value) * CHANNELS;
 // Few keys collide so often that each block counts them in shared memory first.
 constexpr unsigned kSharedKeys = 256;
+// A warp lists this many keys.
+constexpr unsigned kStretch = 256;
 
 }  // namespace
 
@@ -54,11 +56,29 @@ extern "C" __global__ void count_keys(const Value* __restrict__ pixels,
   }
 }
 
-// Lists the keys that occur, in no set order, each as key << 40 | count. `found` starts at zero.
-extern "C" __global__ void list_keys(const Count* __restrict__ counts, Count* __restrict__ entries,
-                                     unsigned* __restrict__ found) {
-  for (Index key = first_item(); key < kKeys; key += item_stride()) {
-    if (counts[key] != 0)
-      entries[atomicAdd(found, 1u)] = static_cast<Count>(key) << 40 | counts[key];
+// Lists the pixels that occur, ascending, in two launches. With no `pixels`, it writes how many
+// each stretch of keys has to `places`; then, given where each starts, it writes them there.
+extern "C" __global__ void list_keys(const Count* __restrict__ counts, unsigned* places,
+                                     Value* __restrict__ pixels, double* __restrict__ totals) {
+  const unsigned lane = threadIdx.x % kWarp;
+  for (Index stretch = first_item() / kWarp; stretch < kKeys / kStretch;
+       stretch += item_stride() / kWarp) {
+    const unsigned first = stretch * kStretch + lane, end = (stretch + 1) * kStretch;
+    unsigned place = pixels != nullptr ? places[stretch] : 0;
+    // A photo leaves most stretches empty.
+    Count any = 0;
+    for (unsigned key = first; key < end; key += kWarp) any |= counts[key];
+    const bool is_used = __any_sync(0xffffffffu, any != 0);
+    for (unsigned key = first; is_used && key < end; key += kWarp) {
+      const Count count = counts[key];
+      const unsigned present = __ballot_sync(0xffffffffu, count != 0);
+      if (pixels != nullptr && count != 0) {
+        const unsigned own = place + __popc(present & ((1u << lane) - 1));
+        unpack_key<CHANNELS>(key, pixels + own * CHANNELS);
+        totals[own] = static_cast<double>(count);
+      }
+      place += __popc(present);
+    }
+    if (pixels == nullptr && lane == 0) places[stretch] = place;
   }
 }

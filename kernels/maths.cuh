@@ -46,6 +46,13 @@ PER_SAMPLE unsigned pixel_key(const Value* pixel) {
   return key;
 }
 
+template <int Channels, class Value>
+PER_SAMPLE void unpack_key(unsigned key, Value* pixel) {
+  for (int channel = 0; channel < Channels; ++channel) {
+    pixel[channel] = static_cast<Value>(key >> 8 * sizeof(Value) * (Channels - 1 - channel));
+  }
+}
+
 // K-means and labelling: the nearest center takes all, and the first wins a tie.
 template <class Lane>
 struct HardRule {

@@ -107,6 +107,7 @@ class KernelBench:
         floor = max(points.values.nbytes / bandwidth, issuing)
         yield ours | {"share_of_limit": floor / ours["seconds"].median}
         for name, run in installed_passes(points.values, centers, case.m is not None):
+            run()  # compiling is not part of the pass
             timing, found = self._setup.time(f"{case.name}: {name}", run)
             yield {
                 "work": f"  the same in {name}",

@@ -41,4 +41,6 @@ def run(setup: Setup, samples: int = SAMPLES, volume_side: int = VOLUME_SIDE) ->
     works = [(photo, Options()), (bands, Options()), (bands, Options(algo="kmeans")), (bands, many)]
     yield gpu_fits.fits(setup, backend, device, [*works, volume])
     small = pictures.bundled("astronaut.png")
-    yield gpu_fits.commands(setup, device, [(small, Options()), (photo, Options()), volume])
+    parts = [pictures.top(bands, side // share) for share in (10, 2)]
+    plain = [(picture, Options()) for picture in (small, photo, *parts)]
+    yield gpu_fits.commands(setup, device, [*plain, volume])

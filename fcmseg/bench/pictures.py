@@ -68,6 +68,12 @@ def mixed_bands(width: int, height: int, channels: int, dtype: str, source: str)
     return Picture(name, Image.from_array(pixels, -1))
 
 
+def top(bands: Picture, rows: int) -> Picture:
+    pixels = bands.image.pixels[:rows]
+    name = f"{_megapixels(pixels.shape[1], rows)},{bands.name.partition(',')[2]}"
+    return Picture(name, Image.from_array(pixels, -1))
+
+
 def half_missing(picture: Picture) -> Picture:
     pixels = picture.image.pixels.copy()
     pixels[:, ::2] = np.nan

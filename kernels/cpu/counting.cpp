@@ -93,9 +93,7 @@ class Histogram {
           Index sum = merged.counts[place];
           for (; *carry == key; ++carry) sum += 256;
           *count++ = static_cast<double>(sum);
-          for (int j = 0; j < channels; ++j) {
-            pixel[j] = static_cast<Value>(key >> 8 * (channels - 1 - j));
-          }
+          unpack_key<channels>(key, pixel);
         }
         total = count;
       });

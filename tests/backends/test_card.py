@@ -4,14 +4,18 @@ import os
 import subprocess
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+import fcmseg
 from fcmseg.backends import choose_backend
 from fcmseg.backends.cuda import kernels
 from tests.backends.test_passes import check_maps, check_sums, make_case
+from tests.backends.test_sweeps import make_rows
 
 SEGMENT = """
 import atexit, os, sys, numpy, fcmseg, fcmseg.backends
@@ -106,3 +110,23 @@ def test_a_pycuda_that_cannot_be_loaded_hands_auto_to_the_cpu(cuda, tmp_path):
     said = run_script("segment()", PYTHONPATH=str(tmp_path)).stdout
     assert said.startswith("cpu")
     assert "cuCtxCreate_v4" in said
+
+
+def test_samples_are_uploaded_once_and_their_memory_is_given_back(cuda, monkeypatch):
+    from fcmseg.backends.cuda.gpu import Gpu
+
+    rows, made, allocate = make_rows(40_000, "float32", 6), [], Gpu.allocate
+
+    def record(gpu, size):
+        made.append((size, weakref.ref(memory := allocate(gpu, size))))
+        return memory
+
+    monkeypatch.setattr("fcmseg.backends.cuda.sweeps.LEAST_VALUES", 1)
+    monkeypatch.setattr(Gpu, "allocate", record)
+    image = rows.reshape(200, 200, 6)
+    on_gpu = fcmseg.segment(image, 3, "kmeans", channel_axis=-1, max_iter=2, device="cuda")
+    assert [size for size, _ in made].count(rows.nbytes) == 1
+    assert all(memory() is None for _, memory in made)
+    on_cpu = fcmseg.segment(image, channel_axis=-1, model=on_gpu.model)
+    np.testing.assert_array_equal(on_gpu.counts, on_cpu.counts)
+    assert on_gpu.psnr == pytest.approx(on_cpu.psnr, abs=1e-9)

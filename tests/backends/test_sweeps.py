@@ -1,11 +1,8 @@
 """The single sweeps on the host and on CUDA, against NumPy."""
 
-import weakref
-
 import numpy as np
 import pytest
 
-import fcmseg
 from fcmseg.backends import choose_backend
 from fcmseg.backends.host import HostSweeps
 from fcmseg.samples.chunks import Chunk, Held
@@ -89,24 +86,3 @@ def test_a_draw_gives_a_background_its_share(sweeps):
     found = draw(rows, sweeps)
     (weight,) = found.weights[(found.values == 7).all(axis=1)]
     assert weight == pytest.approx(60_000, abs=100)
-
-
-def test_cuda_uploads_the_samples_once_and_gives_their_memory_back(
-    small_arrays_on_the_card, monkeypatch
-):
-    from fcmseg.backends.cuda.gpu import Gpu
-
-    rows, made, allocate = make_rows(40_000, "float32", 6), [], Gpu.allocate
-
-    def record(gpu, size):
-        made.append((size, weakref.ref(memory := allocate(gpu, size))))
-        return memory
-
-    monkeypatch.setattr(Gpu, "allocate", record)
-    image = rows.reshape(200, 200, 6)
-    on_gpu = fcmseg.segment(image, 3, "kmeans", channel_axis=-1, max_iter=2, device="cuda")
-    assert [size for size, _ in made].count(rows.nbytes) == 1
-    assert all(memory() is None for _, memory in made)
-    on_cpu = fcmseg.segment(image, channel_axis=-1, model=on_gpu.model)
-    np.testing.assert_array_equal(on_gpu.counts, on_cpu.counts)
-    assert on_gpu.psnr == pytest.approx(on_cpu.psnr, abs=1e-9)

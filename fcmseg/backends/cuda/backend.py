@@ -9,11 +9,9 @@ from fcmseg.backends.cuda.points import CudaPoints
 from fcmseg.backends.cuda.spatial import CudaDevice
 from fcmseg.backends.cuda.store import Store
 from fcmseg.backends.cuda.sweeps import CudaSweeps
-from fcmseg.backends.keys import key_bits, rows_of
+from fcmseg.backends.keys import key_bits
 from fcmseg.backends.protocol import Points
 from fcmseg.threads import Threads
-
-COUNT_BITS = 40  # of an entry that list_keys writes
 
 
 class CudaBackend:
@@ -34,9 +32,8 @@ class CudaBackend:
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
         gpu, store, keys = self.gpu, self.store, 1 << key_bits(pixels)
-        _, list_keys = kernels.histogram(pixels.dtype.name, pixels.shape[1])
         with gpu.active():
-            counts, listed = gpu.allocate(8 * keys), gpu.allocate(8 * min(keys, len(pixels)))
+            counts = gpu.allocate(8 * keys)
             gpu.clear(counts)
             if whole := store.whole(pixels, spare=len(pixels)):
                 self._count(pixels, whole, valid, counts)
@@ -44,15 +41,23 @@ class CudaBackend:
                 for span in store.spans(len(pixels), pixels[0].nbytes + 1):
                     some = None if valid is None else valid[span]
                     self._count(pixels[span], store.upload(pixels[span]), some, counts)
-            found = np.zeros(1, np.uint32)
-            tally = store.upload(found)
-            gpu.launch_over(list_keys, keys, counts, listed, tally)
-            store.download(found, tally)
-            entries = np.empty(found[0], "<u8")
-            store.download(entries, listed)
-        entries.sort()
-        keys_found, totals = entries >> COUNT_BITS, entries & (2**COUNT_BITS - 1)
-        return rows_of(keys_found, pixels), totals.astype(np.float64)
+            return self._list(counts, pixels)
+
+    def _list(self, counts: Memory, like: Array) -> tuple[Array, Floats]:
+        gpu, store = self.gpu, self.store
+        _, list_keys = kernels.histogram(like.dtype.name, like.shape[1])
+        sizes = np.empty((1 << key_bits(like)) // kernels.KEY_STRETCH, np.uint32)
+        places, threads = gpu.allocate(sizes.nbytes), kernels.WARP * len(sizes)
+        gpu.launch_over(list_keys, threads, counts, places, 0, 0)
+        store.download(sizes, places)
+        ends = sizes.cumsum(dtype=np.uint32)
+        store.upload(ends - sizes, places)
+        rows, totals = np.empty((ends[-1], like.shape[1]), like.dtype), np.empty(ends[-1])
+        listed = gpu.allocate(rows.nbytes), gpu.allocate(totals.nbytes)
+        gpu.launch_over(list_keys, threads, counts, places, *listed)
+        store.download(rows, listed[0])
+        store.download(totals, listed[1])
+        return rows, totals
 
     def _count(self, pixels: Array, copy: Memory, valid: Mask | None, counts: Memory) -> None:
         count_keys, _ = kernels.histogram(pixels.dtype.name, pixels.shape[1])

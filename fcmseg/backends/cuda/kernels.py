@@ -11,6 +11,7 @@ THREADS = 128
 WARP = 32
 CENTER_TILE = 8
 SAMPLE_GROUP = 4
+KEY_STRETCH = 256
 DEAL_BUCKETS = 8192
 MOMENT_CLASSES = 8
 # More sums than this a thread would spill from registers, or overflow shared memory.
@@ -86,7 +87,7 @@ def histogram(dtype: str, channels: int) -> tuple[Kernel, Kernel]:
     constants = _row_constants(dtype, channels)
     return (
         Kernel("histogram.cu", "count_keys", "PPqP", constants),
-        Kernel("histogram.cu", "list_keys", "PPP", constants),
+        Kernel("histogram.cu", "list_keys", "PPPP", constants),
     )
 
 

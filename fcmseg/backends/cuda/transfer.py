@@ -18,6 +18,8 @@ from fcmseg.threads import Threads, blocks, split
 STAGE_BYTES = 32 << 20
 # Pinning the buffers takes longer than a plain copy of less than this.
 LEAST_STAGED_BYTES = 64 << 20
+# Waking a thread for less than this costs more than it saves.
+LEAST_THREAD_BYTES = 4 << 20
 
 
 class Transfers:
@@ -86,5 +88,5 @@ def _bytes_of(array: Array) -> Array:
 
 
 def _copy(target: Array, source: Array, threads: Threads) -> None:
-    spans = split(len(source), 2 << 20, threads.count)
+    spans = split(len(source), LEAST_THREAD_BYTES, threads.count)
     threads.map(lambda span: np.copyto(target[span], source[span]), spans)
