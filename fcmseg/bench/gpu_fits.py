@@ -32,6 +32,7 @@ def fits(setup: Setup, backend: CudaBackend, device: str, works: Iterable[Work])
     rows = []
     for picture, options in works:
         on_cpu, _ = setup.time_fit(picture, options, "cpu")
+        segment_image(picture.image, options, device=device)  # compiles its kernels
         on_gpu, _ = setup.time_fit(picture, options, device)
         on_card = Timing(
             tuple(_less_transfers(backend, device, picture, options) for _ in on_gpu.runs)
