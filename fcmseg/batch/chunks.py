@@ -22,6 +22,7 @@ from fcmseg.chunked.source import Passes, Piece
 from fcmseg.errors import FcmsegError
 from fcmseg.image import Image
 from fcmseg.io import Stage
+from fcmseg.io.channels import count_partial_nodata, noting_partial_nodata
 from fcmseg.io.large import LargeImage
 from fcmseg.io.tiled import open_tiled
 from fcmseg.io.tiles import Encoder, Tile
@@ -47,17 +48,20 @@ def segment_in_chunks(
     labeller = segmentation.labeller
     has_gaps = labeller.extent.pixels < math.prod(image.shape)
     open_output = partial(open_tiled, stage, palette=labeller.palette, has_gaps=has_gaps)
+    partly_filled = 0
     with ExitStack() as opened:
         sinks = [
             opened.enter_context(open_output(kind, path, image, tiling))
             for kind, path in outputs.items()
         ]
         encode = partial(_encode, labeller, [sink.encoder for sink in sinks])
-        for parts in segmentation.label(encode):
+        for parts, count in segmentation.label(encode):
+            partly_filled += count
             for sink, tiles in zip(sinks, parts, strict=True):
                 sink.put(tiles)
+    image = noting_partial_nodata(image, partly_filled)
     no_labels = np.broadcast_to(np.uint8(0), image.shape)
-    return Result(source=image, labels=no_labels, **segmentation.fields())
+    return Result(labels=no_labels, **segmentation.fields(image))
 
 
 def fit_jointly_in_chunks(jobs: Sequence[Job], request: Request, site: Site) -> Model | None:
@@ -125,5 +129,8 @@ def _fit(
 
 def _encode(
     labeller: Labeller, encoders: list[Encoder], block: Image, window: Window, labels: Array
-) -> list[list[Tile]]:
-    return [each.encode(window, labels, partial(labeller.memberships, block)) for each in encoders]
+) -> tuple[list[list[Tile]], int]:
+    """The block's tiles for each output, and how many of its pixels are partly nodata."""
+    memberships = partial(labeller.memberships, block)
+    tiles = [each.encode(window, labels, memberships) for each in encoders]
+    return tiles, count_partial_nodata(block)

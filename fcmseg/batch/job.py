@@ -12,7 +12,7 @@ from fcmseg.batch.request import Request
 from fcmseg.errors import FcmsegError, InputError, OutputError
 from fcmseg.image import Image
 from fcmseg.io import TooLargeError, read_image, select_bands, stack
-from fcmseg.io.channels import noting_partial_nodata
+from fcmseg.io.channels import count_partial_nodata, noting_partial_nodata
 from fcmseg.model import Model
 from fcmseg.report import Report, is_foreign, plain, read_report
 
@@ -92,8 +92,9 @@ class Job:
             taken = sum(image.pixels.nbytes for image in images)
             images.append(self._read_source(source, memory - taken))
         image = stack(images, [source.name for source in self.sources])
-        bands = self.request.reading.bands
-        return noting_partial_nodata(select_bands(image, bands) if bands else image)
+        if bands := self.request.reading.bands:
+            image = select_bands(image, bands)
+        return noting_partial_nodata(image, count_partial_nodata(image))
 
     def footprint(self) -> int:
         """The bytes that the job takes if it reads its sources whole, from their headers alone."""

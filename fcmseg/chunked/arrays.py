@@ -94,12 +94,11 @@ def segment_lazily(
     classes = len(labeller.palette)
     labels = pieces.map(partial(_label_column, labeller), 1, label_dtype(classes))[..., 0]
     memberships = pieces.map(labeller.memberships, classes, np.float32)
-    return LazyResult(
-        source=replace(pieces.outline, pixels=pieces.pixels, valid=None),
-        labels=labels,
-        lazy_memberships=memberships,
-        **segmentation.fields(lambda pixels: memberships.reshape(-1, classes)[pixels].compute()),
+    fields = segmentation.fields(
+        replace(image, pixels=pieces.pixels, valid=None),
+        lambda pixels: memberships.reshape(-1, classes)[pixels].compute(),
     )
+    return LazyResult(labels=labels, lazy_memberships=memberships, **fields)
 
 
 def _current_scheduler(threads: int | None) -> Scheduler:

@@ -46,9 +46,9 @@ class Segmentation:
         memory: int | None = None,
     ) -> None:
         self._passes, self._options, self._given, self._device = passes, options, given, device
-        self.outline = outline
+        self._outline = outline
         if given is not None:
-            given.check_fits(self.outline)
+            given.check_fits(outline)
         started = perf_counter()
         # A cluster's GPUs are asked for, and not one on the machine that only adds up their sums.
         home = device if isinstance(passes.scheduler, LocalThreads) or device == "cpu" else "auto"
@@ -72,14 +72,17 @@ class Segmentation:
                 self._totals = totals if self._totals is None else self._totals + totals
             yield part
 
-    def fields(self, memberships_at: Callable[[Any], Array] | None = None) -> dict[str, Any]:
-        """Those of a `Result`, but for `source` and `labels`."""
+    def fields(
+        self, source: Image, memberships_at: Callable[[Any], Array] | None = None
+    ) -> dict[str, Any]:
+        """Those of a `Result`, but for `labels`."""
         passes, model, totals = self._passes, self.labeller.model, self._totals
         assert totals is not None
         fitted = None if self._given else fitted_objective(model)
-        warnings = gather_warnings(self.outline, self._options, model, self._given, totals.measures)
+        warnings = gather_warnings(source, self._options, model, self._given, totals.measures)
         chunks = len(passes.pieces)
         return {
+            "source": source,
             "options": self._options,
             "model": model,
             "palette": self.labeller.palette,
@@ -93,7 +96,7 @@ class Segmentation:
         }
 
     def _fit(self, most: float, home: Backend) -> tuple[Labeller, Totals | None]:
-        image, options, given = self.outline, self._options, self._given
+        image, options, given = self._outline, self._options, self._given
         backend = RoamingBackend(self._device, home)
         pixels = DaskSource(self._passes, given.gray if given else options.space == "gray")
         survey = Survey(collect(pixels, backend, most), backend.sweeps())

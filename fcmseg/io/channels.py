@@ -99,9 +99,8 @@ def leave_out(image: Image, valid: Mask | None) -> Image:
 
 def without_nodata(image: Image) -> Image:
     """Leave out the pixels whose channels all equal the image's nodata value."""
-    nodata = metadata_of(image).nodata
-    value = None if nodata is None else stored_value(nodata, image.pixels.dtype)
-    if value is None or np.isnan(value):
+    value = _stored_nodata(image)
+    if value is None:
         return image
     valid = np.zeros(image.shape, bool)
     for channel in np.moveaxis(image.pixels, -1, 0):
@@ -109,19 +108,30 @@ def without_nodata(image: Image) -> Image:
     return leave_out(image, valid)
 
 
-def noting_partial_nodata(image: Image) -> Image:
-    """With a notice if a fill value is left in some channels. 0 to 255 may be true levels."""
+def count_partial_nodata(image: Image) -> int:
+    """The pixels that are kept with a fill value in some channels. 0 to 255 may be true levels."""
+    value = _stored_nodata(image)
+    if value is None or image.channels == 1 or 0 <= value <= 255:
+        return 0
+    is_filled = (image.pixels == value).any(axis=-1)
+    return int(np.count_nonzero(is_filled if image.valid is None else is_filled & image.valid))
+
+
+def noting_partial_nodata(image: Image, count: int) -> Image:
+    if not count:
+        return image
+    notice = (
+        f"{count:,} pixels have the nodata value {metadata_of(image).nodata:g} in some bands only, "
+        "and were clustered with it. Leave them out with --mask, or those bands with --bands."
+    )
+    return replace(image, notices=(*image.notices, notice))
+
+
+def _stored_nodata(image: Image) -> Array | None:
+    """None for NaN too, which no pixel equals."""
     nodata = metadata_of(image).nodata
     value = None if nodata is None else stored_value(nodata, image.pixels.dtype)
-    if value is None or image.channels == 1 or 0 <= value <= 255:
-        return image
-    is_filled = (image.pixels == value).any(axis=-1)
-    count = np.count_nonzero(is_filled if image.valid is None else is_filled & image.valid)
-    notice = (
-        f"{count:,} pixels have the nodata value {nodata:g} in some bands only, and were clustered "
-        "with it. Leave them out with --mask, or those bands with --bands."
-    )
-    return replace(image, notices=(*image.notices, notice)) if count else image
+    return None if value is None or np.isnan(value) else value
 
 
 def stored_value(value: float, dtype: np.dtype[np.generic]) -> Array | None:

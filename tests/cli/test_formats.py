@@ -106,10 +106,13 @@ def test_an_imagej_film_keeps_its_frame_interval_in_chunks(timing, unit):
     assert calibration == {"TimeIncrement": "2.5", "TimeIncrementUnit": unit}
 
 
-def test_a_fill_value_in_some_bands_is_pointed_out():
-    bands = np.stack([stripes().astype(np.int16) + 1] * 3, axis=-1)
-    bands[0, :5] = bands[1, :7, 0] = -9999
+@pytest.mark.parametrize("memory", ["1GB", "40kB"])
+def test_a_fill_value_in_some_bands_is_pointed_out(memory):
+    bands = np.stack([stripes((120, 180)).astype(np.int16) + 1] * 3, axis=-1)
+    bands[0, :5] = bands[1, :4, 0] = bands[-1, -3:, 0] = -9999
     np.save("a.npy", bands)
-    arguments = "a.npy", "-c", 2, "--nodata", -9999, "--force"
-    assert report(*arguments)["warnings"][0].startswith("7 pixels have the nodata value -9999")
+    arguments = "a.npy", "-c", 2, "--nodata", -9999, "--force", "--memory", memory
+    found = report(*arguments)
+    assert ("chunks" in found["device"]) == (memory == "40kB")
+    assert found["warnings"][0].startswith("7 pixels have the nodata value -9999")
     assert report(*arguments, "--bands", "2,3")["warnings"] == []
