@@ -97,7 +97,7 @@ class Cluster:
                     return future.result(timeout=POLL_SECONDS)
                 except TimeoutError:
                     if future.status == "error":
-                        raise  # the task's own
+                        return future.result()  # raises the task's own, even if it came just now
                 if self._client.nthreads():
                     staffed = time.monotonic()
                 elif time.monotonic() - staffed > NO_WORKER_SECONDS:

@@ -1,7 +1,9 @@
 """A real scheduler and two worker processes, on loopback."""
 
+import os
 import socket
 import threading
+from importlib.metadata import version
 from pathlib import Path
 
 import dask.array as da
@@ -172,6 +174,49 @@ def test_a_scheduler_that_goes_away(monkeypatch):
         failed = segment("a.tif", *BUDGET, "--scheduler", doomed.scheduler_address, status=1)
     assert "connection to the Dask scheduler was lost" in failed.stderr
     assert list(files()) == ["a.tif"]
+
+
+@pytest.mark.parametrize("lost_in", [None, "labelling"])
+def test_a_scheduler_without_workers(monkeypatch, lost_in):
+    tiled("a.tif", scene())
+    monkeypatch.setattr("fcmseg.chunked.cluster.NO_WORKER_SECONDS", 0.5)
+    with local_cluster(n_workers=int(bool(lost_in)), processes=False, protocol="tcp://") as idle:
+        run = Passes.run
+
+        def dismiss_and_run(passes, purpose, work):
+            if purpose == lost_in:
+                idle.sync(idle.workers[0].close)
+            return run(passes, purpose, work)
+
+        monkeypatch.setattr(Passes, "run", dismiss_and_run)
+        failed = segment("a.tif", *BUDGET, "--scheduler", idle.scheduler_address, status=1)
+        assert f"Start some with: dask worker {idle.scheduler_address}" in failed.stderr
+    assert list(files()) == ["a.tif"]
+
+
+@pytest.mark.parametrize(
+    ("package", "held"), [("numpy", f"fcmseg {version('numpy')}"), ("not-installed", "no fcmseg")]
+)
+def test_workers_with_another_version_or_none(on_cluster, monkeypatch, package, held):
+    photo("a.png")
+    here = os.getpid()
+    monkeypatch.setattr(
+        "fcmseg.chunked.cluster.version",
+        lambda name: version(name if os.getpid() == here else package),
+    )
+    messages = segment("a.png", *on_cluster, status=1).stderr
+    assert f"has {held}. Install fcmseg {fcmseg.__version__} on all of them" in messages
+    assert list(files()) == ["a.png"]
+
+
+def test_a_task_s_own_timeout_is_not_taken_for_a_slow_task(cluster):
+    def give_up():
+        raise TimeoutError("of the task")
+
+    with connect(cluster.scheduler_address) as connected:
+        results = connected.call([give_up])
+        with pytest.raises(TimeoutError, match="of the task"):
+            next(results)
 
 
 def test_an_address_that_is_none():
