@@ -46,7 +46,7 @@ class Gatherer:
                 for report in self._reports
             ]
             with staged_outputs() as stage, stage.open(index) as stream:
-                write_index(entries, Path(stream.name))
+                write_index(entries, index.parent, stream)
         return [path for path in (table, index) if path]
 
     def _finished(self) -> list[Report]:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from urllib.parse import quote
 
 from fcmseg.colours import class_colours
@@ -15,25 +15,24 @@ ICON = re.compile(rb'<link rel="icon" href="(data:image/jpeg;base64,[A-Za-z0-9+/
 HEAD_BYTES = 65_536
 
 
-def write_index(entries: Iterable[tuple[dict[str, Any], Path | None]], path: Path) -> None:
-    """List each report with a link to its page. The report of a failed input needs no page."""
+def write_index(
+    entries: Iterable[tuple[dict[str, Any], Path | None]], folder: Path, stream: BinaryIO
+) -> None:
+    """List each report with a link from `folder` to its page. A failed input has no page."""
     rows = [
         {
             "report": report,
-            "link": _link(page, path.parent) if page else None,
+            "link": _link(page, folder) if page else None,
             "thumbnail": _thumbnail(page) if page else None,
         }
         for report, page in entries
     ]
-    path.write_bytes(render("index.html", rows=rows, class_colours=class_colours))
+    stream.write(render("index.html", rows=rows, class_colours=class_colours))
 
 
 def _link(page: Path, folder: Path) -> str:
     """Relative, so that the folder can be moved or sent."""
-    try:
-        return quote(os.fsencode(Path(os.path.relpath(page, folder)).as_posix()))
-    except ValueError:  # on another drive
-        return page.absolute().as_uri()
+    return quote(os.fsencode(os.path.relpath(page, folder)))
 
 
 def _thumbnail(page: Path) -> str | None:
