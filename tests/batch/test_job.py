@@ -35,6 +35,23 @@ def test_an_existing_output_is_refused_unless_forced(name):
     assert files()[name] != b"precious"
 
 
+def test_a_link_that_leads_nowhere_counts_as_existing():
+    photo("a.png")
+    Path("a_fcm8.png").symlink_to("unmounted/a.png")
+    assert "--force" in segment("a.png", status=1).stderr
+    assert Path("a_fcm8.png").is_symlink()
+
+
+@pytest.mark.parametrize("memory", ["1GB", "1kB"])
+def test_the_report_takes_its_name_last(monkeypatch, memory):
+    photo("a.tif")
+    named, rename = [], Path.replace
+    monkeypatch.setattr(Path, "replace", lambda old, new: named.append(str(rename(old, new))))
+    outputs = report("a.tif", "--labels", "--memberships", "--memory", memory)["outputs"]
+    assert sorted(named) == sorted(outputs.values())
+    assert named[-1] == outputs["report"]
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -125,3 +125,28 @@ def test_a_link_is_replaced_and_its_target_is_kept(tmp_path):
     (tmp_path / "image").symlink_to("source")
     write_both(tmp_path)
     assert contents(tmp_path) == NEW | {"source": b"source"}
+
+
+def test_a_pipe_is_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "report")
+    with pytest.raises(OutputError, match="A device or a pipe has that name"):
+        write_both(tmp_path)
+    assert [path.is_fifo() for path in tmp_path.iterdir()] == [True]
+
+
+def test_a_store_is_put_back_if_the_new_one_cannot_take_its_name(tmp_path, monkeypatch):
+    def write_store(content):
+        with staged_outputs() as stage, stage.open_folder(tmp_path / "a.zarr") as add:
+            add(Path("zarr.json"), content)
+
+    def fail_for_the_new(source, target, rename=Path.rename):
+        if contents(source) == {"zarr.json": b"new"}:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return rename(source, target)
+
+    write_store(b"old")
+    monkeypatch.setattr(Path, "rename", fail_for_the_new)
+    with pytest.raises(OutputError):
+        write_store(b"new")
+    assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
+    assert contents(tmp_path / "a.zarr") == {"zarr.json": b"old"}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import rasterio
+from rasterio.rpc import RPC
 from rasterio.transform import Affine
 
 from fcmseg.errors import InputError
@@ -139,6 +140,14 @@ def test_no_class_is_mistaken_for_nodata(tmp_path, palette):
     with rasterio.open(output) as file:
         assert np.array_equal(file.read_masks(1) > 0, labels > 0)
     assert np.array_equal(read_image(output).valid, labels > 0)
+
+
+def test_a_scene_placed_by_rational_polynomials_keeps_them(tmp_path):
+    terms = [float(term) for term in range(1, 21)]
+    model = RPC(100, 500, 45, 0.1, terms, terms, 20, 20, 7, 0.1, terms, terms, 25, 25, 1, 1)
+    image = read_image(geotiff(tmp_path / "a.tif", noise(1, 40, 50), None, None, rpcs=model))
+    with rasterio.open(save_segmented(tmp_path, image, *classify(image))) as file:
+        assert file.rpcs == model
 
 
 def test_geojp2_gives_a_geotiff(tmp_path):

@@ -110,6 +110,20 @@ def test_nibabel_reads_every_output_on_the_inputs_grid(tmp_path, brain, options)
     assert np.array_equal(read_labels(tmp_path / "labels.nii.gz", image), labels)
 
 
+def test_a_slice_keeps_the_thickness_that_its_qform_needs(tmp_path):
+    plane = nibabel.Nifti1Image(noise(5, 6), None)
+    plane.set_qform(AFFINE, "scanner")
+    image = read_image(plane.to_bytes())
+    output = nibabel.load(save_labels(tmp_path, image, classify(image)[0]))
+    np.testing.assert_allclose(output.affine, AFFINE, atol=1e-6)
+
+
+def test_the_header_says_outright_that_values_are_not_scaled(tmp_path, brain):
+    image = read_image(nifti(tmp_path / "a.nii", brain, scaling=(2, 5)))
+    with save_labels(tmp_path, image, classify(image)[0]).open("rb") as stream:
+        assert nibabel.Nifti1Header.from_fileobj(stream).get_slope_inter() == (1, 0)
+
+
 def test_rgb_voxels_stay_rgb(tmp_path):
     colours = noise(5, 6, 7, 3)
     packed = colours.view([(name, "u1") for name in "RGB"])[..., 0]

@@ -101,6 +101,13 @@ def test_the_profile_passes_only_while_it_is_true(tmp_path, dtype, requested):
     assert profile(select_bands(image, [3, 2, 1])) is None
 
 
+@pytest.mark.parametrize(("unit", "dpi"), [("inch", (300, 150)), ("none", None)])
+def test_a_png_has_a_dpi_only_where_the_source_does(tmp_path, unit, dpi):
+    image = read_image(tiff(noise(5, 6, 3), resolution=(300, 150), resolutionunit=unit))
+    with PIL.Image.open(save_segmented(tmp_path, image, *classify(image), ".png")) as file:
+        assert file.info.get("dpi") == (dpi and pytest.approx(dpi, abs=0.02))
+
+
 @pytest.mark.parametrize("classes", [3, 300])
 @pytest.mark.parametrize(
     ("shape", "options"),
