@@ -1,7 +1,9 @@
 """Makes the jobs of a batch, and refuses before any work what could not be done safely."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -43,6 +45,7 @@ def make_plan(
         Job(request=request, sources=group, names=own, model=model)
         for group, own in zip(groups, names, strict=True)
     ]
+    _refuse_reread_pipes(jobs, request.joint)
     inputs = _input_files(arguments, sources, jobs)
     if stdin and stdin.identity:
         inputs.add(stdin.identity)
@@ -53,6 +56,21 @@ def make_plan(
     jobs = [replace(job, peers=peers, forbidden=_forbidden(job, inputs, shared)) for job in jobs]
     check_free(shared, _among(shared, inputs), request.writing.replaces)
     return Plan(request, jobs, table, index)
+
+
+def _refuse_reread_pipes(jobs: Sequence[Job], joint: bool) -> None:
+    """A second reader would find a pipe empty, or wait for ever. Standard input is held."""
+    reads = Counter(path for job in jobs for path in (job.mask, job.truth) if path)
+    reread = [path for path, times in reads.items() if times > 1]
+    for job in jobs if joint else ():
+        reread += filter(None, [job.mask])
+        reread += (source.path for source in job.sources if source.content is None)
+    for path in reread:
+        with suppress(OSError):  # reported when the job runs
+            if path.is_fifo():
+                raise OptionError(
+                    f"{path} is a pipe, and this run reads it more than once. Save it as a file."
+                )
 
 
 def _input_files(

@@ -168,3 +168,22 @@ def test_resuming_spares_another_programs_sidecar():
     before = files()
     assert "--force" in segment("a.jpg", "-o", "a.png", "--skip-existing", status=1).stderr
     assert files() == before
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "a.png pipe --joint",
+        "a.png --mask pipe --joint",
+        "a.png b.png --mask pipe",
+        "a.png b.png --truth pipe",
+    ],
+)
+def test_a_pipe_that_would_be_read_twice_is_refused(arguments):
+    photo("a.png")
+    photo("b.png")
+    os.mkfifo("pipe")
+    command = [*COMMAND, "segment", *arguments.split()]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=30)
+    assert (run.returncode, list(files())) == (2, ["a.png", "b.png"])
+    assert "pipe is a pipe" in run.stderr
