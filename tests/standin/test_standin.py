@@ -26,6 +26,7 @@ def driver(standin_only):
     context.push()
     yield driver
     context.pop()
+    context.detach()
 
 
 def load_probes(driver, folder, sanitize):
