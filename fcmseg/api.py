@@ -138,7 +138,7 @@ def _segment(
     palette = palette_of(model, image)
     measures = Measures.of(samples, sample_labels, palette, extent, survey.sweeps)
 
-    objective = None if given else fitted_objective(model)
+    objective = fitted_objective(model, given)
     if objective is None:
         objective = measure_objective(model, samples, measures, workspace)
     fuzzy = None

@@ -13,7 +13,7 @@ from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.protocol import Backend
 from fcmseg.model import Model
 from fcmseg.samples.chunks import Chunk
-from fcmseg.solver.update import center_distances
+from fcmseg.solver.update import least_gap
 from fcmseg.threads import Threads, blocks
 
 # How many values are turned into features at once, where the kernels cannot do that themselves.
@@ -63,8 +63,7 @@ class ValueMemberships:
 
 
 def validity(model: Model, sums: Floats, objective: float, pixels: int) -> dict[str, float | None]:
-    distances = center_distances(model.feature_centers)[np.triu_indices(len(model.centers), 1)]
-    gap = model.features.in_metric_units(distances.min() ** 2) if len(distances) else 0.0
+    gap = model.features.in_metric_units(least_gap(model.feature_centers) ** 2)
     return {
         "partition_coefficient": float(sums[0]) / pixels,
         "partition_entropy": max(0.0, float(sums[1]) / pixels),

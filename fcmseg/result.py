@@ -88,7 +88,7 @@ class Result:
     @cached_property
     def image(self) -> Array:
         """Each pixel replaced by its class's center; 0 where it is left out."""
-        table = np.concatenate([np.zeros_like(self.palette[:1]), self.palette])
+        table = self._paints()
         labels = self.labels.reshape(-1)
         painted = np.empty((len(labels), table.shape[1]), table.dtype)
         for span in blocks(len(labels), CACHE_VALUES):
@@ -114,6 +114,10 @@ class Result:
     def memberships_at(self, pixels: Array) -> Array:
         """(n, c) for these flat pixel indices."""
         return self._fuzzy().at(pixels)
+
+    def _paints(self) -> Array:
+        """A row for each label, from 0."""
+        return np.concatenate([np.zeros_like(self.palette[:1]), self.palette])
 
     def _laid_out(self, painted: Array) -> Array:
         """With its channels, which are last, where the input had them."""

@@ -34,9 +34,9 @@ def palette_of(model: Model, image: Image) -> Array:
     return in_dtype(model.centers, image.pixels.dtype.newbyteorder("="))
 
 
-def fitted_objective(model: Model) -> float | None:
-    """The objective on the samples that the model was fitted to, if the last pass found it."""
-    fit = model.fit
+def fitted_objective(model: Model, given: Model | None) -> float | None:
+    """The objective, if the model was fitted to these samples and its last pass found it."""
+    fit = None if given else model.fit
     return fit.history[-1] if fit is not None and fit.history and fit.converged else None
 
 

@@ -35,6 +35,10 @@ def blocks(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
 class Threads:
     """A pool for one call of the API. A pool that outlived it would hang in a forked child."""
 

@@ -4,7 +4,9 @@ from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from fcmseg.arrays import Array
 from fcmseg.image import Image
 
 # A start and a stop for each axis of `Image.shape`.
@@ -24,10 +26,14 @@ class Windowed(Protocol):
         """Thread-safe."""
 
 
+def hollow(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Zeros that take no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
 def outline_of(part: Image, shape: tuple[int, ...]) -> Image:
     """The outline of an image of this shape, given any part of it."""
-    pixels = np.broadcast_to(np.zeros((), part.pixels.dtype), (*shape, part.channels))
-    return replace(part, pixels=pixels, valid=None)
+    return replace(part, pixels=hollow((*shape, part.channels), part.pixels.dtype), valid=None)
 
 
 def whole(shape: tuple[int, ...]) -> Window:

@@ -1,47 +1,32 @@
 from collections.abc import Sequence
+from typing import Protocol
 
 from fcmseg.arrays import Array, Floats, Mask
 
 def instruction_sets() -> list[str]: ...
 
+class _RuledPass(Protocol):
+    def __call__(
+        self,
+        start: int,
+        stop: int,
+        output: Array,
+        centers: Array,
+        rule: int,
+        m: float,
+        exponent: float,
+        gain: float,
+        /,
+    ) -> None: ...
+
 class Points:
+    sums: _RuledPass
+    memberships: _RuledPass
+    partition_sums: _RuledPass
     def __init__(
         self, isa: str, values: Array, weights: Array | None, offset: Array, scale: Array
     ) -> None: ...
-    def sums(
-        self,
-        start: int,
-        stop: int,
-        sums: Floats,
-        centers: Array,
-        rule: int,
-        m: float,
-        exponent: float,
-        gain: float,
-    ) -> None: ...
     def labels(self, start: int, stop: int, labels: Array, centers: Array) -> None: ...
-    def memberships(
-        self,
-        start: int,
-        stop: int,
-        memberships: Array,
-        centers: Array,
-        rule: int,
-        m: float,
-        exponent: float,
-        gain: float,
-    ) -> None: ...
-    def partition_sums(
-        self,
-        start: int,
-        stop: int,
-        sums: Floats,
-        centers: Array,
-        rule: int,
-        m: float,
-        exponent: float,
-        gain: float,
-    ) -> None: ...
     def cell_sums(
         self,
         start: int,

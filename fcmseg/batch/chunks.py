@@ -31,7 +31,7 @@ from fcmseg.model import Model, PixelType
 from fcmseg.result import Result
 from fcmseg.steps import check_joinable
 from fcmseg.threads import usable_cores
-from fcmseg.windows import Window, outline_of, whole
+from fcmseg.windows import Window, hollow, outline_of, whole
 
 # A thread that counts 24-bit colours has a table of them, and a heap that keeps what it frees.
 COLOUR_TABLE_BYTES = 56_000_000
@@ -60,8 +60,7 @@ def segment_in_chunks(
             for sink, tiles in zip(sinks, parts, strict=True):
                 sink.put(tiles)
     image = noting_partial_nodata(image, partly_filled)
-    no_labels = np.broadcast_to(np.uint8(0), image.shape)
-    return Result(labels=no_labels, **segmentation.fields(image))
+    return Result(labels=hollow(image.shape, np.uint8), **segmentation.fields(image))
 
 
 def fit_jointly_in_chunks(jobs: Sequence[Job], request: Request, site: Site) -> Model | None:

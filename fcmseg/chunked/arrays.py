@@ -25,7 +25,7 @@ from fcmseg.options import Options
 from fcmseg.result import Result
 from fcmseg.steps import why_not_in_chunks
 from fcmseg.threads import Threads
-from fcmseg.windows import Window
+from fcmseg.windows import Window, hollow
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,7 +36,7 @@ class LazyResult(Result):
 
     @cached_property
     def image(self) -> Any:
-        table = np.concatenate([np.zeros_like(self.palette[:1]), self.palette])
+        table = self._paints()
         labels: Any = self.labels
         paint = partial(table.take, axis=0)
         return self._laid_out(_with_last_axis(paint, [labels], labels, table.shape[1], table.dtype))
@@ -53,9 +53,9 @@ class ArrayPieces:
         if any(map(math.isnan, (*array.shape, *np.shape(mask)))):
             raise InputError("The array's chunks have unknown sizes. Call compute_chunk_sizes().")
         self.outline = Image.from_array(
-            _hollow(array.shape, array.dtype),
+            hollow(array.shape, array.dtype),
             channel_axis,
-            None if mask is None else _hollow(np.shape(mask), bool),
+            None if mask is None else hollow(np.shape(mask), bool),
         )
         axis = self.outline.channel_axis
         pixels = array[..., np.newaxis] if axis is None else da.moveaxis(array, axis, -1)
@@ -128,10 +128,6 @@ def _with_last_axis(work: Any, arrays: list[Any], like: Any, length: int, dtype:
     )
 
 
-def _hollow(shape: tuple[int, ...], dtype: Any) -> Array:
-    return np.broadcast_to(np.zeros((), dtype), shape)
-
-
 def _spans(lengths: tuple[int, ...]) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise([0, *itertools.accumulate(lengths)])))
 
@@ -145,7 +141,7 @@ def _on_block(work: Callable[[Image], Any], *arrays: Array) -> Any:
 
 
 def _label_column(labeller: Labeller, block: Image) -> Array:
-    return labeller.labels(block)[..., np.newaxis]
+    return labeller.labels(labeller.pixels(block)).reshape(*block.shape, 1)
 
 
 def _discard(block: Image, window: Window, labels: Array) -> None:

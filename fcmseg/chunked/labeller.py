@@ -47,22 +47,23 @@ class Labeller:
     # Not if the fit's last pass has found it.
     needs_objective: bool
 
-    def labels(self, block: Image) -> Array:
+    def pixels(self, block: Image) -> Chunk:
+        return pixels_of(block, self.model.gray, Threads(1))
+
+    def labels(self, pixels: Chunk) -> Array:
         def work(backend: Backend) -> Array:
             with closing(Workspace(backend)) as workspace:
                 return label_values(self.model, pixels, workspace)
 
-        pixels = self._pixels(block)
-        return on_worker(self.device, work).reshape(block.shape)
+        return on_worker(self.device, work)
 
     def memberships(self, block: Image) -> Array:
         """(..., c), and 0 where a pixel is left out."""
-        return self._fuzzy(self._pixels(block), 1).at(slice(None)).reshape(*block.shape, -1)
+        return self._fuzzy(self.pixels(block), 1).at(slice(None)).reshape(*block.shape, -1)
 
-    def block_totals(self, block: Image, labels: Array) -> Totals | None:
+    def block_totals(self, pixels: Chunk, labels: Array) -> Totals | None:
         """None for a block with no valid pixel."""
-        pixels = self._pixels(block)
-        kept = labels.ravel() if pixels.valid is None else labels.ravel()[pixels.valid]
+        kept = labels if pixels.valid is None else labels[pixels.valid]
         if not len(kept):
             return None
         return on_worker(self.device, partial(self.totals, pixels.compacted(), labels=kept))
@@ -78,9 +79,6 @@ class Labeller:
         if model.m is None:
             return Totals(measures, objective, np.zeros(2))
         return Totals(measures, objective, self._fuzzy(samples, threads.count).partition_sums())
-
-    def _pixels(self, block: Image) -> Chunk:
-        return pixels_of(block, self.model.gray, Threads(1))
 
     def _fuzzy(self, rows: Chunk, threads: int) -> ValueMemberships:
         assert self.model.m is not None

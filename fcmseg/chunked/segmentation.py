@@ -78,7 +78,7 @@ class Segmentation:
         """Those of a `Result`, but for `labels`."""
         passes, model, totals = self._passes, self.labeller.model, self._totals
         assert totals is not None
-        fitted = None if self._given else fitted_objective(model)
+        fitted = fitted_objective(model, self._given)
         warnings = gather_warnings(source, self._options, model, self._given, totals.measures)
         chunks = len(passes.pieces)
         return {
@@ -104,7 +104,7 @@ class Segmentation:
             model = given or fit_model(
                 pixels, survey, PixelType.of(image), options, workspace, image.peak
             )
-        needs_objective = given is not None or fitted_objective(model) is None
+        needs_objective = fitted_objective(model, given) is None
         palette = palette_of(model, image)
         labeller = Labeller(model, palette, survey.extent, self._device, needs_objective)
         distinct = survey.samples.distinct
@@ -133,5 +133,7 @@ def _label_block(
     block: Image,
     window: Window,
 ) -> tuple[Part, Totals | None]:
-    labels = labeller.labels(block)
-    return use(block, window, labels), labeller.block_totals(block, labels) if measures else None
+    pixels = labeller.pixels(block)
+    labels = labeller.labels(pixels)
+    part = use(block, window, labels.reshape(block.shape))
+    return part, labeller.block_totals(pixels, labels) if measures else None

@@ -10,7 +10,7 @@ from fcmseg.image import ChannelAxis, Image
 from fcmseg.io.layers import Classes, Layer, Memberships
 from fcmseg.io.metadata import metadata_of
 from fcmseg.io.samples import packed
-from fcmseg.windows import Window, with_channels
+from fcmseg.windows import Window, hollow, with_channels
 
 
 class ArrayWindows:
@@ -40,6 +40,6 @@ def array_outline(
 ) -> Image:
     """Booleans become the bytes 0 and 1."""
     is_boolean = dtype.kind == "b"
-    zero = np.zeros((), np.uint8 if is_boolean else dtype.newbyteorder("="))
-    outline = Image.from_array(np.broadcast_to(zero, shape), channel_axis)
+    pixels = hollow(shape, np.uint8 if is_boolean else dtype.newbyteorder("="))
+    outline = Image.from_array(pixels, channel_axis)
     return replace(outline, peak=1.0 if is_boolean else None)

@@ -102,10 +102,7 @@ def without_nodata(image: Image) -> Image:
     value = _stored_nodata(image)
     if value is None:
         return image
-    valid = np.zeros(image.shape, bool)
-    for channel in np.moveaxis(image.pixels, -1, 0):
-        valid |= channel != value
-    return leave_out(image, valid)
+    return leave_out(image, _in_any_channel(image, np.not_equal, value))
 
 
 def count_partial_nodata(image: Image) -> int:
@@ -113,7 +110,7 @@ def count_partial_nodata(image: Image) -> int:
     value = _stored_nodata(image)
     if value is None or image.channels == 1 or 0 <= value <= 255:
         return 0
-    is_filled = (image.pixels == value).any(axis=-1)
+    is_filled = _in_any_channel(image, np.equal, value)
     return int(np.count_nonzero(is_filled if image.valid is None else is_filled & image.valid))
 
 
@@ -125,6 +122,14 @@ def noting_partial_nodata(image: Image, count: int) -> Image:
         "and were clustered with it. Leave them out with --mask, or those bands with --bands."
     )
     return replace(image, notices=(*image.notices, notice))
+
+
+def _in_any_channel(image: Image, compare: np.ufunc, value: Array) -> Mask:
+    """A channel at a time, since NumPy is slow along a short axis."""
+    found = np.zeros(image.shape, bool)
+    for channel in np.moveaxis(image.pixels, -1, 0):
+        found |= compare(channel, value)
+    return found
 
 
 def _stored_nodata(image: Image) -> Array | None:

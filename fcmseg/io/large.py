@@ -41,17 +41,12 @@ class LargeImage:
 
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
-        self._folder = Path.cwd()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        chosen, folder = self._selection, self._folder
-        return _arrived, (
-            replace(
-                chosen,
-                paths=tuple(folder / path for path in chosen.paths),
-                mask=chosen.mask and folder / chosen.mask,
-            ),
-        )
+        chosen = self._selection
+        paths = tuple(map(Path.absolute, chosen.paths))
+        mask = chosen.mask and chosen.mask.absolute()
+        return _arrived, (replace(chosen, paths=paths, mask=mask),)
 
     def check(self) -> None:
         """Raise what opening the files raises."""

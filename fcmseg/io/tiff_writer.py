@@ -16,6 +16,7 @@ from fcmseg.io.layers import PIECE_BYTES, Classes, Labels, Layer, Memberships, c
 from fcmseg.io.metadata import Tag, matching_profile, metadata_of
 from fcmseg.io.microscopy import millimetres, ome_frame_interval
 from fcmseg.io.samples import with_alpha
+from fcmseg.threads import round_up
 
 # Offsets have 32 bits unless the file is a BigTIFF, which fewer programs open.
 _LARGEST_CLASSIC_BYTES = 4_000_000_000
@@ -81,7 +82,7 @@ def deflated(data: bytes) -> bytes:
 
 
 def _stored_bytes(image: Image, layer: Layer, tile: tuple[int, int]) -> int:
-    sides = (n + -n % side for n, side in zip(image.shape[-2:], tile, strict=True))
+    sides = map(round_up, image.shape[-2:], tile)
     return math.prod((*image.shape[:-2], *sides)) * layer.channels * layer.dtype.itemsize
 
 

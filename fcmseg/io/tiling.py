@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from fcmseg.image import Image
-from fcmseg.threads import blocks
+from fcmseg.threads import blocks, round_up
 from fcmseg.windows import Window
 
 # The work on one block takes about this share of the budget; larger blocks would be no faster.
@@ -51,7 +51,7 @@ class Tiling:
 def _least_block(shape: tuple[int, ...], grain: tuple[int, ...], usual: int) -> list[int]:
     """Whole tiles of the output, and if that is not too large, whole ones of the input too."""
     exact = [*grain[:-2], *(math.lcm(side, TILE_STEP) for side in grain[-2:])]
-    rounded = [*grain[:-2], *map(_round_up, grain[-2:])]
+    rounded = [*grain[:-2], *(round_up(side, TILE_STEP) for side in grain[-2:])]
     exact, rounded = (list(map(min, block, shape)) for block in (exact, rounded))
     return exact if math.prod(exact) <= usual else rounded
 
@@ -61,7 +61,7 @@ def _shrink(block: list[int], most: int) -> None:
     for axis in range(len(block)):
         step = TILE_STEP if axis >= len(block) - 2 else 1
         while math.prod(block) > most and block[axis] > step:
-            block[axis] = _round_up(block[axis] // 2, step)
+            block[axis] = round_up(block[axis] // 2, step)
 
 
 def _grow(block: list[int], shape: tuple[int, ...], most: int) -> None:
@@ -84,9 +84,5 @@ def _grow(block: list[int], shape: tuple[int, ...], most: int) -> None:
 
 def _tile_side(block: int, length: int) -> int:
     if block == length:
-        return min(_round_up(length), USUAL_TILE)
+        return min(round_up(length, TILE_STEP), USUAL_TILE)
     return next(side for side in range(LARGEST_TILE, 0, -TILE_STEP) if block % side == 0)
-
-
-def _round_up(length: int, step: int = TILE_STEP) -> int:
-    return -(-length // step) * step

@@ -56,11 +56,11 @@ def draw_samples(samples: Samples, size: int, sweeps: Sweeps) -> Draw:
         return Draw(distinct.values, distinct.counts(), distinct.counts())
     deal = partial(_deal, buckets=1 << (size - 1).bit_length(), sweeps=sweeps)
     buckets = reduce(_Buckets.__add__, filter(None, samples.source.map(deal)))
-    weights = buckets.weights
+    weights, usual = buckets.weights, _usual(buckets.weights)
     # Uncounted repeats, such as a background, have the rank of one pixel but overfill a bucket.
-    overfull = (weights > 3 * _usual(weights) + 8) & (buckets.votes > 0)
+    overfull = (weights > 3 * usual + 8) & (buckets.votes > 0)
     values = np.where(overfull[:, None], buckets.voted, buckets.ranked)
-    repeats, filled = np.where(overfull, weights - _usual(weights), 1), weights > 0
+    repeats, filled = np.where(overfull, weights - usual, 1), weights > 0
     return Draw(values[filled], weights[filled], repeats[filled])
 
 

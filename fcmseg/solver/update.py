@@ -98,5 +98,10 @@ def center_distances(centers: Floats) -> Floats:
     return np.sqrt(squares)
 
 
+def least_gap(centers: Floats) -> float:
+    """The distance between the nearest two, or infinity if there is only one."""
+    return float(center_distances(centers)[np.triu_indices(len(centers), 1)].min(initial=np.inf))
+
+
 def _fraction(allowed: Floats, asked: Floats) -> Floats:
     return np.divide(allowed, asked, out=np.ones_like(asked), where=asked > allowed)

@@ -4,10 +4,11 @@ import numpy as np
 
 from fcmseg.arrays import Floats, Mask
 from fcmseg.backends.protocol import Buffer
+from fcmseg.solver.update import least_gap
 from fcmseg.spatial.denoise import Blurred
 from fcmseg.spatial.gain import Cluster
 from fcmseg.spatial.probe import Probe
-from fcmseg.spatial.separation import least_gap, squared_distances
+from fcmseg.spatial.separation import squared_distances
 
 # A pixel is on an edge if its squared slope is this many times the median.
 STEEP = 4

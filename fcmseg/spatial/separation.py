@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from fcmseg.arrays import Floats
+from fcmseg.solver.update import least_gap
 
 # Centers this many deviations of the noise apart can be told apart by value alone.
 WELL_SEPARATED = 4.5
@@ -12,11 +13,6 @@ WELL_SEPARATED = 4.5
 
 def are_separated(centers: Floats, noise_variance: float) -> bool:
     return least_gap(centers) > WELL_SEPARATED * math.sqrt(noise_variance)
-
-
-def least_gap(centers: Floats) -> float:
-    gaps = [np.linalg.norm(centers[:k] - centers[k], axis=1).min() for k in range(1, len(centers))]
-    return float(min(gaps, default=math.inf))
 
 
 def squared_distances(centers: Floats, values: Floats) -> Floats:

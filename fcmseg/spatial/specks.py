@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from fcmseg.solver.update import least_gap
 from fcmseg.spatial.gain import Cluster
 from fcmseg.spatial.relax import Relaxed
-from fcmseg.spatial.separation import are_separated, least_gap, squared_distances
+from fcmseg.spatial.separation import are_separated, squared_distances
 from fcmseg.spatial.start import Start
 
 # A class has dwindled if it holds less than this share of the pixels nearest to its center.

@@ -8,6 +8,7 @@ import numpy as np
 from fcmseg.arrays import Floats
 from fcmseg.backends.protocol import Buffer
 from fcmseg.options import Options
+from fcmseg.solver.update import least_gap
 from fcmseg.spatial import denoise
 from fcmseg.spatial.bands import without_bands
 from fcmseg.spatial.field import CERTAIN, Field
@@ -16,7 +17,7 @@ from fcmseg.spatial.histograms import Bins
 from fcmseg.spatial.mixture import rebalanced
 from fcmseg.spatial.noise import Noise, Surroundings
 from fcmseg.spatial.probe import Probe
-from fcmseg.spatial.separation import are_separated, least_gap
+from fcmseg.spatial.separation import are_separated
 from fcmseg.spatial.shading import Shading
 
 # An image is clean if no more than this share of its pixels differ from every neighbour by more

@@ -11,9 +11,10 @@ from typing import Any
 import pycuda.driver as cuda
 
 from fcmseg.backends.cuda import compiler
-from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel, round_up
+from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel
 from fcmseg.backends.cuda.transfer import Transfers
 from fcmseg.errors import DeviceError
+from fcmseg.threads import round_up
 
 # A multiprocessor deals out registers and shared memory in these steps, and keeps some of the
 # latter for each block.

@@ -6,6 +6,7 @@ import numpy as np
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import Points, Rule, RuleKind
+from fcmseg.threads import round_up
 
 THREADS = 128
 WARP = 32
@@ -125,10 +126,6 @@ def pack_table(shape: Shape, points: Points, centers: Floats, rule: Rule) -> Arr
     table[4:end].reshape(shape.channels, -1)[:, : shape.clusters] = centers.T
     table[end : end + 2 * shape.channels] = np.concatenate([points.offset, points.scale])
     return table
-
-
-def round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 def _row_constants(dtype: str, channels: int) -> tuple[tuple[str, object], ...]:
