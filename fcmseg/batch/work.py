@@ -4,6 +4,7 @@ import time
 import traceback
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 from fcmseg.api import segment_image
 from fcmseg.arrays import Array
@@ -15,7 +16,7 @@ from fcmseg.batch.site import Site
 from fcmseg.errors import FcmsegError
 from fcmseg.image import Image
 from fcmseg.io import Stage, read_labels, staged_outputs
-from fcmseg.io.parcel import Parcel
+from fcmseg.io.staging import MemoryStage
 from fcmseg.report import Report, build_report, plain, to_document
 from fcmseg.result import Result
 from fcmseg.truth import score
@@ -46,8 +47,8 @@ def run_job(job: Job, site: Site) -> Outcome:
             if site.cluster is None or not _fits_a_worker(job, site):
                 return _segment(job, fingerprint, stage, site)
             outcome, parcel = next(site.cluster.call([partial(_pack, job.sent(), fingerprint)]))
-            job.check_free(parcel.outputs)
-            parcel.deliver(stage)
+            job.check_free(map(Path, outcome.report["outputs"].values()))
+            parcel.copy_to(stage)
             return outcome
     except Exception as error:
         return _failure(job, error)
@@ -72,9 +73,9 @@ def _fits_a_worker(job: Job, site: Site) -> bool:
     return job.is_stored and job.footprint() * (1 + maps) <= site.memory
 
 
-def _pack(job: Job, fingerprint: str) -> tuple[Outcome, Parcel]:
+def _pack(job: Job, fingerprint: str) -> tuple[Outcome, MemoryStage]:
     """A worker writes nothing, so one that dies leaves nothing, and another can take over."""
-    parcel = Parcel()
+    parcel = MemoryStage()
     return _segment(job, fingerprint, parcel, Site(job.request.memory)), parcel
 
 

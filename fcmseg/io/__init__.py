@@ -9,11 +9,11 @@
 Everything here is thread-safe. A format's library is imported when it is first needed.
 """
 
-from fcmseg.io.atomic import Stage, staged_outputs
 from fcmseg.io.channels import select_bands, stack
 from fcmseg.io.names import IMAGE_SUFFIXES, requested_suffix, stem, suffix_of
 from fcmseg.io.read import Nodata, read_image, read_labels, read_mask
 from fcmseg.io.request import NotInChunksError, TooLargeError
+from fcmseg.io.staging import Stage, staged_outputs
 from fcmseg.io.write import (
     Kind,
     output_suffix,

@@ -11,9 +11,9 @@ from numpy.lib import format as npy
 from fcmseg.arrays import Array
 from fcmseg.image import Image
 from fcmseg.io.arrays import stored_channel_axis
-from fcmseg.io.atomic import Stage
 from fcmseg.io.layers import PIECE_BYTES, Classes, Layer
 from fcmseg.io.raw import RawArray
+from fcmseg.io.staging import Stage
 from fcmseg.io.tiles import Encoder, Layout, Sink, Tile
 from fcmseg.io.tiling import Tiling
 

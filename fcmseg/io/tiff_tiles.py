@@ -11,9 +11,9 @@ import tifffile
 
 from fcmseg.arrays import Array
 from fcmseg.image import Image
-from fcmseg.io.atomic import Stage
 from fcmseg.io.layers import Layer
 from fcmseg.io.names import suffix_of
+from fcmseg.io.staging import Stage
 from fcmseg.io.tiff_writer import Header, deflated
 from fcmseg.io.tiles import Encoder, Layout, Sink, Tile, padded
 from fcmseg.io.tiling import Tiling

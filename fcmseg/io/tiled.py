@@ -11,9 +11,9 @@ from fcmseg.arrays import Array
 from fcmseg.backends.protocol import label_dtype
 from fcmseg.colours import class_colours
 from fcmseg.image import Image
-from fcmseg.io.atomic import Stage
 from fcmseg.io.layers import Classes, Labels, Layer, Memberships
 from fcmseg.io.names import family_of
+from fcmseg.io.staging import Stage
 from fcmseg.io.tiles import Sink
 from fcmseg.io.tiling import Tiling
 

@@ -13,11 +13,11 @@ from fcmseg.arrays import Array
 from fcmseg.errors import OutputError
 from fcmseg.image import Image
 from fcmseg.io.arrays import stored_channel_axis
-from fcmseg.io.atomic import Stage
 from fcmseg.io.layers import Layer, choose_nodata
 from fcmseg.io.metadata import metadata_of
 from fcmseg.io.microscopy import millimetres
 from fcmseg.io.names import suffix_of
+from fcmseg.io.staging import Stage
 from fcmseg.io.tiles import Encoder, Layout, Sink, Tile, padded
 from fcmseg.io.tiling import Tiling
 

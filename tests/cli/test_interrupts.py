@@ -10,7 +10,7 @@ from tests.cli.helpers import files, photo, python, segment
 
 # Stops in the middle of the label map, when the segmented image has been written.
 STALL_IN_MID_WRITE = """
-import signal, threading
+import resource, signal, threading
 import fcmseg.batch.outputs
 from fcmseg.cli import main
 
@@ -20,7 +20,9 @@ def stall(stream, *arguments):
     print("writing", flush=True)
     threading.Event().wait()
 
-signal.signal(signal.SIGINT, signal.default_int_handler)
+resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP:
+    signal.signal(number, signal.SIG_DFL)
 fcmseg.batch.outputs.write_labels = stall
 main()
 """
@@ -43,8 +45,9 @@ def earlier():
     return files()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_signal_in_mid_write_ends_the_run_without_waiting(earlier, number):
+@pytest.mark.parametrize("name", ["INT", "TERM", "HUP", "QUIT", "USR1", "USR2", "XCPU", "KILL"])
+def test_a_signal_in_mid_write_ends_the_run_without_waiting(earlier, name):
+    number = signal.Signals[f"SIG{name}"]
     with python(STALL_IN_MID_WRITE, *REDO) as process:
         try:
             assert process.stdout.readline() == "writing\n"
@@ -59,6 +62,15 @@ def test_a_signal_in_mid_write_ends_the_run_without_waiting(earlier, number):
         left = {name: content for name, content in left.items() if not name.startswith(".")}
     assert left == earlier
     assert "skipped" in segment(".", "--labels", "--skip-existing").stdout
+
+
+def test_a_hang_up_is_ignored_under_nohup(earlier):
+    script = STALL_IN_MID_WRITE.replace("main()", "signal.signal(1, signal.SIG_IGN); main()")
+    with python(script, *REDO) as process:
+        assert process.stdout.readline() == "writing\n"
+        process.send_signal(signal.SIGHUP)
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == -signal.SIGTERM
 
 
 def test_a_full_disk(earlier):

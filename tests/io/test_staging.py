@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from fcmseg.errors import OutputError
-from fcmseg.io import staged_outputs
+from fcmseg.io import staging
+from fcmseg.io.staging import staged_outputs
 from tests.data import ROOT
 
 EARLIER = {"image": b"old image", "report": b"old report"}
@@ -40,7 +41,7 @@ def write_both(folder, midway=lambda: None):
 def run_writer(folder, setup="", midway="None"):
     script = (
         "import os, pathlib, resource, sys\n"
-        "from tests.io.test_atomic import write_both\n"
+        "from tests.io.test_staging import write_both\n"
         f"os.chdir(sys.argv[1]); {setup}\n"
         f"write_both(pathlib.Path(), lambda: {midway})"
     )
@@ -110,7 +111,7 @@ def test_an_old_report_never_describes_a_new_image(folder, monkeypatch, failing,
     rename = Path.replace
 
     def fail_once(source, target):
-        if source.suffix == ".part" and target.name == failing:
+        if target.name == failing and source.read_bytes() == b"new":
             raise OSError(errno.EIO, os.strerror(errno.EIO))
         return rename(source, target)
 
@@ -139,14 +140,32 @@ def test_a_store_is_put_back_if_the_new_one_cannot_take_its_name(tmp_path, monke
         with staged_outputs() as stage, stage.open_folder(tmp_path / "a.zarr") as add:
             add(Path("zarr.json"), content)
 
-    def fail_for_the_new(source, target, rename=Path.rename):
+    def fail_for_the_new(source, target, rename=Path.replace):
         if contents(source) == {"zarr.json": b"new"}:
             raise OSError(errno.EIO, os.strerror(errno.EIO))
         return rename(source, target)
 
     write_store(b"old")
-    monkeypatch.setattr(Path, "rename", fail_for_the_new)
+    monkeypatch.setattr(Path, "replace", fail_for_the_new)
     with pytest.raises(OutputError):
         write_store(b"new")
     assert [path.name for path in tmp_path.iterdir()] == ["a.zarr"]
     assert contents(tmp_path / "a.zarr") == {"zarr.json": b"old"}
+
+
+def test_only_what_a_dead_run_left_long_ago_is_swept(tmp_path):
+    file, folder, recent = (staging.hidden_beside(tmp_path / "a") for _ in range(3))
+    file.touch()
+    (folder / "c").mkdir(parents=True)
+    (tmp_path / ".fcmseg-mine.part").touch()
+    with staged_outputs() as running, running.open(tmp_path / "slow") as stream:
+        for path in tmp_path.iterdir():
+            os.utime(path, (0, 0))
+        recent.touch()
+        staging.remove_leftovers.cache_clear()  # as in another process
+        with staged_outputs() as stage, stage.open(tmp_path / "next"):
+            pass
+        stream.write(b"whole")
+    left = {path.name for path in tmp_path.iterdir()}
+    assert left == {".fcmseg-mine.part", recent.name, "slow", "next"}
+    assert (tmp_path / "slow").read_bytes() == b"whole"
