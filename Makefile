@@ -1,6 +1,10 @@
 # make demo          Install into .venv and segment a sample image.
 # make test          Run the tests. With nvcc, the CUDA kernels run on a stand-in driver.
 # make test-install  Install a wheel and a git URL in new environments, and run the main job.
+# make test-lowest   Run the format tests on the lowest versions that pyproject.toml allows.
+# make test-newest   Run them on the newest versions, and on the newest Python that is installed.
+# make test-isa      Run the fitting tests on each instruction set that `make test` does not use.
+# make constraints   Pin today's versions in constraints.txt, which the other targets install.
 # make lint          Check style, types and formatting.
 # make pycuda        Build PyCUDA and install it into .venv. Needs nvcc, but no GPU.
 # make test-gpu      Run the back-end tests on a real GPU, then under compute-sanitizer.
@@ -16,11 +20,13 @@ WERROR ?= OFF
 
 python := $(VENV)/bin/python
 pip_install := $(python) -m pip install --quiet --disable-pip-version-check \
-	$(if $(WHEELS),--no-index --no-deps --no-build-isolation)
+	$(if $(WHEELS),--no-index --no-deps --no-build-isolation,\
+	--constraint constraints.txt --build-constraint constraints.txt)
+uv := $(python) -m uv --quiet
 install_project := $(pip_install) -Ccmake.define.FCMSEG_WERROR=$(WERROR) --editable
 # An editable install leaves this to the first run, which may not be allowed to store the result.
 compile_project := $(python) -m compileall -q fcmseg
-project := pyproject.toml $(wildcard kernels/*.cuh kernels/cpu/*)
+project := pyproject.toml constraints.txt $(shell find kernels -name '*.cuh' -o -path '*/cpu/*')
 
 python_tag := $(shell $(if $(wildcard $(python)),$(python),$(PYTHON)) \
 	-c 'import sys; print(sys.implementation.cache_tag)')
@@ -31,8 +37,12 @@ has_gpu := $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 cpp_sources = $(shell find kernels tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' \
 	-o -name '*.h' -o -name '*.hpp')
 gpu_pytest := $(python) -m pytest --gpu $(PYTEST_ARGS)
+format_tests := tests/io tests/cli/test_formats.py tests/cli/test_zarr.py
+fitting_tests := $(wildcard $(addprefix tests/,core algorithms test_faults.py test_papers.py \
+	test_properties.py))
 
-.PHONY: demo test test-install lint pycuda test-gpu test-gpu-plain bench-gpu
+.PHONY: demo test test-install test-lowest test-newest test-isa constraints lint
+.PHONY: pycuda test-gpu test-gpu-plain bench-gpu
 .NOTPARALLEL:
 
 demo: $(VENV)/has-project $(if $(and $(has_nvcc),$(has_gpu)),pycuda)
@@ -45,6 +55,32 @@ test: $(VENV)/has-tools $(if $(has_nvcc),pycuda)
 
 test-install: $(VENV)/has-tools
 	FCMSEG_TEST_INSTALL=1 $(python) -m pytest --numprocesses 2 tests/test_install.py
+
+test-lowest: base := $(python)
+test-lowest: resolution := lowest-direct
+test-newest: base = $(shell $(uv) python list --only-installed | awk '/^cpython/ {print $$2; exit}')
+test-newest: resolution := highest
+test-lowest test-newest: $(VENV)/has-tools
+	$(uv) venv --clear --python $(base) build/$@
+	$(uv) pip compile --python build/$@ --resolution $(resolution) --extra dask pyproject.toml \
+		--output-file build/$@/versions.txt
+	$(uv) pip install --python build/$@ --compile-bytecode --requirements build/$@/versions.txt \
+		--editable . hypothesis pytest pytest-xdist rasterio
+	build/$@/bin/python -m pytest --numprocesses auto $(PYTEST_ARGS) $(format_tests)
+
+test-isa: $(VENV)/has-tools
+	set -e; narrower=$$($(python) -c \
+		'from fcmseg.backends.cpu import instruction_sets; print(*instruction_sets()[1:])'); \
+	for isa in $$narrower; do \
+		echo "FCMSEG_ISA=$$isa"; \
+		FCMSEG_ISA=$$isa $(python) -m pytest --numprocesses auto $(PYTEST_ARGS) $(fitting_tests); \
+	done
+
+# One list serves every Python, so it holds the newest versions that the oldest Python can use.
+constraints: $(VENV)/has-tools
+	printf '%s\n' scikit-build-core nanobind cmake ninja pip pytools mako \
+		| $(uv) pip compile - pyproject.toml --extra test --extra lint --python-version 3.11 \
+		--upgrade --no-header --no-annotate --output-file constraints.txt
 
 lint: $(VENV)/has-tools
 	$(python) -m ruff check .
@@ -91,7 +127,7 @@ $(VENV)/has-pycuda: | $(python)
 else
 $(python):
 	$(PYTHON) -m venv $(VENV)
-	$(pip_install) 'pip>=23.1'
+	$(python) -m pip install --quiet --constraint constraints.txt 'pip>=25.3'
 
 $(VENV)/has-pycuda: $(pycuda_folder)/built | $(python)
 	$(pip_install) $(pycuda_folder)/pycuda-*.whl
