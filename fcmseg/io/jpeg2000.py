@@ -27,6 +27,10 @@ def read(request: Request) -> Image:
     bits = (depth & 0x7F) + 1
     request.admit((bottom - top, right - left, channels), np.min_scalar_type(2**bits - 1))
     request.choose(1)
+    width, height, x, y = struct.unpack_from(">24x4I", data, start)
+    # The decoder would leave the missing tiles black.
+    if data.count(b"\xff\x90\0\x0a", start) < -((x - right) // width) * -((y - bottom) // height):
+        raise EOFError("some of its tiles are missing")
     pixels = np.atleast_3d(imagecodecs.jpeg2k_decode(data, planar=False))
     boxes = data[:start]
     metadata = Metadata("picture", icc=_profile(boxes))

@@ -22,7 +22,8 @@ class Layer:
     def __init__(self, labels: Array, channels: int, dtype: np.dtype[np.generic]) -> None:
         self.labels = np.ascontiguousarray(labels)
         self.channels = channels
-        self.dtype = dtype.newbyteorder("=")
+        # By name, since Zarr does not know C's long long, which tifffile gives for int64.
+        self.dtype = np.dtype(dtype.name)
         # What left-out pixels hold. A writer sets it before it draws values.
         self.fill: Array = np.zeros((), self.dtype)
 

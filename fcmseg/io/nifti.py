@@ -17,6 +17,7 @@ from fcmseg.io.metadata import Metadata
 from fcmseg.io.names import pair_of
 from fcmseg.io.request import Request
 from fcmseg.io.samples import packed, split_alpha
+from fcmseg.threads import blocks
 
 # nibabel prints each flaw that it mends in a header.
 logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
@@ -32,7 +33,7 @@ def read(request: Request) -> Image:
     stream: Any = gzip.GzipFile(fileobj=request.stream) if is_zipped else request.stream
     volume = _open_pair(*pair) if pair else _open(stream, request.name)
     request.choose(1)
-    array = _decode(volume, request)
+    array = _decode(volume, request, io.BytesIO(pair[1].read_bytes()) if pair else stream)
     if is_zipped:
         stream.seek(0, io.SEEK_END)  # Only reading to the end tests the checksum.
 
@@ -91,16 +92,22 @@ def _single_file_header(volume: Any) -> Any:
     return kind.from_image(volume).header
 
 
-def _decode(volume: Any, request: Request) -> Array:
+def _decode(volume: Any, request: Request, stream: Any) -> Array:
     stored = volume.get_data_dtype()
     if stored.kind == "c":
         raise InputError(f"{request.name} holds complex numbers. Save their magnitude.")
     is_scaled = (volume.dataobj.slope, volume.dataobj.inter) != (1, 0) and stored.names is None
     request.admit(volume.shape, np.float64 if is_scaled else stored)
-    array: Array = (
-        volume.get_fdata(caching="unchanged") if is_scaled else volume.dataobj.get_unscaled()
-    )
-    return array
+    # nibabel would take all the memory that the header asks for before it finds the file short.
+    array = np.empty(volume.shape[::-1], stored)
+    stream.seek(volume.dataobj.offset)
+    data = array.reshape(-1).view(np.uint8)
+    for span in blocks(len(data), 1 << 20):
+        if stream.readinto(data[span].data) < span.stop - span.start:
+            raise EOFError("its voxels run past the end of the file")
+    if is_scaled:
+        array = array.astype(np.float64) * volume.dataobj.slope + volume.dataobj.inter
+    return array.T
 
 
 def _check_channel_axis(shape: tuple[int, ...], request: Request) -> None:

@@ -12,6 +12,7 @@ from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.image import Image
 from fcmseg.io import samples
+from fcmseg.io.damage import check_after_decoding, check_before_decoding
 from fcmseg.io.metadata import Metadata
 from fcmseg.io.request import Request
 
@@ -50,18 +51,20 @@ def read(request: Request) -> Image:
             (len(frames), *shape) if len(frames) > 1 else shape, np.uint16 if bits > 8 else np.uint8
         )
         icc = file.info.get("icc_profile")
+        request.stream.seek(0)
+        data = request.stream.read()
+        check_before_decoding(file, data)
         if bits > 8:
             pixels = _decode_deep(file, request, frames)
             pixels = samples.upright(pixels, _orientation(file))
         else:
-            pixels = _decode(file, frames, mode, bits)
+            pixels = _decode(file, frames, mode)
+            check_after_decoding(file, data)
         if request.as_numbers and file.format in _JPEG:
             pixels = _two_levels(pixels, request.name)
         metadata = Metadata("picture", icc=icc, resolution=_resolution(file))
-        if file.format == "GIF":
-            _check_gif_is_whole(request, is_still=len(frames) == 1 and "loop" not in file.info)
-            if len(frames) > 1 and samples.is_grey(pixels):
-                pixels = pixels[..., 2:]
+        if file.format == "GIF" and len(frames) > 1 and samples.is_grey(pixels):
+            pixels = pixels[..., 2:]
 
     if mode == "CMYK":
         pixels = samples.cmyk_to_rgb(pixels, icc)
@@ -125,14 +128,11 @@ def _index_0_is_background(file: PIL.Image.Image) -> bool:
     return bool(is_blank[0] or not is_blank[np.flatnonzero(file.histogram())].any())
 
 
-def _decode(file: PIL.Image.Image, frames: range, mode: str, bits: int) -> Array:
+def _decode(file: PIL.Image.Image, frames: range, mode: str) -> Array:
     """Upright frames, as (frames, Y, X, channels)."""
     orientation = _orientation(file)
     size = file.size if orientation in samples.TRANSPOSED else file.size[::-1]
     pixels = np.empty((len(frames), *size, PIL.Image.getmodebands(mode)), np.uint8)
-    if file.mode == "L" and bits < 8 and "transparency" in file.info:
-        # Pillow scales the pixels to 8 bits, but not the value that marks them transparent.
-        file.info["transparency"] = (file.info["transparency"] * 255 // (2**bits - 1)) % 256
     for frame, index in zip(pixels, frames, strict=True):
         file.seek(index)
         _copy_upright(file, mode, orientation, frame)
@@ -198,30 +198,3 @@ def _resolution(file: PIL.Image.Image) -> tuple[float, float, int] | None:
     if not (0 < x < 1e7 and 0 < y < 1e7):
         return None
     return (y, x, _INCH) if _orientation(file) in samples.TRANSPOSED else (x, y, _INCH)
-
-
-def _check_gif_is_whole(request: Request, is_still: bool) -> None:
-    """Steps over the blocks to the end marker.
-
-    Pillow takes a file that was cut between two frames for a shorter animation.
-    """
-
-    def table_bytes(flags: int) -> int:
-        return 6 << (flags & 7) if flags & 0x80 else 0
-
-    request.stream.seek(0)
-    data = request.stream.read()
-    place = 13 + table_bytes(data[10])
-    try:
-        while (kind := data[place]) != ord(";"):
-            if kind not in b",!":
-                place += 1  # Some writers pad between blocks.
-                continue
-            place += 11 + table_bytes(data[place + 9]) if kind == ord(",") else 2
-            while data[place]:
-                place += data[place] + 1
-            place += 1
-            if is_still and kind == ord(",") and place == len(data):
-                return  # Only the marker is missing, which viewers accept.
-    except IndexError:
-        raise EOFError("the GIF has no end marker") from None

@@ -64,12 +64,11 @@ def read_image(
 def open_windows(path: Path, **how: Any) -> Windowed | None:
     """None unless the format can be read in parts. `how` holds fields of `Request`."""
     name = str(path)
-    with _open(path, name) as stream:
+    with explained(name), _open(path, name) as stream:
         reader = _reader(path, stream, name)
         if not hasattr(reader, "open_windows"):
             return None
-        with explained(name):
-            windows: Windowed = reader.open_windows(Request(stream, name, path=path, **how))
+        windows: Windowed = reader.open_windows(Request(stream, name, path=path, **how))
     return windows
 
 
@@ -161,13 +160,12 @@ def decode(
     as_numbers: bool = False,
 ) -> Image:
     name = name or ("the input" if isinstance(source, bytes) else str(source))
-    with _open(source, name) as stream:
+    with explained(name), _open(source, name) as stream:
         reader = _reader(source, stream, name)
         path = source if isinstance(source, Path) else Path()
-        with explained(name):
-            image: Image = reader.read(
-                Request(stream, name, series, channel_axis, memory, as_numbers, path)
-            )
+        image: Image = reader.read(
+            Request(stream, name, series, channel_axis, memory, as_numbers, path)
+        )
     return image
 
 
@@ -181,6 +179,11 @@ def explained(name: str) -> Iterator[None]:
             raise
         kind = NotInChunksError if isinstance(error, NotInChunksError) else InputError
         raise kind(f"{name}: {error}") from error
+    except ImportError as error:
+        raise InputError(
+            f"Cannot read {name}: a library that its format needs does not load ({error}). "
+            "Install fcmseg again."
+        ) from error
     except MemoryError as error:
         raise InputError(f"{name} does not fit in memory. Free some, or crop it.") from error
     except Exception as error:  # Decoders raise every kind of exception for a damaged file.

@@ -1,6 +1,8 @@
 """Finds the images in a TIFF file, and checks that the file is whole."""
 
+import math
 import struct
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,10 +90,17 @@ def check_pages_are_whole(tiff: Any) -> None:
     """Raise if the chain of pages leaves the file, where tifffile only logs it."""
     if not len(tiff.pages):
         raise EOFError("it has no page")
-    if not tiff.is_scanimage and any(
-        _read(tiff, tiff.pages.next_page_offset, tiff.tiff.offsetformat)
-    ):
-        raise EOFError(f"the page after page {len(tiff.pages)} is missing")
+    if tiff.is_scanimage:  # Its offsets overflow, so tifffile works out where the pages are.
+        return
+    layout, offset = tiff.tiff, tiff.pages.first.offset
+    with suppress(struct.error):
+        for _ in range(len(tiff.pages)):
+            (count,) = _read(tiff, offset, layout.tagnoformat)
+            end = offset + layout.tagnosize + count * layout.tagsize
+            (offset,) = _read(tiff, end, layout.offsetformat)
+            if not offset:
+                return
+    raise EOFError("some of its pages are missing")
 
 
 def check_data_is_whole(series: Series) -> None:
@@ -103,17 +112,21 @@ def check_data_is_whole(series: Series) -> None:
             raise EOFError("some of its slices are missing")
         # Pages that are stored end to end need not be parsed one by one.
         if part.dataoffset is not None:
+            _end_of_data(part.keyframe)
             ends = [(part.dataoffset + part.nbytes, part.parent)]
         else:
-            ends = [
-                (
-                    max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))),
-                    page.parent,
-                )
-                for page in part
-            ]
+            ends = [(_end_of_data(page), page.parent) for page in part]
         if any(end > tiff.filehandle.size for end, tiff in ends):
             raise EOFError("its pixels run past the end of the file")
+
+
+def _end_of_data(page: Any) -> int:
+    """Return the offset at which a page's tiles or strips end. Raises if it lists too few."""
+    key = page.keyframe
+    is_one_run = key.is_final and sum(page.databytecounts) >= key.nbytes
+    if len(page.dataoffsets) < math.prod(key.chunked) and not is_one_run:
+        raise EOFError("some of its tiles or strips are missing")
+    return int(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))))
 
 
 def _check_tags(page: Any) -> None:

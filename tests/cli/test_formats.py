@@ -1,4 +1,6 @@
 import csv
+import json
+import subprocess
 from pathlib import Path
 
 import nibabel
@@ -8,7 +10,7 @@ import rasterio
 import tifffile
 
 from fcmseg.io import read_image, read_labels
-from tests.cli.helpers import report, reports, stripes
+from tests.cli.helpers import COMMAND, report, reports, save, stripes
 from tests.data import outside_data
 
 
@@ -116,3 +118,38 @@ def test_a_fill_value_in_some_bands_is_pointed_out(memory):
     assert ("chunks" in found["device"]) == (memory == "40kB")
     assert found["warnings"][0].startswith("7 pixels have the nodata value -9999")
     assert report(*arguments, "--bands", "2,3")["warnings"] == []
+
+
+@pytest.mark.parametrize("budget", [100, 2])
+@pytest.mark.parametrize(
+    "dtype", ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
+)
+def test_every_dtype_goes_to_every_format_that_can_hold_it(dtype, budget):
+    pixels = (stripes((48, 60)) > 0).astype(dtype)
+    tifffile.imwrite("a.tif", pixels, photometric="minisblack")
+    source = read_image(Path("a.tif")).pixels
+    memory = budget * source.nbytes
+    for suffix in "png", "tif", "ome.tif", "nii", "nii.gz", "npy", "zarr", "ome.zarr":
+        arguments = "a.tif", "-c", 2, "-o", f"o.{suffix}", "--force", "--memory", memory
+        if (suffix == "png" and dtype not in ("?", "u1", "u2")) or (
+            "nii" in suffix and dtype == "f2"
+        ):
+            assert "cannot hold" in report(*arguments, status=1)["error"]
+        else:
+            report(*arguments)
+            written = read_image(Path(f"o.{suffix}")).pixels
+            np.testing.assert_array_equal(written, source, strict=True)
+
+
+@pytest.mark.parametrize("options", [(), ("--joint",), ("--memory", "1kB")])
+@pytest.mark.parametrize("fault", ["ImportError", "AttributeError"])
+def test_a_library_that_does_not_load_fails_only_its_own_inputs(fault, options):
+    Path("tifffile.py").write_text(f"raise {fault}('broken')")  # It shadows the real one.
+    tifffile.imwrite("a.tif", stripes().astype(np.uint8))
+    save("b.png", stripes().astype(np.uint8))
+    command = [*COMMAND, "segment", "a.tif", "b.png", "-c", "2", "--json", *options]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert "Traceback" not in run.stdout + run.stderr
+    errors = {each["input"]: each.get("error") for each in map(json.loads, run.stdout.splitlines())}
+    assert "broken" in errors["a.tif"]
+    assert (errors["b.png"], run.returncode) == (None, 1)

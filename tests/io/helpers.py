@@ -11,10 +11,13 @@ import tifffile
 
 from fcmseg.io import (
     output_suffix,
+    read_image,
     write_labels,
     write_memberships,
     write_segmented,
 )
+from fcmseg.io.read import explained, open_windows, with_nodata
+from fcmseg.windows import whole
 
 
 def noise(*shape, dtype=np.uint8, top=None, seed=0):
@@ -67,6 +70,22 @@ def tiff(array, **options):
     stream = io.BytesIO()
     tifffile.imwrite(stream, array, **options)
     return stream.getvalue()
+
+
+def appended(*pages, **options):
+    stream = io.BytesIO()
+    with tifffile.TiffWriter(stream) as writer:
+        for page in pages:
+            writer.write(page, **options)
+    return stream.getvalue()
+
+
+def read_in_windows(path):
+    windows = open_windows(path)
+    if windows is None:
+        return read_image(path)
+    with explained(str(path)):
+        return with_nodata(windows.read(whole(windows.outline.shape)), "auto")
 
 
 def kept(image):

@@ -12,17 +12,9 @@ from fcmseg.errors import InputError
 from fcmseg.io import read_image
 from fcmseg.io.read import open_windows
 from fcmseg.windows import whole
-from tests.io.helpers import encoded, noise, tiff
+from tests.io.helpers import appended, encoded, noise, tiff
 
 MICROMETRE = "\N{MICRO SIGN}m"
-
-
-def appended(*pages, **options):
-    stream = io.BytesIO()
-    with tifffile.TiffWriter(stream) as writer:
-        for page in pages:
-            writer.write(page, **options)
-    return stream.getvalue()
 
 
 def test_planar_rgb_is_not_a_stack():
