@@ -117,19 +117,30 @@ def read_report(path: Path) -> Report:
             f"{path} has format {stored}, which is newer than the format {FORMAT} that "
             f"fcmseg {__version__} reads. Upgrade fcmseg."
         )
-    tables = "outputs", "options", "model"
-    if stored != FORMAT or not all(isinstance(report.get(key), dict) for key in tables):
+    if not is_report(report):
         raise InputError(f"{path} is not a report of fcmseg. {remedy}")
     return dict(report)
 
 
+def is_report(content: Any) -> bool:
+    """Return whether parsed JSON is a report of the format that this version reads."""
+    kinds = {"input": str, "outputs": dict, "options": dict, "model": dict}
+    optional = {"inputs": list, "origin": dict, "checksums": dict}
+    return (
+        isinstance(content, dict)
+        and content.get("format") == FORMAT
+        and all(isinstance(content.get(key), kind) for key, kind in kinds.items())
+        and all(isinstance(content.get(key, kind()), kind) for key, kind in optional.items())
+        and all(isinstance(name, str) for name in content["outputs"].values())
+    )
+
+
 def is_foreign(path: Path) -> bool:
-    """Whether `path` holds whole JSON that is not a report."""
+    """Return whether `path` holds whole JSON that is not a report."""
     try:
-        content = json.loads(path.read_bytes())
+        return path.is_file() and not is_report(json.loads(path.read_bytes()))
     except (OSError, ValueError, RecursionError):
         return False
-    return not (isinstance(content, dict) and {"format", "outputs"} <= content.keys())
 
 
 def read_model(path: Path) -> tuple[Model, Options, tuple[int, ...] | None]:

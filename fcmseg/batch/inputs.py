@@ -3,21 +3,21 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from fcmseg.batch.overwrite import identity, outputs_in, place_of, read_records
 from fcmseg.batch.request import EXTRAS, STREAM, Request
 from fcmseg.errors import InputError, OptionError
 from fcmseg.io import IMAGE_SUFFIXES, stem, suffix_of
 from fcmseg.io.names import is_zarr, pair_of
 from fcmseg.options import ALGORITHMS
-from fcmseg.report import read_report
 
-Identity = tuple[int, int] | str
+Warn = Callable[[str], None]
 
-_OUTPUT_STEM = re.compile(rf"(.+)_(?:{'|'.join(ALGORITHMS)})(?:[2-9]|[1-9]\d+|auto)(?:_.+)?")
+_RUN_ENDING = re.compile(rf"_(?:{'|'.join(ALGORITHMS)})(?:[2-9]|[1-9]\d+|auto)$")
 _EXTRA_ENDING = re.compile(f"(?:{'|'.join(EXTRAS.values())})$")
 
 
@@ -39,11 +39,16 @@ class Source:
     def is_stored(self) -> bool:
         return self.content is None and (os.path.isfile(self.path) or is_zarr(self.path))  # noqa: PTH113
 
-    def stamp(self) -> str:
-        """Changes when the content does."""
+    @property
+    def place(self) -> Path | str:
+        """What tells this input from all others: its absolute path, or its content's hash."""
         if self.content is None:
-            return stamp(self.path)
+            return place_of(self.path)
         return hashlib.sha256(self.content).hexdigest()
+
+    def stamp(self) -> str:
+        """Return a text that changes when the content does."""
+        return stamp(self.path) if self.content is None else str(self.place)
 
     def fill(self, template: str, own_stem: str | None = None) -> Path:
         """`template` with this input's {dir} and {stem}. Other braces are part of the name."""
@@ -51,8 +56,10 @@ class Source:
         return Path(re.sub(r"\{dir\}|\{stem\}", lambda found: parts[found[0]], template))
 
 
-def find_sources(arguments: Sequence[str], request: Request, stdin: bytes | None) -> list[Source]:
-    """The files named, and the images directly in each folder named, in that order."""
+def find_sources(
+    arguments: Sequence[str], request: Request, stdin: bytes | None, warn: Warn
+) -> tuple[list[Source], set[Source]]:
+    """Return the files named and the images in the folders named, and the outputs passed over."""
     if arguments.count(STREAM) > 1:
         raise OptionError("Standard input can be read only once. Give - once.")
     sources: list[Source] = []
@@ -61,30 +68,19 @@ def find_sources(arguments: Sequence[str], request: Request, stdin: bytes | None
         if name == STREAM:
             sources.append(Source(name, stdin))
         elif is_folder(name):
-            sources += (found := _sources_in(name))
+            sources += (found := _sources_in(name, request, warn))
             listed.update(found)
         else:
             sources.append(Source(name))
-    unwanted = _overlays(sources, request) & listed
+    earlier: set[Source] = set()
     if request.writing.skip_existing or request.reading.stack:
         # Given again, a shell pattern also matches the last run's outputs.
-        unwanted |= set(map(Source, _named_after_others(source.name for source in sources)))
+        earlier = _earlier_outputs(sources, request, warn, of_any_input=False)
+    unwanted = earlier | (_overlays(sources, request) & listed)
     sources = [source for source in sources if source not in unwanted]
     if not sources:
         raise InputError("The inputs hold only masks. Name the images to segment.")
-    return sources if request.reading.stack else _each_once(sources)
-
-
-def identity(path: Path) -> Identity:
-    """Equal for all the names of one file, through links of either kind."""
-    # `new/../a.png` leads nowhere now, but to `a.png` once the folder has been made.
-    real = Path(os.path.realpath(path))
-    real = (*pair_of(real), real)[0]  # The two files of a pair are one image.
-    try:
-        status = real.stat()
-    except OSError:
-        return str(real)
-    return status.st_dev, status.st_ino
+    return sources if request.reading.stack else _each_once(sources), earlier
 
 
 def stamp(path: Path) -> str:
@@ -98,32 +94,32 @@ def stamp(path: Path) -> str:
     return f"{path.name} {size} {times}"
 
 
-def digest(texts: Iterable[str]) -> str:
-    return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()[:32]
-
-
 def is_folder(name: str) -> bool:
     """A Zarr store is not one, but an image."""
     # Path.is_dir raises where access is denied.
     return os.path.isdir(name) and not is_zarr(Path(name))  # noqa: PTH112
 
 
-def _sources_in(folder: str) -> list[Source]:
+def _sources_in(folder: str, request: Request, warn: Warn) -> list[Source]:
     try:
-        with os.scandir(folder) as entries:
-            files = {entry.name for entry in entries if not is_folder(entry.path)}
+        paths = sorted(path for path in Path(folder).iterdir() if path.name[0] != ".")
     except OSError as error:
         problem = f"Cannot list {folder}: {error.strerror}. Check its permissions."
         return [Source(folder, problem=problem)]
-    images = {name for name in files if name[0] != "." and _is_image(Path(folder, name))}
-    images -= _named_after_others(images) | _listed_in_reports(Path(folder), images, files)
-    if not images:
-        problem = (
-            f"{folder} holds no images to segment. Subfolders, hidden files and earlier outputs "
-            "are passed over: name those that you want."
-        )
-        return [Source(folder, problem=problem)]
-    return [Source(str(Path(folder, name))) for name in sorted(images)]
+
+    sources = []
+    for source in (Source(str(path)) for path in paths if _is_image(path)):
+        # A link that leads nowhere is an input that fails, where a pipe could wait for ever.
+        if source.is_stored or not os.path.exists(source.name):  # noqa: PTH110
+            sources.append(source)
+        elif not is_folder(source.name):
+            warn(f"{source.name} was passed over, as it is a pipe or a device. Name it to read it.")
+    earlier = _earlier_outputs(sources, request, warn, of_any_input=True)
+    problem = (
+        f"{folder} holds no images to segment. Subfolders, hidden files and earlier outputs "
+        "are passed over: name those that you want."
+    )
+    return [each for each in sources if each not in earlier] or [Source(folder, problem=problem)]
 
 
 def _is_image(path: Path) -> bool:
@@ -131,30 +127,61 @@ def _is_image(path: Path) -> bool:
     return suffix_of(path) in IMAGE_SUFFIXES or path in pair_of(path)[:1]
 
 
-def _named_after_others(names: Iterable[str]) -> set[str]:
-    """Those that are called as an output of another would be. Their reports may be gone."""
-    paths = {name: Path(name) for name in names}
-    origins = {(path.parent, stem(path)) for path in paths.values()}
-    origins |= {(path.parent, stem_with_extension(path)) for path in paths.values()}
-    return {
-        name
-        for name, path in paths.items()
-        if (found := _OUTPUT_STEM.fullmatch(stem(path))) and (path.parent, found[1]) in origins
+def _earlier_outputs(
+    sources: Sequence[Source], request: Request, warn: Warn, *, of_any_input: bool
+) -> set[Source]:
+    """Return the sources that a report lists, or that are named as another's output would be.
+
+    Unless `of_any_input`, the report must be of a file that is called as one of the sources is.
+    """
+    real_folder, records = cache(os.path.realpath), cache(read_records)
+    names = {source.path.name for source in sources}
+
+    def key(path: Path, own_stem: str) -> tuple[str, str]:
+        return real_folder(path.parent), own_stem
+
+    stored = [source for source in sources if source.content is None]
+    owners = {key(s.path, own): s for s in stored for own in _stems(s.path)}
+    # Without --skip-existing, a file that -o would replace is protected as an input.
+    template = request.writing.output or ""
+    repeats = request.writing.skip_existing and "{stem}" in template and not request.reading.stack
+    chosen = {
+        key(path, stem(path)): source
+        for source in (stored if repeats else ())
+        for path in (source.fill(template, own) for own in _stems(source.path))
     }
-
-
-def _listed_in_reports(folder: Path, images: set[str], files: set[str]) -> set[str]:
-    stems = {stem(Path(name)) for name in images}
-    stems |= {_EXTRA_ENDING.sub("", each) for each in stems}
-    outputs: set[str] = set()
-    for name in files.intersection(f"{each}.json" for each in stems):
-        try:
-            outputs.update(
-                Path(path).name for path in read_report(folder / name)["outputs"].values()
+    found = set()
+    for source in stored:
+        path, bases = source.path, {stem(source.path), _EXTRA_ENDING.sub("", stem(source.path))}
+        reports = [path.parent / f"{base}.json" for base in bases]
+        if any(
+            path in outputs_in(record, report).values()
+            and (of_any_input or path.name != Path(record["input"]).name in names)
+            for report in reports
+            for record in records(report)
+        ):
+            found.add(source)
+            continue
+        origins = [chosen.get(key(path, base)) for base in bases]
+        origins += (owners.get(key(path, own)) for own in _input_stems(bases, request))
+        if origin := next((each for each in origins if each not in (None, source)), None):
+            found.add(source)
+            warn(
+                f"{source.name} was passed over, as it is named like an output of {origin.name}. "
+                "To segment it, name it alone."
             )
-        except InputError:
-            continue  # another program's sidecar
-    return outputs
+    return found
+
+
+def _stems(path: Path) -> set[str]:
+    return {stem(path), stem_with_extension(path)}
+
+
+def _input_stems(output_stems: set[str], request: Request) -> Iterator[str]:
+    """Yield the stems of the inputs that this run, or any without --tag, gives these stems."""
+    for output in output_stems:
+        shorter = output.removesuffix(f"_{request.run_name}"), _RUN_ENDING.sub("", output)
+        yield from (each for each in shorter if each != output)
 
 
 def stem_with_extension(path: Path) -> str:

@@ -2,19 +2,19 @@
 
 import math
 import os
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
-from fcmseg.batch.inputs import Source, digest, stamp
+from fcmseg.batch.inputs import Source, stamp
 from fcmseg.batch.names import Names
+from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
 from fcmseg.batch.request import Request
-from fcmseg.errors import FcmsegError, InputError, OutputError
+from fcmseg.errors import FcmsegError, InputError
 from fcmseg.image import Image
 from fcmseg.io import TooLargeError, read_image, select_bands, stack
 from fcmseg.io.channels import count_partial_nodata, noting_partial_nodata
 from fcmseg.model import Model
-from fcmseg.report import Report, is_foreign, plain, read_report
+from fcmseg.report import Report, plain
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
 _FILE_SETTINGS = "mask", "truth", "model"
@@ -29,10 +29,11 @@ class Job:
     sources: tuple[Source, ...]
     # None sends the segmented image to standard output, and writes no file.
     names: Names | None
-    # The names that an output could take and that are an input's.
-    forbidden: frozenset[Path] = frozenset()
-    # A digest of all the inputs of a joint fit, since each shapes the result of the others.
+    # All the files that the run reads, which no output may replace.
+    inputs: frozenset[Identity] = frozenset()
+    # Digests of all the inputs of a joint fit, since each shapes the result of the others.
     peers: str = ""
+    peer_places: str = ""
     model: Model | None = None
     threads: int | None = None
     # Where the inputs' relative paths start.
@@ -57,9 +58,7 @@ class Job:
 
     def sent(self) -> "Job":
         """The job for another process. The sender writes, so it is for it to mind what exists."""
-        writing = replace(self.request.writing, force=True, skip_existing=False)
-        request = replace(self.request, writing=writing)
-        return replace(self, request=request, folder=Path.cwd(), threads=1)
+        return replace(self, inputs=frozenset(), folder=Path.cwd(), threads=1)
 
     def side_files(self) -> list[Path]:
         """What is read besides the sources."""
@@ -108,38 +107,48 @@ class Job:
                 continue  # reported when the job runs
         return MEMORY_PER_IMAGE_BYTE * size
 
-    def finished_report(self) -> Report | None:
-        """With --skip-existing, the report of an earlier run that did all that this one would."""
-        if self.names is None or not self.request.writing.skip_existing:
+    def ownership(self) -> Ownership | None:
+        """Return the job's right to its outputs' names, or None if it writes no file."""
+        if self.names is None:
             return None
-        try:
-            report = read_report(self.names.report)
-        except InputError:
+        start = place_of(self.sources[0].path).parent
+        sides = (os.path.relpath(place_of(path), start) for path in self.side_files())
+        return Ownership(
+            report=self.names.report,
+            name=self.name,
+            places=tuple(source.place for source in self.sources),
+            others=digest([*sides, self.peer_places]),
+            fingerprint=self.fingerprint(),
+            writing=self.request.writing,
+            inputs=self.inputs,
+        )
+
+    def current_report(self, ownership: Ownership | None) -> Report | None:
+        """With --skip-existing, return the report of an earlier run on these files and options.
+
+        Its `outputs` are those that are still intact.
+        """
+        if ownership is None or not self.request.writing.skip_existing:
             return None
-        # The earlier run may have been started from another folder.
-        outputs = {
-            kind: self.names.folder / Path(path).name for kind, path in report["outputs"].items()
-        }
-        wanted = "image", *self.request.writing.extras
+        report = ownership.own_report()
         if (
-            _comparable(report["options"]) != _comparable(self.settings())
-            or report.get("fingerprint") != self.fingerprint()
-            or not all(kind in outputs and outputs[kind].exists() for kind in wanted)
-            or self.names.chosen not in (None, outputs["image"])
+            report is None
+            or _comparable(report["options"]) != _comparable(self.settings())
+            or report.get("fingerprint") != ownership.fingerprint
+            or report.get("origin", {}).get("others") not in (None, ownership.others)
         ):
             return None
-        present = {kind: str(path) for kind, path in outputs.items() if path.exists()}
-        return report | {"input": self.name, "outputs": present}
+        outputs = ownership.intact_outputs(report) | {"report": ownership.report}
+        names = {kind: str(path) for kind, path in outputs.items()}
+        return report | {"input": self.name, "outputs": names}
 
-    def check_free(self, paths: Iterable[Path]) -> None:
-        check_free(paths, self.forbidden, self.request.writing.replaces)
-
-    def check_report_free(self) -> None:
-        """--skip-existing replaces a report, even a damaged one, but no other program's JSON."""
-        if self.names is not None:
-            report, writing = self.names.report, self.request.writing
-            replaces = writing.force or (writing.skip_existing and not is_foreign(report))
-            check_free([report], self.forbidden, replaces)
+    def is_finished(self, current: Report | None) -> bool:
+        """Return whether the `current` report has every output that this job would write."""
+        if current is None or self.names is None:
+            return False
+        outputs = current["outputs"]
+        has_all = {"image", *self.request.writing.extras} <= outputs.keys()
+        return has_all and self.names.chosen in (None, Path(outputs["image"]))
 
     def _own(self, template: str | None) -> Path | None:
         return None if template is None else self.sources[0].fill(template)
@@ -156,21 +165,6 @@ class Job:
             nodata=reading.nodata,
             mask=self.mask and self.folder / self.mask,
             memory=memory,
-        )
-
-
-def check_free(paths: Iterable[Path], inputs: frozenset[Path], replaces: bool) -> None:
-    """Refuse outputs that are among `inputs`, and those that exist, unless it `replaces` them."""
-    paths = list(paths)
-    if taken := [path for path in paths if path in inputs]:
-        raise OutputError(
-            f"{taken[0]} is an input, and is never overwritten. "
-            "Choose another name, or use --tag or --out-dir."
-        )
-    if not replaces and (taken := list(filter(os.path.lexists, paths))):
-        raise OutputError(
-            f"{taken[0]} exists. Replace it with --force, or use another name or --tag. "
-            "To resume a batch, use --skip-existing."
         )
 
 

@@ -74,7 +74,8 @@ def _automatic_names(sources: Sequence[Source], request: Request) -> list[Names]
 
 
 def _chosen_names(sources: Sequence[Source], template: str) -> list[Names]:
-    if template.endswith(os.sep) or is_folder(template):
+    is_emptied_store = template.endswith(".zarr") and not any(Path(template).glob("*"))
+    if template.endswith(os.sep) or (is_folder(template) and not is_emptied_store):
         raise OptionError(f"-o takes a file name, and {template} is a folder. Use --out-dir.")
     requested_suffix(Path(template))
     stems = _distinct_stems(sources, [source.path.parent for source in sources])

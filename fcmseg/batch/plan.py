@@ -2,15 +2,17 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fcmseg.batch.inputs import Identity, Source, digest, find_sources, identity
-from fcmseg.batch.job import Job, check_free
+from fcmseg.batch.inputs import Source, Warn, find_sources
+from fcmseg.batch.job import Job
 from fcmseg.batch.names import Names, common_folder, settle_names
+from fcmseg.batch.overwrite import Identity, digest, identity, place_of, refuse_inputs
 from fcmseg.batch.request import STREAM, Request
+from fcmseg.batch.summary import Summary
 from fcmseg.errors import OptionError
 from fcmseg.io.names import is_zarr
 from fcmseg.model import Model
@@ -20,9 +22,7 @@ from fcmseg.model import Model
 class Plan:
     request: Request
     jobs: list[Job]
-    # The files that gather the whole batch.
-    table: Path | None
-    index: Path | None
+    summary: Summary
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,9 @@ def make_plan(
     request: Request,
     model: Model | None = None,
     stdin: StandardInput | None = None,
+    warn: Warn = lambda _: None,
 ) -> Plan:
-    sources = find_sources(arguments, request, stdin.content if stdin else None)
+    sources, earlier = find_sources(arguments, request, stdin.content if stdin else None, warn)
     groups = [tuple(sources)] if request.reading.stack else [(source,) for source in sources]
     names = settle_names([group[0] for group in groups], request)
     jobs = [
@@ -46,16 +47,23 @@ def make_plan(
         for group, own in zip(groups, names, strict=True)
     ]
     _refuse_reread_pipes(jobs, request.joint)
-    inputs = _input_files(arguments, sources, jobs)
+    inputs = _input_files({*arguments} - {each.name for each in earlier}, sources, jobs)
     if stdin and stdin.identity:
         inputs.add(stdin.identity)
-    peers = digest(job.fingerprint() for job in jobs) if request.joint else ""
+    if request.joint:
+        start = place_of(sources[0].path).parent
+        paths = (path for job in jobs for path in (job.sources[0].path, *job.side_files()))
+        places = digest(os.path.relpath(place_of(path), start) for path in paths)
+        peers = digest(job.fingerprint() for job in jobs)
+        jobs = [replace(job, peers=peers, peer_places=places) for job in jobs]
     table = Path(request.writing.csv) if request.writing.csv else None
     index = _index_path(names, request)
     shared = [path for path in (table, index) if path]
-    jobs = [replace(job, peers=peers, forbidden=_forbidden(job, inputs, shared)) for job in jobs]
-    check_free(shared, _among(shared, inputs), request.writing.replaces)
-    return Plan(request, jobs, table, index)
+    protected = frozenset(inputs)
+    jobs = [replace(job, inputs=protected) for job in jobs]
+    _refuse_shared_names(jobs, shared)
+    refuse_inputs(shared, protected)
+    return Plan(request, jobs, Summary(request, jobs, table, index))
 
 
 def _refuse_reread_pipes(jobs: Sequence[Job], joint: bool) -> None:
@@ -74,7 +82,7 @@ def _refuse_reread_pipes(jobs: Sequence[Job], joint: bool) -> None:
 
 
 def _input_files(
-    arguments: Sequence[str], sources: Sequence[Source], jobs: Sequence[Job]
+    arguments: set[str], sources: Sequence[Source], jobs: Sequence[Job]
 ) -> set[Identity]:
     names = {*arguments, *(source.name for source in sources)} - {STREAM}
     paths = {*map(Path, names), *(path for job in jobs for path in job.side_files())}
@@ -83,20 +91,16 @@ def _input_files(
     return set(map(identity, paths | set(filter(is_zarr, folders))))
 
 
-def _forbidden(job: Job, inputs: set[Identity], shared: Sequence[Path]) -> frozenset[Path]:
-    if job.names is None:
-        return frozenset()
-    candidates = set(job.names.candidates(job.request.writing.extras))
-    if clashes := _among(candidates, set(map(identity, shared))) if shared else None:
-        raise OptionError(
-            f"{min(clashes)} would hold both an output of {job.name} and the batch's summary. "
-            "Give --csv or -o another name."
-        )
-    return _among(candidates, inputs)
-
-
-def _among(paths: Iterable[Path], files: set[Identity]) -> frozenset[Path]:
-    return frozenset(path for path in paths if identity(path) in files)
+def _refuse_shared_names(jobs: Sequence[Job], summaries: Sequence[Path]) -> None:
+    """Refuse a table or an index that has the name of an input's output."""
+    taken = set(map(identity, summaries))
+    for job in jobs if taken else ():
+        for path in job.names.candidates(job.request.writing.extras) if job.names else ():
+            if identity(path) in taken:
+                raise OptionError(
+                    f"{path} would hold both an output of {job.name} and the batch's summary. "
+                    "Give --csv or -o another name."
+                )
 
 
 def _index_path(names: Sequence[Names | None], request: Request) -> Path | None:

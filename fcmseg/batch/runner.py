@@ -86,7 +86,7 @@ def run_jobs(
 def _needs_centers(job: Job) -> bool:
     """False if the job will be skipped, or refused for its report."""
     if job.request.writing.replaces or job.names is None:
-        return job.finished_report() is None
+        return not job.is_finished(job.current_report(job.ownership()))
     return not os.path.lexists(job.names.report)
 
 

@@ -15,11 +15,8 @@ _PER_CHANNEL = "center", "mean", "spread"
 def to_csv(reports: Sequence[Report]) -> bytes:
     """Inputs with fewer channels than others leave the further columns empty."""
     channels = max(len(report["centers"][0]) for report in reports)
-    columns = ["file", "class", "pixels", "share", "size", "size_unit"]
-    columns += [f"{name}_{number + 1}" for name in _PER_CHANNEL for number in range(channels)]
-    columns += ["psnr"]
-    if any("truth" in report for report in reports):
-        columns += ["accuracy", "dice"]
+    columns = _columns(channels, has_truth=any("truth" in report for report in reports))
+
     text = io.StringIO()
     # Quotes keep a name whole where a spreadsheet splits at semicolons too.
     writer = csv.DictWriter(text, columns, quoting=csv.QUOTE_NONNUMERIC)
@@ -27,6 +24,24 @@ def to_csv(reports: Sequence[Report]) -> bytes:
     for report in reports:
         writer.writerows(_rows(report))
     return text.getvalue().encode(errors="backslashreplace")
+
+
+def listed_inputs(table: str) -> list[str] | None:
+    """Return the `file` of each row, or None if the text is not a table that `to_csv` made."""
+    if not table.startswith("file,class,"):
+        return None
+    header, *rows = csv.reader(io.StringIO(table, newline=""))
+    channels = sum(name.startswith("center_") for name in header)
+    is_ours = header == _columns(channels, has_truth="dice" in header)
+    if not (is_ours and all(len(row) == len(header) for row in rows[:-1])):
+        return None
+    return [row[0] for row in rows if len(row) > 1]
+
+
+def _columns(channels: int, *, has_truth: bool) -> list[str]:
+    columns = ["file", "class", "pixels", "share", "size", "size_unit"]
+    columns += [f"{name}_{number + 1}" for name in _PER_CHANNEL for number in range(channels)]
+    return [*columns, "psnr", *(["accuracy", "dice"] if has_truth else [])]
 
 
 def as_text(name: str) -> str:

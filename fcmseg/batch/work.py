@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,8 @@ from fcmseg.arrays import Array
 from fcmseg.batch.job import Job
 from fcmseg.batch.opening import open_input
 from fcmseg.batch.outputs import name_outputs, streamed, write_output
-from fcmseg.batch.request import STREAM
+from fcmseg.batch.overwrite import checksum
+from fcmseg.batch.request import EXTRAS, STREAM
 from fcmseg.batch.site import Site
 from fcmseg.errors import FcmsegError
 from fcmseg.image import Image
@@ -20,6 +22,8 @@ from fcmseg.io.staging import MemoryStage
 from fcmseg.report import Report, build_report, plain, to_document
 from fcmseg.result import Result
 from fcmseg.truth import score
+
+Check = Callable[[Iterable[Path]], None]
 
 
 @dataclass(frozen=True)
@@ -38,18 +42,33 @@ class Outcome:
 def run_job(job: Job, site: Site) -> Outcome:
     """Never raises, so that the rest of a batch goes on."""
     try:
-        if report := job.finished_report():
-            return Outcome(report, skipped=True)
-        job.check_report_free()
         # Taken first, so that a file that changes while it is read does not pass for finished.
-        fingerprint = job.fingerprint()
-        with staged_outputs() as stage:
-            if site.cluster is None or not _fits_a_worker(job, site):
-                return _segment(job, fingerprint, stage, site)
-            outcome, parcel = next(site.cluster.call([partial(_pack, job.sent(), fingerprint)]))
-            job.check_free(map(Path, outcome.report["outputs"].values()))
-            parcel.copy_to(stage)
+        ownership = job.ownership()
+        if ownership is None:
+            outcome = _compute(job, MemoryStage(), site, lambda _: None)
+            outcome.report["fingerprint"] = job.fingerprint()
             return outcome
+        current = job.current_report(ownership)
+        if current and job.is_finished(current):
+            return Outcome(current, skipped=True)
+        ownership.check()
+        with staged_outputs(lambda staged: ownership.claim(report, staged)) as stage:
+            report = _compute(job, stage, site, ownership.check).report
+            # Extras of an earlier run on the same files and options still hold.
+            earlier = current["outputs"] if current else {}
+            outputs = report["outputs"] | {k: earlier[k] for k in EXTRAS if k in earlier}
+            paths = {kind: Path(name) for kind, name in outputs.items()}
+            checksums = {kind: checksum(stage.hidden.get(p, p)) for kind, p in paths.items()}
+            report |= {
+                "outputs": outputs | {"report": str(ownership.report)},
+                "fingerprint": ownership.fingerprint,
+                "origin": ownership.origin,
+                "checksums": checksums,
+            }
+            # The report is last, since it vouches for the others.
+            with stage.open(ownership.report) as stream:
+                stream.write(to_document(report).encode())
+        return Outcome(report)
     except Exception as error:
         return _failure(job, error)
 
@@ -73,19 +92,27 @@ def _fits_a_worker(job: Job, site: Site) -> bool:
     return job.is_stored and job.footprint() * (1 + maps) <= site.memory
 
 
-def _pack(job: Job, fingerprint: str) -> tuple[Outcome, MemoryStage]:
+def _compute(job: Job, stage: Stage, site: Site, check: Check) -> Outcome:
+    if site.cluster is None or not _fits_a_worker(job, site):
+        return _segment(job, stage, site, check)
+    outcome, packed = next(site.cluster.call([partial(_pack, job.sent())]))
+    packed.copy_to(stage)
+    return outcome
+
+
+def _pack(job: Job) -> tuple[Outcome, MemoryStage]:
     """A worker writes nothing, so one that dies leaves nothing, and another can take over."""
-    parcel = MemoryStage()
-    return _segment(job, fingerprint, parcel, Site(job.request.memory)), parcel
+    packed = MemoryStage()
+    return _segment(job, packed, Site(job.request.memory), lambda _: None), packed
 
 
-def _segment(job: Job, fingerprint: str, stage: Stage, site: Site) -> Outcome:
+def _segment(job: Job, stage: Stage, site: Site, check: Check) -> Outcome:
     request, started = job.request, time.perf_counter()
     opened = open_input(job, site.memory)
     image = opened if isinstance(opened, Image) else opened.outline
     truth = read_labels(job.folder / job.truth, image, memory=request.memory) if job.truth else None
     outputs = name_outputs(job, image)
-    job.check_free(outputs.values())
+    check(outputs.values())
     read_seconds = time.perf_counter() - started
 
     if isinstance(opened, Image):
@@ -97,9 +124,7 @@ def _segment(job: Job, fingerprint: str, stage: Stage, site: Site) -> Outcome:
         from fcmseg.batch.chunks import segment_in_chunks
 
         result, unwritten = segment_in_chunks(job, opened, outputs, stage, site), {}
-    own_name = {"report": job.names.report} if job.names else {}
-    report = build_report(result, job.name, outputs | own_name, job.settings())
-    report["fingerprint"] = fingerprint
+    report = build_report(result, job.name, outputs, job.settings())
     report["seconds"] = {"read": read_seconds, **report["seconds"]}
     if request.reading.stack:
         report["inputs"] = [source.name for source in job.sources]
@@ -116,9 +141,6 @@ def _segment(job: Job, fingerprint: str, stage: Stage, site: Site) -> Outcome:
         note_times()
         write_output(stage, kind, path, result, report)
     note_times()
-    # The report is last, since it vouches for the others.
-    with stage.open(job.names.report) as stream:
-        stream.write(to_document(report).encode())
     return Outcome(report)
 
 

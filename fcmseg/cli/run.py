@@ -12,7 +12,6 @@ import click
 from click.core import ParameterSource
 
 from fcmseg.backends.cuda import probe
-from fcmseg.batch.gather import Gatherer
 from fcmseg.batch.memory import default_budget
 from fcmseg.batch.plan import Plan, StandardInput, make_plan
 from fcmseg.batch.request import EXTRAS, STREAM, Reading, Request, Writing
@@ -28,6 +27,7 @@ Parameters = dict[str, Any]
 
 def run(parameters: Parameters) -> bool:
     """Whether all went well. Raises only for bad usage."""
+    _reopen_closed_streams(parameters)
     display = Display(
         as_json=parameters["as_json"],
         quiet=parameters["quiet"],
@@ -48,16 +48,30 @@ def run(parameters: Parameters) -> bool:
     return not display.errors
 
 
+def _reopen_closed_streams(parameters: Parameters) -> None:
+    """Refuse a closed standard stream that is needed, and point the others to the null device.
+
+    Otherwise an output would take the free descriptor, and a library's messages with it.
+    """
+    if sys.stdin is None and STREAM in parameters["inputs"]:
+        raise click.UsageError("- reads standard input, which is closed. Send an image with <.")
+    if sys.stdout is None and (parameters["output"] == STREAM or parameters["as_json"]):
+        raise click.UsageError("Standard output is closed. Redirect it with > or |.")
+    for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+
+
 def _carry_out(plan: Plan, display: Display) -> None:
-    gatherer = Gatherer(plan)
+    summary = plan.summary
     with display.progress(len(plan.jobs)) as passes, closing(run_plan(plan, passes)) as outcomes:
         for outcome in outcomes:
             display.show(outcome)
-            gatherer.add(outcome)
-    for warning in gatherer.warnings():
+            summary.add(outcome.report)
+    for warning in summary.warnings():
         display.warn(warning)
     try:
-        display.wrote(gatherer.write())
+        display.wrote(summary.write())
     except FcmsegError as error:
         display.error(str(error))
     display.summarise()
@@ -87,7 +101,8 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
     if model is None:
         display.expect(options.warnings())
     inputs = parameters["inputs"]
-    return make_plan(inputs, request, model, _standard_input() if STREAM in inputs else None)
+    stdin = _standard_input() if STREAM in inputs else None
+    return make_plan(inputs, request, model, stdin, display.warn)
 
 
 def _reading(parameters: Parameters) -> Reading:

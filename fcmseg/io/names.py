@@ -43,8 +43,10 @@ def pair_of(path: Path) -> tuple[Path, ...]:
         if path.suffix in suffixes:
             header, voxels = map(path.with_suffix, suffixes)
             # Radiance and ENVI use these names too.
-            with suppress(OSError), header.open("rb") as stream:
-                return (header, voxels) if stream.read(4) in _PAIR_HEADER_SIZES else ()
+            with suppress(OSError):
+                if header.is_file():  # opening a pipe could wait for ever
+                    with header.open("rb") as stream:
+                        return (header, voxels) if stream.read(4) in _PAIR_HEADER_SIZES else ()
     return ()
 
 

@@ -1,5 +1,6 @@
 """The index page of a batch."""
 
+import html
 import os
 import re
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from fcmseg.page.render import render
 
 # A page's icon is its thumbnail, so an input that was finished in an earlier run has one too.
 ICON = re.compile(rb'<link rel="icon" href="(data:image/jpeg;base64,[A-Za-z0-9+/=]+)">')
+LISTED = re.compile(r'"name left">\s*<[ab][^>]*>([^<]*)</[ab]>(?:\s*<p class="note">([^<]*))?')
 HEAD_BYTES = 65_536
 
 
@@ -28,6 +30,13 @@ def write_index(
         for report, page in entries
     ]
     stream.write(render("index.html", rows=rows, class_colours=class_colours))
+
+
+def listed_inputs(page: str) -> list[str] | None:
+    """Return the inputs that an index page lists, or None if the text is no such page."""
+    if not re.match(r"<!doctype html>.*?<title>Batch of [\d,]+ · fcmseg</title>", page, re.DOTALL):
+        return None
+    return [html.unescape(path or name) for name, path in LISTED.findall(page)]
 
 
 def _link(page: Path, folder: Path) -> str:

@@ -77,7 +77,8 @@ def _for_display(result: Result, grid: Grid, labels: Array) -> tuple[Array, Arra
     else:
         windows = [_window(plane[kept]) for plane in planes]
         if source.channels == 3 or result.model.gray:  # one window keeps the hues
-            windows = [(min(low for low, _ in windows), max(high for _, high in windows))] * 3
+            lows, highs = zip(*windows, strict=True)
+            windows = [(min(lows), max(highs))] * len(planes)
         span = " from {:.6g} to {:.6g}".format(*windows[0]) if len(set(windows)) == 1 else ""
         notes.append("contrast stretched" + span)
     original = _to_bytes(planes, windows)

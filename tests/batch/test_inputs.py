@@ -1,10 +1,12 @@
+import os
+import subprocess
 from pathlib import Path
 
 import nibabel
 import numpy as np
 import pytest
 
-from tests.cli.helpers import photo, reports, save, segment, stripes
+from tests.cli.helpers import COMMAND, files, photo, reports, save, segment, stripes
 
 
 def inputs(*arguments, **more):
@@ -85,3 +87,66 @@ def test_a_pair_is_one_input_that_changes_with_either_file():
     Path("in/a.img").write_bytes((volume + 100).tobytes("F"))
     (after,) = reports(*arguments)
     assert np.subtract(after["centers"], before["centers"]) == pytest.approx(100, abs=0.1)
+
+
+@pytest.mark.parametrize("arguments", [["."], ["a.png", "a_fcm8_day2.png", "--skip-existing"]])
+def test_an_input_that_only_resembles_a_tagged_output_is_segmented(arguments):
+    photo("a.png")
+    photo("a_fcm8_day2.png", seed=1)
+
+    assert inputs(*arguments) == ["a.png", "a_fcm8_day2.png"]
+
+
+def test_nothing_is_passed_over_in_silence_for_its_name_alone():
+    photo("a.png")
+    photo("a_kmeans3.png")
+
+    assert "a_kmeans3.png was passed over" in segment(".").stderr
+
+
+@pytest.mark.parametrize(
+    "naming", [[], ["--tag", "x"], ["-o", "{stem}_seg.png"], ["-o", "seg-{stem}.tif"]]
+)
+@pytest.mark.parametrize("event", ["none", "a changed input", "a lost report"])
+def test_a_repeated_shell_pattern_does_not_segment_its_own_outputs(naming, event):
+    photo("a.png")
+    photo("b.png", seed=1)
+    arguments = "--labels", "--preview", "--html", "--skip-existing", *naming
+    first = reports("a.png", "b.png", *arguments)
+    names = set(files())
+    if event == "a changed input":
+        photo("a.png", seed=2)
+    if event == "a lost report":
+        Path(first[0]["outputs"]["report"]).unlink()
+
+    matched = sorted(name for name in files() if "index" not in name)
+    assert inputs(*matched, *arguments) == ["a.png", "b.png"]
+    assert set(files()) == names
+
+
+def test_an_output_that_is_named_without_its_input_is_an_input():
+    photo("a.png")
+    segment("a.png")
+
+    assert inputs("a_fcm8.png", "-c", 2, "--skip-existing") == ["a_fcm8.png"]
+
+
+@pytest.mark.parametrize(
+    ("pipe", "more", "status"),
+    [
+        ("b.png", [], 0),
+        ("a.json", [], 0),
+        ("b.hdr", [], 0),
+        ("a_fcm8.json", ["--skip-existing"], 1),
+        ("a_fcm8.png", ["--skip-existing"], 1),
+        ("t.csv", ["--skip-existing", "--csv", "t.csv"], 1),
+    ],
+)
+def test_a_pipe_in_a_folder_holds_nothing_up(pipe, more, status):
+    photo("a.png")
+    os.mkfifo(pipe)
+    run = subprocess.run([*COMMAND, "segment", ".", *more], capture_output=True, timeout=60)
+
+    assert run.returncode == status
+    assert Path(pipe).is_fifo()
+    assert Path("a_fcm8.png").is_file() == (status == 0)

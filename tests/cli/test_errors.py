@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -115,3 +116,17 @@ def test_a_full_standard_output_is_an_error_without_a_traceback(arguments):
     assert run.returncode == 1
     (message,) = run.stderr.splitlines()
     assert "Cannot write standard output" in message
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [("- <&-", 2), ("a.png -o - >&-", 2), ("a.png --json >&-", 2), ("a.png <&- >&- 2>&-", 0)],
+)
+def test_closed_standard_streams(arguments, status):
+    photo("a.png")
+    line = f"{shlex.join(COMMAND)} segment {arguments}"
+    run = subprocess.run(line, shell=True, capture_output=True, text=True)
+
+    assert run.returncode == status
+    assert ("closed" in run.stderr) == (status == 2)
+    assert Path("a_fcm8.json").exists() == (status == 0)

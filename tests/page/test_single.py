@@ -85,3 +85,13 @@ def test_masked_values_are_not_in_the_page(tmp_path):
 def test_a_name_that_is_not_unicode_gets_a_page(tmp_path):
     page, _ = page_for(tmp_path, NOISE, "-c", 2, name=os.fsdecode(b"caf\xe9"))
     assert "<h1>caf?.npy</h1>" in page.read_text("utf-8")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "uint16", "int64", "float32", "float64"])
+@pytest.mark.parametrize("channels", [1, 2, 3, 5])
+@pytest.mark.parametrize("space", ["native", "gray"])
+def test_every_type_and_channel_count_gets_a_page(tmp_path, dtype, channels, space):
+    pixels = np.random.default_rng(0).integers(0, 100, (9, 11, channels)).astype(dtype)
+    page, _ = page_for(tmp_path, pixels, "--space", space, "--channel-axis", 2, "-c", 3)
+
+    assert 'id="histogram"' in page.read_text()
