@@ -28,6 +28,7 @@ from fcmseg.io.tiled import open_tiled
 from fcmseg.io.tiles import Encoder, Tile
 from fcmseg.io.tiling import Tiling
 from fcmseg.model import Model, PixelType
+from fcmseg.report.colours import class_colours
 from fcmseg.result import Result
 from fcmseg.steps import check_joinable
 from fcmseg.threads import usable_cores
@@ -47,7 +48,13 @@ def segment_in_chunks(
     segmentation = _fit(image, passes, request, job.model, job.threads)
     labeller = segmentation.labeller
     has_gaps = labeller.extent.pixels < math.prod(image.shape)
-    open_output = partial(open_tiled, stage, palette=labeller.palette, has_gaps=has_gaps)
+    open_output = partial(
+        open_tiled,
+        stage,
+        palette=labeller.palette,
+        colours=class_colours(len(labeller.palette)),
+        has_gaps=has_gaps,
+    )
     partly_filled = 0
     with ExitStack() as opened:
         sinks = [

@@ -14,7 +14,7 @@ from fcmseg.image import Image
 from fcmseg.io import TooLargeError, read_image, select_bands, stack
 from fcmseg.io.channels import count_partial_nodata, noting_partial_nodata
 from fcmseg.model import Model
-from fcmseg.report import Report, plain
+from fcmseg.report.document import Report, plain
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
 _FILE_SETTINGS = "mask", "truth", "model"

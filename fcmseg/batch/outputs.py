@@ -9,7 +9,6 @@ import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.batch.job import Job
-from fcmseg.colours import class_colours
 from fcmseg.image import Image
 from fcmseg.io import (
     Kind,
@@ -23,7 +22,8 @@ from fcmseg.io import (
     write_segmented,
 )
 from fcmseg.io.names import family_of
-from fcmseg.report import Report
+from fcmseg.report.colours import class_colours
+from fcmseg.report.document import Report
 from fcmseg.result import Result
 from fcmseg.windows import Window
 
@@ -78,7 +78,7 @@ def _write(kind: str, stream: BinaryIO, suffix: str, result: Result, report: Rep
         case "preview":
             write_preview(stream, source, labels, class_colours(classes))
         case "html":
-            from fcmseg.page import write_page
+            from fcmseg.report.html.page import write_page
 
             write_page(result, report, stream)
 
@@ -91,7 +91,10 @@ def _write_zarr(stage: Stage, kind: str, path: Path, result: Result) -> None:
     grain, maps = (1,) * labels.ndim, len(palette) * (kind == "memberships")
     tiling = Tiling.plan(image, grain, ZARR_BUDGET, maps)
     has_gaps = not labels.all()
-    with open_tiled(stage, kind, path, image, tiling, palette=palette, has_gaps=has_gaps) as sink:
+    colours = class_colours(len(palette))
+    with open_tiled(
+        stage, kind, path, image, tiling, palette=palette, colours=colours, has_gaps=has_gaps
+    ) as sink:
         for window in tiling.windows:
             memberships = partial(_memberships_in, result, window)
             sink.put(sink.encoder.encode(window, labels[window], memberships))

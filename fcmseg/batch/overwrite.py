@@ -17,7 +17,7 @@ from pathlib import Path
 from fcmseg.batch.request import EXTRAS, Writing
 from fcmseg.errors import OutputError
 from fcmseg.io.names import pair_of, stem
-from fcmseg.report import Report, is_foreign, is_report
+from fcmseg.report.document import Report, is_foreign, is_report
 
 # Equal for all the names of one file.
 Identity = tuple[int, int] | str

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from fcmseg.batch import table as csv_table
 from fcmseg.batch.job import Job
 from fcmseg.batch.overwrite import checksum, is_contained, not_ours, refuse_existing
 from fcmseg.batch.request import Request
 from fcmseg.io.staging import staged_outputs
-from fcmseg.report import Report
+from fcmseg.report import table as csv_table
+from fcmseg.report.document import Report
 
 
 class Summary:
@@ -32,7 +32,7 @@ class Summary:
             if table and os.path.lexists(table):
                 self._check_earlier(table, csv_table.listed_inputs)
             if index and os.path.lexists(index):
-                from fcmseg.page.index import listed_inputs
+                from fcmseg.report.html.index import listed_inputs
 
                 self._check_earlier(index, listed_inputs)
 
@@ -60,7 +60,7 @@ class Summary:
             with staged_outputs(self._claim) as stage, stage.open(table) as stream:
                 stream.write(csv_table.to_csv(self._finished()))
         if index:
-            from fcmseg.page import write_index
+            from fcmseg.report.html.index import write_index
 
             entries = [
                 (report, None if "error" in report else Path(report["outputs"]["html"]))

@@ -19,9 +19,9 @@ from fcmseg.errors import FcmsegError
 from fcmseg.image import Image
 from fcmseg.io import Stage, read_labels, staged_outputs
 from fcmseg.io.staging import MemoryStage
-from fcmseg.report import Report, build_report, plain, to_document
+from fcmseg.report.document import Report, build_report, plain, to_document
+from fcmseg.report.truth import score
 from fcmseg.result import Result
-from fcmseg.truth import score
 
 Check = Callable[[Iterable[Path]], None]
 

@@ -15,7 +15,7 @@ from fcmseg.bench.table import Column, Row, Table, Timing
 from fcmseg.bench.timing import Setup, stopwatch
 from fcmseg.image import Image
 from fcmseg.options import Options
-from fcmseg.truth import score
+from fcmseg.report.truth import score
 
 MEDIAN_WIDTHS = (3, 5, 7)
 PERCENT = "{:.2%}".format

@@ -15,7 +15,7 @@ from fcmseg.batch.work import Outcome
 from fcmseg.cli.results import count, print_line, print_result
 from fcmseg.cli.terminal import open_console, say
 from fcmseg.progress import Progress, unwatched
-from fcmseg.report import to_json
+from fcmseg.report.document import to_json
 
 # How many inputs of a batch are named for one and the same warning.
 MOST_REPEATS = 3

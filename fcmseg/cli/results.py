@@ -9,8 +9,8 @@ from rich.text import Text
 
 from fcmseg.batch.request import STREAM
 from fcmseg.cli.terminal import printable, say
-from fcmseg.colours import class_colours
-from fcmseg.report import Report
+from fcmseg.report.colours import class_colours
+from fcmseg.report.document import Report
 
 MOST_ROWS = 32
 MOST_CHANNELS = 4

@@ -20,7 +20,7 @@ from fcmseg.cli.display import Display
 from fcmseg.cli.terminal import printable
 from fcmseg.errors import FcmsegError, OptionError
 from fcmseg.options import DEFAULTS, Options, flag
-from fcmseg.report import read_model
+from fcmseg.report.document import read_model
 
 Parameters = dict[str, Any]
 

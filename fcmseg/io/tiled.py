@@ -9,7 +9,6 @@ import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.backends.protocol import label_dtype
-from fcmseg.colours import class_colours
 from fcmseg.image import Image
 from fcmseg.io.layers import Classes, Labels, Layer, Memberships
 from fcmseg.io.names import family_of
@@ -29,10 +28,11 @@ def open_tiled(
     tiling: Tiling,
     *,
     palette: Array,
+    colours: Array,
     has_gaps: bool,
 ) -> AbstractContextManager[Sink]:
     """`kind` is "image", "labels" or "memberships". No pixel of `image` is looked at."""
-    legend = _legend(kind, palette)
+    legend = _legend(kind, palette, colours)
     # A header comes before the labels that these are otherwise found from.
     legend.has_gaps = has_gaps
     legend.checksum = zlib.crc32(ascii((path.name, image.shape, palette.tolist())).encode())
@@ -41,12 +41,12 @@ def open_tiled(
     return opened
 
 
-def _legend(kind: str, palette: Array) -> Layer:
+def _legend(kind: str, palette: Array, colours: Array) -> Layer:
     """The output for an image with one pixel of each label."""
     classes = len(palette)
     labels = np.arange(classes + 1, dtype=label_dtype(classes))
     if kind == "image":
         return Classes(labels, palette)
     if kind == "labels":
-        return Labels(labels, class_colours(classes))
+        return Labels(labels, colours)
     return Memberships(labels, (), classes)

@@ -11,7 +11,7 @@ from fcmseg.options import AUTO_CLUSTERS, METRICS, SPACES
 from tests.cli.helpers import load, photo, report, reports, save, segment, stripes
 from tests.data import ROOT, SAMPLE_IMAGES
 
-FORMAT_1 = ROOT / "tests" / "cli" / "report_format_1.json"
+FORMAT_1 = ROOT / "tests" / "report" / "release_0_1_0" / "stripes_fcm3.json"
 
 
 @pytest.fixture(scope="module")

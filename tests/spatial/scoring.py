@@ -3,7 +3,7 @@
 import numpy as np
 
 from fcmseg import segment
-from fcmseg.truth import score
+from fcmseg.report.truth import score
 
 
 def scores(pixels, truth, algo="sfcm", **options):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from imageio.v3 import imread
 
-from fcmseg.colours import class_colours
-from tests.page.making import page_for, run, saved
+from fcmseg.report.colours import class_colours
+from tests.report.html.making import page_for, run, saved
 
 HALVES = np.repeat(np.array([[40, 200]], np.uint8), 30, axis=1).repeat(40, axis=0)
 MARKUP = "<img src=x onerror=alert(1)><!--<script>\"'&amp; {{7}} #?%41"

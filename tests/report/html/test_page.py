@@ -10,9 +10,9 @@ import pytest
 from imageio.v3 import imread
 
 from fcmseg import segment
-from fcmseg.page import write_page
-from fcmseg.report import build_report
-from tests.page.making import page_for, run
+from fcmseg.report.document import build_report
+from fcmseg.report.html.page import write_page
+from tests.report.html.making import page_for, run
 
 NOISE = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
 

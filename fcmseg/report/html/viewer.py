@@ -12,8 +12,8 @@ import PIL.Image
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.image import Image
-from fcmseg.page.charts import drawable
-from fcmseg.page.grid import Grid
+from fcmseg.report.grid import Grid
+from fcmseg.report.html.charts import drawable
 from fcmseg.result import Result
 
 # The source's channels that are shown as red, green and blue. Two give magenta and green.

@@ -4,8 +4,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from fcmseg.batch.table import as_text
+from fcmseg.report.table import as_text
 from tests.cli.helpers import photo, save, segment, stripes
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
 def table(*arguments):

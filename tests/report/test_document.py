@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fcmseg.image import Image
-from fcmseg.report import physical_size, plain, to_document
+from fcmseg.report.document import physical_size, plain, to_document
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 
-from fcmseg.page.charts import HEIGHT, WIDTH, Axis, curve, histogram
+from fcmseg.report.html.charts import HEIGHT, WIDTH, Axis, curve, histogram
 
 
 def heights(path):

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from fcmseg.report import Report
+from fcmseg.report.document import Report
 
 _PER_CHANNEL = "center", "mean", "spread"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jinja2
 
-from fcmseg.page.charts import HEIGHT, WIDTH
+from fcmseg.report.html.charts import HEIGHT, WIDTH
 
 MOST_LISTED_CHANNELS = 4
 
@@ -20,7 +20,7 @@ def render(template: str, **context: Any) -> bytes:
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fcmseg.page"),
+        loader=jinja2.PackageLoader("fcmseg.report.html"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fcmseg.image import Image, default_axes
-from fcmseg.page.grid import MOST_PLANES, PLANE_PIXELS, STACK_PIXELS, Grid
+from fcmseg.report.grid import MOST_PLANES, PLANE_PIXELS, STACK_PIXELS, Grid
 
 
 def grid_over(shape, axes=None):

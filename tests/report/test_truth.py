@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fcmseg.errors import InputError
-from fcmseg.truth import score
+from fcmseg.report.truth import score
 
 
 def scored(labels, truth, dtype=None):

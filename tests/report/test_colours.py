@@ -3,8 +3,8 @@ import pytest
 from scipy.spatial.distance import pdist
 from skimage.color import rgb2lab
 
-from fcmseg.colours import class_colours
 from fcmseg.errors import OptionError
+from fcmseg.report.colours import class_colours
 
 # Viénot, Brettel and Mollon's dichromats: another model than the one that chose the colours.
 DICHROMATS = {

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from fcmseg.colours import class_colours
-from fcmseg.page.render import render
+from fcmseg.report.colours import class_colours
+from fcmseg.report.html import render
 
 # A page's icon is its thumbnail, so an input that was finished in an earlier run has one too.
 ICON = re.compile(rb'<link rel="icon" href="(data:image/jpeg;base64,[A-Za-z0-9+/=]+)">')

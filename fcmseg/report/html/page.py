@@ -6,12 +6,11 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
-from fcmseg.colours import class_colours
 from fcmseg.features.colour import luma
-from fcmseg.page import charts
-from fcmseg.page.grid import Grid
-from fcmseg.page.render import render
-from fcmseg.page.viewer import build_viewer
+from fcmseg.report.colours import class_colours
+from fcmseg.report.grid import Grid
+from fcmseg.report.html import charts, render
+from fcmseg.report.html.viewer import build_viewer
 from fcmseg.result import Result
 
 MOST_HISTOGRAMS = 12
