@@ -33,6 +33,7 @@ from fcmseg.steps import (
     pixels_of,
     unchecked_pixels,
 )
+from fcmseg.threads import FORK_LOCK, import_module
 
 
 def segment(
@@ -56,9 +57,11 @@ def segment(
     `options` are the fields of `fcmseg.options.Options`, which are the command's options.
     A Dask array is fitted chunk by chunk, and gives lazy labels.
     """
+    import_module("numpy.ma")  # or NumPy would import it in mid-fit, where a fork can catch it
     settings = Options(clusters=clusters, algo=algo, **options)
     if (dask := sys.modules.get("dask.array")) and isinstance(array, dask.Array):
-        from fcmseg.chunked.arrays import ArrayPieces, segment_lazily
+        with FORK_LOCK:
+            from fcmseg.chunked.arrays import ArrayPieces, segment_lazily
 
         pieces = ArrayPieces(array, channel_axis, mask)
         return segment_lazily(pieces, settings, model=model, device=device, threads=threads)
@@ -122,7 +125,8 @@ def _segment(
     pixels = unchecked_pixels(image, given.gray if given else options.space == "gray", threads)
     pixels, survey = survey_finite(pixels, workspace.backend)
     if options.algorithm.spatial:
-        from fcmseg.spatial.result import segment_spatially
+        with FORK_LOCK:
+            from fcmseg.spatial.result import segment_spatially
 
         if result := segment_spatially(image, pixels, survey, options, workspace.backend, started):
             return result

@@ -99,26 +99,38 @@ class Options:
         """The fuzziness, or None for an algorithm with hard classes."""
         return self.fuzziness if self.algorithm.rule == "fuzzy" else None
 
-    def unused(self) -> list[str]:
-        """The settings that the chosen algorithm ignores."""
+    def unused(self, by_value: bool = False) -> list[str]:
+        """Return the names of the settings that the algorithm ignores.
+
+        `by_value` says that the fit used no neighbours, as when sfcm falls back to plain FCM.
+        """
         algorithm = self.algorithm
         iterates = algorithm.rule != "entropy"
+        smooths = algorithm.spatial and not by_value and (self.smoothing != 0 or self.bias)
+        solves, counts = iterates and not smooths, self.clusters == "auto"
         swarm = ("fireflies", "swarm_iterations", "beta0", "gamma", "alpha")
         used = {
             ("fuzziness",): algorithm.rule == "fuzzy",
-            ("init", "tol", "max_iter", "seed", "accelerate", "metric"): iterates,
-            ("radius",): iterates and self.seeding == "distance",
+            ("init", "max_iter"): iterates,
+            ("tol", "accelerate"): solves,
+            ("seed",): counts or smooths or (iterates and self.seeding != "distance"),
+            ("metric",): counts or iterates,
+            ("space",): counts or iterates or self.space != "lab",
+            ("radius",): solves and self.seeding == "distance",
             ("separation",): algorithm.separated,
             ("smoothing", "bias"): algorithm.spatial,
-            swarm: iterates and self.seeding == "firefly",
+            swarm: solves and self.seeding == "firefly",
         }
         return [name for names, is_used in used.items() if not is_used for name in names]
 
-    def warnings(self) -> list[str]:
-        """One for each setting that was changed to no effect."""
+    def warnings(self, by_value: bool = True) -> list[str]:
+        """Return a warning for each setting that was changed to no effect.
+
+        Pass the fitted model's `by_value`. The default gives those that are certain before a fit.
+        """
         return [
             f"{flag(name)} has no effect with --algo {self.algo}."
-            for name in self.unused()
+            for name in self.unused(by_value)
             if getattr(self, name) != DEFAULTS[name]
         ]
 

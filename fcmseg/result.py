@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from fcmseg.measures import Measures
 from fcmseg.memberships import Memberships, validity
 from fcmseg.model import Model
 from fcmseg.options import Options
-from fcmseg.threads import CACHE_VALUES, blocks
+from fcmseg.threads import CACHE_VALUES, blocks, cached_property
 
 PIECE_VALUES = 1 << 22
 

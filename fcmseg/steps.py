@@ -56,7 +56,9 @@ def gather_warnings(
     image: Image, options: Options, model: Model, given: Model | None, measures: Measures
 ) -> list[str]:
     warnings = [*image.notices, *(model.fit.warnings if model.fit else ())]
-    return warnings if given else warnings + options.warnings() + advise(measures, options)
+    if given:
+        return warnings
+    return warnings + options.warnings(model.by_value) + advise(measures, options)
 
 
 def why_not_in_chunks(algo: str) -> str | None:

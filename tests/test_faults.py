@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import fcmseg
+from fcmseg.backends.cpu import instruction_sets
 from fcmseg.bench import textbook
 from fcmseg.options import ALGORITHMS
 
@@ -180,7 +181,9 @@ def test_a_class_of_over_2_to_the_24_pixels(algo):
 
 
 @pytest.mark.parametrize("algo", ["fcm", "kmeans"])
-def test_over_2_to_the_24_samples_that_do_not_collapse(algo):
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_over_2_to_the_24_samples_that_do_not_collapse(algo, isa, monkeypatch):
+    monkeypatch.setenv("FCMSEG_ISA", isa)
     rng = np.random.default_rng(0)
     values = 100 + rng.random(2**24 + 1001, np.float32)
     values[:1000] += 500

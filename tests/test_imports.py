@@ -19,8 +19,9 @@ LAYERS = [
     "features thresholds io",
     "samples",
     "backends windows",
-    "image options threads extras progress",
-    "arrays blas errors",
+    "image options extras progress",
+    "threads",
+    "arrays errors",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}
 HOMES = {

@@ -8,10 +8,9 @@ from typing import Generic, TypeVar
 from fcmseg.backends.cpu import CpuBackend, instruction_sets
 from fcmseg.backends.cuda import probe
 from fcmseg.backends.protocol import Backend
-from fcmseg.blas import one_blas_thread
 from fcmseg.errors import DeviceError
 from fcmseg.options import check_device
-from fcmseg.threads import Threads, usable_cores
+from fcmseg.threads import FORK_LOCK, Threads, one_blas_thread, usable_cores
 
 Value = TypeVar("Value")
 
@@ -61,7 +60,8 @@ def _open_cuda(index: int, threads: Threads) -> Backend:
     if obstacle := probe.obstacle(index):
         raise DeviceError(obstacle)
     try:
-        from fcmseg.backends.cuda.backend import CudaBackend
+        with FORK_LOCK:
+            from fcmseg.backends.cuda.backend import CudaBackend
     except ImportError as error:  # such as a function that only a newer driver has
         raise DeviceError(
             f"PyCUDA cannot be loaded: {error}. Update the driver, or rebuild PyCUDA with a "

@@ -51,7 +51,7 @@ class HostSweeps:
             _native.class_moments(rows[span], counts, labels[span], references, scale, moments)
             return moments
 
-        return sum(self.threads.map(partial, sweep_spans(rows)), np.zeros(shape))
+        return self.threads.sum(partial, sweep_spans(rows), np.zeros(shape))
 
 
 def sweep_spans(rows: Array, most: int = 64) -> list[slice]:

@@ -3,12 +3,12 @@
 import itertools
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from fcmseg.arrays import Array
+from fcmseg.threads import cached_property
 
 SPACE_AXES = "XYZ"
 # A row holds whole SIMD vectors.

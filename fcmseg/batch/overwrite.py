@@ -11,13 +11,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 from fcmseg.batch.request import EXTRAS, Writing
 from fcmseg.errors import OutputError
 from fcmseg.io.names import pair_of, stem
 from fcmseg.report.document import Report, is_foreign, is_report
+from fcmseg.threads import cached_property
 
 # Equal for all the names of one file.
 Identity = tuple[int, int] | str

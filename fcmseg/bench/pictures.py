@@ -1,7 +1,6 @@
 """The images that the suites run on: the user's, the bundled ones, and large ones made of those."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from fcmseg.arrays import Array
 from fcmseg.bench import phantoms
 from fcmseg.image import Image
 from fcmseg.io import read_image
+from fcmseg.threads import cached_property
 
 # Enough sensor noise to give 12 megapixels about a million colours, as a camera does.
 NOISE_LEVELS = 2.0

@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -24,7 +24,7 @@ from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.result import Result
 from fcmseg.steps import why_not_in_chunks
-from fcmseg.threads import Threads
+from fcmseg.threads import Threads, cached_property
 from fcmseg.windows import Window, hollow
 
 

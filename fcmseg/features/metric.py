@@ -51,4 +51,4 @@ def _moments(chunk: Chunk, features: FeatureMap, threads: Threads) -> Floats:
         return (columns if weights is None else columns * weights) @ columns.T
 
     spans = blocks(len(chunk.values), CACHE_VALUES // channels)
-    return sum(threads.map(products, spans), np.zeros((channels + 1, channels + 1)))
+    return threads.sum(products, spans, np.zeros((channels + 1, channels + 1)))

@@ -1,18 +1,18 @@
 """One fit's samples, settings and feature space, with the views of them that its steps share."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fcmseg.arrays import Floats
 from fcmseg.features.colour import luma
 from fcmseg.features.space import FeatureSpace
+from fcmseg.fitting.luma import luma_levels
 from fcmseg.options import Options
 from fcmseg.samples.chunks import Chunk
-from fcmseg.samples.draw import draw_samples
 from fcmseg.samples.survey import Survey
 from fcmseg.solver.summary import Summary, summarise
+from fcmseg.threads import cached_property
 from fcmseg.thresholds.levels import Levels
 
 # Starts are compared on the coarse summary; the winner settles on the fine one.
@@ -61,13 +61,13 @@ class Problem:
         samples = self.survey.samples
         if samples.distinct is not None:
             return samples.distinct
-        if self.channels > 1:
-            return draw_samples(samples, MOST_LEVELS, self.survey.sweeps).chunk()
         bins = summarise(self.survey, self.space, MOST_LEVELS)
         return Chunk(self.to_values(bins.points), bins.weights)
 
     def levels(self, most: int) -> Levels:
         """The histogram of the one channel, or of luma, with enough levels for the classes."""
+        if self.channels > 1 and self.survey.samples.distinct is None:
+            return luma_levels(self.survey, most, 2 * self.clusters)
         values, weights, _ = self.values
         points = values if self.channels > 1 else None
         return Levels.of(luma(values), weights, points, most=most, least=2 * self.clusters)

@@ -3,7 +3,7 @@
 import math
 import uuid
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from fcmseg.io import read
 from fcmseg.io.channels import check_stackable, leave_out, select_bands, stack
 from fcmseg.io.read import Nodata
 from fcmseg.io.request import NotInChunksError, TooLargeError, describe_shape, describe_size
+from fcmseg.threads import cached_property
 from fcmseg.windows import Window, Windowed, first_pixel, matching_window, outline_of, shape_of
 
 # A tile or a strip of this size is decoded whatever the budget.

@@ -5,13 +5,13 @@ import math
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from functools import cached_property
 from typing import IO, Self
 
 import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.io.channels import stored_value
+from fcmseg.threads import cached_property
 
 PIECE_BYTES = 1 << 18
 

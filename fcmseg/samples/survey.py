@@ -1,14 +1,13 @@
 """Samples, with the facts about them that several steps need, each found at most once."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from fcmseg.backends.protocol import Backend, Sweeps
 from fcmseg.samples.chunks import Chunk, Held
 from fcmseg.samples.collect import Samples, collect
 from fcmseg.samples.draw import Draw, draw_samples
 from fcmseg.samples.extent import Extent, find_extent
-from fcmseg.threads import Threads
+from fcmseg.threads import Threads, cached_property
 
 DRAW_SIZE = 8192
 

@@ -68,10 +68,14 @@ def solve(
         else:
             move = accelerator.propose(step, pull, stop.reach(objective)) if accelerator else step
         # Where convergence is slow, the plain step is far shorter than the way still to go.
-        if update.m is not None and accelerator and not _stalled(history):
+        if update.m is not None and accelerator and not _stalled(history, STALLED_PASSES):
             slowness = stop.slowness if accelerator.newton is None else 1
             movement = max(slowness * movement, float(np.abs(move - step).max()))
-        elif update.m is not None and not accelerator:
+        elif update.m is not None and accelerator:
+            # At a high m, rounding alone can keep even the plain step above the allowance.
+            if _stalled(history, 2 * STALLED_PASSES) and movement <= stop.tol * stop.span:
+                break
+        elif update.m is not None:
             # Steps that shrink by a steady ratio add up to a geometric series.
             ratio, last_movement = min(movement / last_movement, MOST_RATIO), movement
             movement /= 1 - ratio
@@ -85,7 +89,7 @@ def solve(
     return Solution(plain if unnoticed else centers, tuple(history), converged=True)
 
 
-def _stalled(history: list[float]) -> bool:
-    if len(history) <= STALLED_PASSES:
+def _stalled(history: list[float], passes: int) -> bool:
+    if len(history) <= passes:
         return False
-    return history[-1 - STALLED_PASSES] - history[-1] <= OBJECTIVE_NOISE * abs(history[-1])
+    return history[-1 - passes] - history[-1] <= OBJECTIVE_NOISE * abs(history[-1])

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from fcmseg.features.space import FeatureSpace
 from fcmseg.samples.chunks import Chunk, Held, Source
 from fcmseg.samples.draw import draw_samples
 from fcmseg.samples.survey import DRAW_SIZE, Survey
-from fcmseg.threads import Threads
+from fcmseg.threads import Threads, cached_property
 
 MOST_GRID_CHANNELS = 3
 MOST_CELLS = 1 << 20

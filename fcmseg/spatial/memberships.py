@@ -1,14 +1,13 @@
 """The memberships of a spatial fit. They stay on the device until someone asks for them."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import Buffer
 from fcmseg.backends.spatial_passes import Planes
-from fcmseg.threads import CACHE_VALUES, Threads, blocks
+from fcmseg.threads import CACHE_VALUES, Threads, blocks, cached_property
 
 # Half a step for a pixel's own class: it then has the most, even where rounding made a tie.
 TIE_BREAK = 0.5

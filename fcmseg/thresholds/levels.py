@@ -79,15 +79,21 @@ def _ascending(
 
 
 def _bin_firsts(keys: Array, weights: Floats, most: int) -> Array:
-    """The index of the first key in each occupied bin.
-
-    Bins are even between the 0.1 and 99.9 percentiles and widen geometrically outside, so that
-    hot pixels neither coarsen the signal's bins nor share them.
-    """
+    """Return the index of the first of the ascending keys in each occupied bin."""
     running = np.cumsum(weights)
     ranks = np.searchsorted(running, running[-1] * np.array([TAIL_SHARE, 1 - TAIL_SHARE]))
-    lowest, highest = float(keys[0]), float(keys[-1])
-    low, high = map(float, keys[ranks])
+    edges = bin_edges(keys[[0, *ranks, -1]], most)
+    firsts = np.unique(np.append(0, np.searchsorted(keys, edges)))
+    return firsts[firsts < len(keys)]
+
+
+def bin_edges(percentiles: Array, most: int) -> Floats:
+    """Return where each of `most` bins starts, given the 0, 0.1, 99.9 and 100 percentiles.
+
+    Bins are even between the inner two and widen geometrically outside, so that hot pixels neither
+    coarsen the signal's bins nor share them.
+    """
+    lowest, low, high, highest = map(float, percentiles)
     if low == high:
         low, high = lowest, highest
     tail = most // 16
@@ -102,6 +108,5 @@ def _bin_firsts(keys: Array, weights: Floats, most: int) -> Array:
 
     with np.errstate(over="ignore"):  # an infinite edge lies beyond every key, as it should
         below, above = low - widening(low - lowest), high + widening(highest - high)
-    edges = np.concatenate([below, 2 * (low / 2 + width / 2 * np.arange(1, even)), above])
-    firsts = np.unique(np.append(0, np.searchsorted(keys, edges)))
-    return firsts[firsts < len(keys)]
+    inside = 2 * (low / 2 + width / 2 * np.arange(1, even))
+    return np.sort(np.concatenate([below, inside, above]))

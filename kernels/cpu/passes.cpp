@@ -77,7 +77,13 @@ void sum_run(const Run& run, const float* centers, int clusters, int channels,
         EACH_VECTOR sum += pulls[v] * group.feature(channel, v);
         row[channel] = sum;
       }
-      EACH_VECTOR row[channels] += pulls[v];
+      // A float32 sum drops the last bits of weights just under 1, and always upwards, which
+      // shifts the center. Adding 16 samples a step keeps narrow vectors as exact as the widest.
+      for (int v = 0; v < kGroup; v += 16 / kWidth) {
+        Floats step = pulls[v];
+        for (int next = 1; next < 16 / kWidth; ++next) step += pulls[v + next];
+        row[channels] += step;
+      }
     }
   }
   slots[clusters * (channels + 1)] = objective;

@@ -10,7 +10,7 @@
 namespace {
 
 // Vectors are worked on in groups: their chains are independent, and share each center's load.
-constexpr int kGroup = kWidth == 16 ? 4 : 2;
+constexpr int kGroup = kWidth == 8 ? 2 : 4;
 constexpr int kGroupSamples = kGroup * kWidth;
 
 // Calls work(n) with n a constant for the common channel counts, and with 0 for the rest.

@@ -196,3 +196,18 @@ def test_histogram_of_no_valid_pixel(backend):
     values, counts = backend.histogram(np.ones((9, 1), np.uint8), np.zeros(9, bool))
     assert values.shape == (0, 1)
     assert counts.shape == (0,)
+
+
+@pytest.mark.parametrize("isa", instruction_sets())
+@pytest.mark.parametrize("m", [2.0, 1.8])
+@pytest.mark.parametrize("count", [500, 1000, 3000, 9000])
+def test_weights_just_under_1_add_up_as_well_on_any_vector_width(isa, m, count):
+    """A float32 sum rounds each of them up. No width may lose more than 16 such sums would."""
+    for gap in 2.0 ** -np.arange(7, 11, 0.25):
+        values, centers = np.ones((count, 1), np.float32), np.array([[0], [1 + gap]], np.float32)
+        points = Points(values, None, np.zeros(1, np.float32), np.ones(1, np.float32))
+        found = CpuBackend(Threads(1), isa).load(points).sums(centers[None], m).unpack()[1][0, 1, 0]
+        weight = textbook.memberships(np.ones((1, 1)), centers.astype(float), m)[0, 1] ** m
+        terms = min(count, 3072) // 16  # of one sum, in a run of one channel
+        lost = abs(np.full(terms, weight, np.float32).cumsum()[-1] / terms - weight)
+        assert found / count == pytest.approx(weight, abs=1.15 * lost + 3e-7)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fcmseg
+from fcmseg.backends.cpu import instruction_sets
 from fcmseg.bench import textbook
 from fcmseg.solver.acceleration import QuasiNewton
 from fcmseg.solver.iterate import Stop, solve
@@ -55,8 +56,14 @@ def test_slow_modes_do_not_end_a_fit_early(name, step, clusters):
     assert distance_to_fixed_point(image, centers, 2) < 0.01
 
 
-def test_rounding_noise_does_not_keep_a_fit_going():
-    # As at a high m, where centers sit on single colours and the update magnifies rounding.
+@pytest.mark.parametrize("isa", instruction_sets())
+def test_rounding_noise_does_not_keep_a_fit_going(isa, monkeypatch):
+    monkeypatch.setenv("FCMSEG_ISA", isa)
+    # At this m, centers sit on single colours, where the update magnifies float32's rounding.
+    assert fcmseg.segment(photo("coffee")[::3, ::3], 64, fuzziness=5).converged
+
+
+def test_an_update_that_is_only_noise_does_not_keep_a_fit_going():
     rng, stop = (
         np.random.default_rng(0),
         Stop(tol=1e-5, max_iter=1000, span=1, pixels=1, slowness=20),

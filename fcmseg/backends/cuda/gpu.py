@@ -14,18 +14,17 @@ from fcmseg.backends.cuda import compiler
 from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel
 from fcmseg.backends.cuda.transfer import Transfers
 from fcmseg.errors import DeviceError
-from fcmseg.threads import round_up
+from fcmseg.threads import FORK_LOCK, round_up
 
 # A multiprocessor deals out registers and shared memory in these steps, and keeps some of the
 # latter for each block.
 REGISTER_STEP, SHARED_STEP, RESERVED_SHARED_BYTES = 8, 256, 1024
 
 _opened: dict[int, "Gpu"] = {}
-_opening = threading.Lock()
 
 
 def open_gpu(index: int) -> "Gpu":
-    with _opening, _as_device_error():
+    with FORK_LOCK, _as_device_error():
         if index not in _opened:
             _opened[index] = Gpu(index)
         return _opened[index]

@@ -9,6 +9,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from fcmseg.threads import FORK_LOCK
+
 NO_DEVICE = 100
 MEMORY_CLOCK_RATE = 36
 
@@ -70,7 +72,8 @@ def _ask_driver() -> tuple[tuple[str, ...], str | None]:
     except OSError:
         return (), "No NVIDIA driver was found. CUDA needs an NVIDIA GPU and its driver."
     count = ctypes.c_int()
-    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    with FORK_LOCK:
+        status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
     if status not in (0, NO_DEVICE):
         return (), f"The NVIDIA driver failed to start (error {status}). Check nvidia-smi."
     if count.value == 0:
