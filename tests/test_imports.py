@@ -25,8 +25,8 @@ LAYERS = [
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}
 HOMES = {
-    "click": {"cli", "bench/floor"},
-    "rich": {"cli", "bench/floor"},
+    "click": {"cli", "bench/scripts"},
+    "rich": {"cli", "bench/scripts"},
     "pycuda": {"backends/cuda"},
     "dask": {"chunked"},
     "distributed": {"chunked"},

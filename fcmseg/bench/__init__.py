@@ -1,1 +1,13 @@
-"""Benchmarks: the suites, the peers, and the textbook FCM that they are measured against."""
+"""The benchmark suites. This table of them loads no NumPy, since `--help` lists them."""
+
+# Each suite's function in this package, which takes a `Setup` and yields `Table`s, and its help.
+SUITES = {
+    "speed": ("papers:speed", "textbook FCM against ifcm, on each device"),
+    "quality": ("papers:quality", "the firefly paper's methods against the optimum"),
+    "noise": ("noise:run", "sfcm against FCM and a median filter, on noisy phantoms"),
+    "peers": ("peers:run", "other libraries, where they are installed"),
+    "kernels": ("kernels:run", "the GPU against its own limit, CuPy, PyTorch and the CPU"),
+    "scaling": ("scaling:run", "many sizes, kinds of data and options; takes minutes"),
+    "targets": ("targets:run", "the project's speed and memory targets; takes minutes"),
+}
+DEFAULT_SUITES = ("speed", "quality")

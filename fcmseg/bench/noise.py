@@ -1,4 +1,4 @@
-"""Accuracy on noisy and shaded phantoms: sfcm beside plain FCM, and FCM after a median filter."""
+"""The suite `noise`: sfcm, FCM, and FCM after a median filter, on noisy and shaded phantoms."""
 
 import statistics
 from collections.abc import Callable, Iterator

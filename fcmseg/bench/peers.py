@@ -1,24 +1,38 @@
-"""fcmseg against whichever other libraries are installed."""
+"""The suite `peers`: fcmseg against whichever other libraries are installed."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from types import ModuleType
 
-from fcmseg.bench import libraries, pictures
-from fcmseg.bench.libraries import Library
+import numpy as np
+
+from fcmseg.arrays import Array
+from fcmseg.bench import pictures
 from fcmseg.bench.pictures import Picture
-from fcmseg.bench.scores import score
-from fcmseg.bench.table import METHOD, OBJECTIVE, PSNR, TIME, Column, Row, Table, show_ratio
+from fcmseg.bench.table import (
+    METHOD,
+    OBJECTIVE,
+    PSNR,
+    TIME,
+    Column,
+    Row,
+    Table,
+    show_ratio,
+    with_ratios,
+)
 from fcmseg.bench.timing import Setup
 from fcmseg.options import Options
 from fcmseg.result import Result
 
+Clusters = tuple[Array, Array]  # the centers and the labels
 FCM = Options(algo="fcm", clusters=8)
 KMEANS = Options(algo="kmeans", clusters=8)
 OTSU = Options(algo="kmeans", clusters=5)
 FCM_ITERATIONS = 100
-MOST_VALUES_IN_FULL = 2_000_000
+MAX_VALUES_IN_FULL = 2_000_000
 COLUMNS = (METHOD, TIME, Column("ratio", "time / ours", show_ratio), OBJECTIVE, PSNR)
 
 FCM_NOTE = f"fcmseg converges; the peers run {FCM_ITERATIONS} iterations."
@@ -28,33 +42,100 @@ KMEANS_NOTE = (
 )
 
 
+@dataclass(frozen=True)
+class Library:
+    """Another library, called as its documentation shows, from pixels to centers and labels."""
+
+    name: str
+    module: str
+    # (module, points, clusters), and for FCM the number of iterations
+    call: Callable[..., Clusters]
+    install: str = "pip install 'fcmseg[bench]'"
+
+
+def _fuzzy_c_means(fcmeans: ModuleType, points: Array, clusters: int, iterations: int) -> Clusters:
+    # The lowest tolerance that it accepts, so that it runs every iteration.
+    model = fcmeans.FCM(n_clusters=clusters, max_iter=iterations, error=1e-9, random_state=0)
+    model.fit(points.astype(np.float64))
+    return model.centers, model.u.argmax(axis=1)
+
+
+def _scikit_fuzzy(skfuzzy: ModuleType, points: Array, clusters: int, iterations: int) -> Clusters:
+    data = points.T.astype(np.float64)
+    centers, shares, *_ = skfuzzy.cmeans(data, clusters, 2, error=0, maxiter=iterations, seed=0)
+    return centers, shares.argmax(axis=0)
+
+
+def _faiss(faiss: ModuleType, points: Array, clusters: int) -> Clusters:
+    points = points.astype(np.float32, order="C")
+    model = faiss.Kmeans(points.shape[1], clusters)
+    model.train(points)
+    return model.centroids, model.index.search(points, 1)[1].ravel()
+
+
+def _scikit_learn(cluster: ModuleType, points: Array, clusters: int) -> Clusters:
+    model = cluster.KMeans(clusters, random_state=0).fit(points.astype(np.float32))
+    return model.cluster_centers_, model.labels_
+
+
+def _opencv(cv2: ModuleType, points: Array, clusters: int) -> Clusters:
+    points = points.astype(np.float32, order="C")
+    # Its tutorial's rule: until no center moves by one level of 255.
+    level = (float(points.max()) - float(points.min())) / 255
+    stop = cv2.TERM_CRITERIA_EPS + cv2.TERM_CRITERIA_MAX_ITER, 100, level
+    cv2.setRNGSeed(0)
+    _, labels, centers = cv2.kmeans(points, clusters, None, stop, 1, cv2.KMEANS_PP_CENTERS)
+    return centers, labels.ravel()
+
+
+def _multi_otsu(filters: ModuleType, points: Array, clusters: int) -> Clusters:
+    values = points.ravel()
+    labels = np.digitize(values, filters.threshold_multiotsu(values, clusters), right=True)
+    return (np.bincount(labels, values) / np.bincount(labels))[:, None], labels
+
+
+# It pins an old NumPy, with which it would replace ours.
+_WITHOUT_PINS = "pip install pydantic tabulate tqdm typer && pip install --no-deps fuzzy-c-means"
+
+FUZZY_C_MEANS = Library("fuzzy-c-means", "fcmeans", _fuzzy_c_means, _WITHOUT_PINS)
+FCM_PEERS = (FUZZY_C_MEANS, Library("scikit-fuzzy", "skfuzzy", _scikit_fuzzy))
+KMEANS_PEERS = (
+    Library("faiss", "faiss", _faiss),
+    Library("scikit-learn", "sklearn.cluster", _scikit_learn),
+    Library("OpenCV", "cv2", _opencv),
+)
+OTSU_PEERS = (Library("scikit-image", "skimage.filters", _multi_otsu),)
+
+
 def run(setup: Setup) -> Iterator[Table]:
     for picture in setup.pictures or [pictures.bundled("astronaut.png")]:
-        yield compare(setup, picture, FCM, libraries.FCM)
-        yield compare(setup, picture, KMEANS, libraries.KMEANS)
+        yield compare(setup, picture, FCM, FCM_PEERS)
+        yield compare(setup, picture, KMEANS, KMEANS_PEERS)
     for picture in setup.pictures or [pictures.bundled("camera.png")]:
         # On more levels than 8 bits have, multi-Otsu would take days.
         if picture.image.channels == 1 and picture.points.dtype == "uint8":
-            yield compare(setup, picture, OTSU, libraries.OTSU)
+            yield compare(setup, picture, OTSU, OTSU_PEERS)
 
 
 def compare(setup: Setup, picture: Picture, options: Options, peers: Sequence[Library]) -> Table:
-    """A row for fcmseg on each device, then one for each peer that is installed."""
+    """Return a table with a row for fcmseg on each device, then one for each installed peer."""
     rows = []
     for device in setup.devices:
         timing, ours = setup.time_fit(picture, options, device)
-        quality = score(picture, ours.centers, ours.peak, options.m)
+        quality = picture.score(ours.centers, ours.peak, options.m)
         rows.append({"method": f"fcmseg, {device}", "seconds": timing, **quality})
     notes = {FCM: [FCM_NOTE], KMEANS: [KMEANS_NOTE]}.get(options, [])
     for peer in peers:
-        if not (module := peer.load()):
+        try:
+            module = import_module(peer.module)
+        except ImportError:
             notes.append(f"{peer.name} is not installed: {peer.install}")
             continue
         try:
             rows.append({"method": peer.name, **_measure(setup, picture, peer, module, ours)})
         except Exception as error:  # each library has its own, for data that it cannot take
             notes.append(f"{peer.name} failed on this image: {textwrap.shorten(repr(error), 120)}")
-    rows = [row | {"ratio": row["seconds"].median / rows[0]["seconds"].median} for row in rows]
+    rows = with_ratios(rows, rows[0])
     work = {FCM: "FCM", KMEANS: "K-means", OTSU: "Multi-Otsu"}[options]
     return Table(f"{work}, c = {len(ours.centers)}, on {picture.name}", COLUMNS, rows, notes)
 
@@ -64,7 +145,7 @@ def _measure(
 ) -> Row:
     doing, m = f"{picture.name}: {peer.name}", ours.options.m
     work = partial(peer.call, module, picture.points, len(ours.centers))
-    if m is not None and picture.points.size > MOST_VALUES_IN_FULL:
+    if m is not None and picture.points.size > MAX_VALUES_IN_FULL:
         return {"seconds": setup.extrapolate(doing, work, FCM_ITERATIONS)}
     timing, (centers, _) = setup.time(doing, work if m is None else partial(work, FCM_ITERATIONS))
-    return {"seconds": timing, **score(picture, centers, ours.peak, m)}
+    return {"seconds": timing, **picture.score(centers, ours.peak, m)}

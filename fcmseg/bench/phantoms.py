@@ -13,20 +13,20 @@ COLOURS = (
 
 
 def shapes(size: int = 256) -> Array:
-    """Three classes in large regions: a ring, and a wave along the bottom."""
+    """Return three classes in large regions: a ring, and a wave along the bottom."""
     y, x = np.indices((size, size)) / size
     radius = np.hypot(y - 0.36, x - 0.42)
     return np.where(y > 0.8 + 0.08 * np.sin(7 * x), 0, np.where(abs(radius - 0.2) < 0.09, 1, 2))
 
 
 def blobs(shape: tuple[int, ...], classes: int, scale: float) -> Array:
-    """Patches that are a few times `scale` pixels wide."""
+    """Return classes in patches that are a few times `scale` pixels wide."""
     draws = np.random.default_rng(LAYOUT_SEED).standard_normal((classes, *shape))
     return np.asarray(ndimage.gaussian_filter(draws, (0, *[scale] * len(shape))).argmax(axis=0))
 
 
 def lines(size: int = 128) -> Array:
-    """Two halves, crossed by one-pixel lines of a third class: level, upright, diagonal, curved."""
+    """Return two classes as halves, crossed by straight and curved one-pixel lines of a third."""
     truth = np.zeros((size, size), int)
     truth[:, size // 2 :] = 1
     along = np.arange(size // 8, size - size // 8)
@@ -54,7 +54,7 @@ def salt_and_pepper(image: Floats, share: float, seed: int = 0) -> Floats:
 
 
 def shaded(image: Floats, depth: float) -> Floats:
-    """A grey image under a gain from `1 - depth` to `1 + depth`, which is no polynomial."""
+    """Return a grey image under a gain from `1 - depth` to `1 + depth`, which is no polynomial."""
     places = np.meshgrid(*(np.linspace(-1, 1, extent) for extent in image.shape), indexing="ij")
     bump = np.exp(-sum(np.square(place - 0.3) for place in places))
     return np.asarray(image * np.interp(bump, (bump.min(), bump.max()), (1 - depth, 1 + depth)))

@@ -1,20 +1,23 @@
 """The images that the suites run on: the user's, the bundled ones, and large ones made of those."""
 
+import math
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import PIL.Image
 
 from fcmseg.arrays import Array
-from fcmseg.bench import phantoms
+from fcmseg.bench import phantoms, textbook
 from fcmseg.image import Image
 from fcmseg.io import read_image
-from fcmseg.threads import cached_property
+from fcmseg.threads import blocks, cached_property
 
 # Enough sensor noise to give 12 megapixels about a million colours, as a camera does.
 NOISE_LEVELS = 2.0
+SCORED_ROWS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Picture:
 
     @cached_property
     def points(self) -> Array:
-        """(n, channels): the pixels that count."""
+        """The valid, finite pixels, as (n, channels)."""
         pixels, valid = self.image.pixels, self.image.valid
         points = pixels.reshape(-1, self.image.channels) if valid is None else pixels[valid]
         return points[np.isfinite(points).all(axis=1)] if points.dtype.kind == "f" else points
@@ -36,32 +39,51 @@ class Picture:
         firsts = np.flatnonzero(np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1)))
         return ordered[firsts], np.diff(firsts, append=len(ordered))
 
+    def score(self, centers: Array, peak: float, m: float | None) -> dict[str, Any]:
+        """Return the centers' FCM objective, or k-means's without `m`, and PSNR, in float64."""
+        if not np.isfinite(centers).all():
+            raise ValueError("its centers are not finite")
+        values, counts = self.distinct
+        centers = centers.astype(np.float64)
+        palette = centers if values.dtype.kind == "f" else centers.round()
+        objective = error = 0.0
+        for span in blocks(len(values), SCORED_ROWS):
+            points, weights = values[span], counts[span]
+            distances = textbook.squared_distances(points, centers)
+            error += weights @ np.square(points - palette[distances.argmin(axis=1)]).sum(axis=1)
+            if m is None:
+                objective += weights @ distances.min(axis=1)
+            else:
+                objective += textbook.step(points, centers, m, weights)[1]
+        psnr = 20 * math.log10(peak / math.sqrt(error / self.points.size)) if error else None
+        return {"objective": float(objective), "psnr": psnr}
+
 
 def bundled(name: str) -> Picture:
     return Picture(name, read_image(Path(str(files("fcmseg") / "sample_images" / name))))
 
 
 def resized(width: int, height: int) -> Picture:
-    """The astronaut at another size."""
+    """Return the bundled astronaut at another size."""
     return Picture(f"{width}x{height}", Image.from_array(_resize("astronaut.png", width, height)))
 
 
 def photo(width: int, height: int, source: str = "astronaut.png") -> Picture:
-    """A bundled photo enlarged, with noise."""
+    """Return a bundled photo at another size, with noise."""
     pixels = _with_noise(_resize(source, width, height))
     pixels = pixels.clip(0, 255, out=pixels).round(out=pixels).astype(np.uint8)
     return Picture(f"{_megapixels(width, height)} photo", Image.from_array(pixels))
 
 
 def six_bands(width: int, height: int) -> Picture:
-    """Two photos as the float bands of one image, with noise, so that no two pixels are equal."""
+    """Return two photos as the float bands of one image, with noise, so that all pixels differ."""
     bands = [_resize(name, width, height) for name in ("astronaut.png", "coffee.png")]
     pixels = _with_noise(np.concatenate(bands, axis=-1)) / 255
     return Picture(f"{_megapixels(width, height)}, 6 float bands", Image.from_array(pixels, -1))
 
 
 def mixed_bands(width: int, height: int, channels: int, dtype: str, source: str) -> Picture:
-    """Each band is its own mixture of a photo's channels, with its own noise, on a 12-bit scale."""
+    """Return noisy bands on a 12-bit scale, each its own mixture of a photo's channels."""
     mixture = np.random.default_rng(0).dirichlet(np.ones(3), channels).T.astype(np.float32)
     pixels = np.abs(16 * _with_noise(_resize(source, width, height) @ mixture)).astype(dtype)
     name = f"{_megapixels(width, height)}, {channels} x {dtype}"
@@ -91,7 +113,7 @@ def noise(width: int, height: int) -> Picture:
 
 
 def volume(side: int) -> Picture:
-    """Three classes of blobs under noise, as bytes."""
+    """Return a cube of bytes that holds three classes of blobs under noise."""
     tile = phantoms.grey(phantoms.blobs((side // 4,) * 3, 3, 3)).astype(np.float32)
     noisy: Array = np.tile(tile, (4, 4, 4))
     noisy += 0.1 * np.random.default_rng(0).standard_normal(noisy.shape, np.float32)

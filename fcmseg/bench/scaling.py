@@ -1,30 +1,26 @@
-"""Many sizes, kinds of data and options, through the API and the command, on the CPU."""
+"""The suite `scaling`: many sizes, kinds of data and options, through the API and the command."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
 from fcmseg.bench import pictures
-from fcmseg.bench.commands import peak_bytes, segment_command
 from fcmseg.bench.pictures import Picture
-from fcmseg.bench.table import Column, Row, Table
-from fcmseg.bench.timing import Setup, output_of
+from fcmseg.bench.table import PEAK, WORK, Column, Row, Table
+from fcmseg.bench.timing import Setup, npy_command, peak_bytes
 from fcmseg.options import Options, flag
 
 Settings = dict[str, Any]
 
 SOURCE = "coffee.png"
-MOST_RUNS = 3
+MAX_RUNS = 3
 COLUMNS = (
-    Column("work", "work", names_row=True),
+    WORK,
     Column("iterations", "passes"),
     Column("seconds", "API"),
     Column("command_seconds", "command"),
-    Column("peak_bytes", "peak", lambda size: f"{size / 1e6:,.0f} MB"),
+    PEAK,
 )
 NOTE = "Unless stated, fcm at c = 8. The command reads and writes .npy; the peak is its memory."
 SETTINGS: tuple[Settings, ...] = (
@@ -41,8 +37,8 @@ EXTRAS = ("--labels", "--memberships", "--html")
 
 
 def run(setup: Setup, scale: float = 1.0) -> Iterator[Table]:
-    """`scale` shrinks every side of the generated images."""
-    setup = replace(setup, runs=min(setup.runs, MOST_RUNS))
+    """Yield tables by size, kind of data and option. `scale` shrinks the generated images."""
+    setup = replace(setup, runs=min(setup.runs, MAX_RUNS))
 
     def sized(make: Callable[..., Picture], *sides: int) -> Picture:
         setup.announce("making an image")
@@ -87,8 +83,6 @@ def _row(setup: Setup, picture: Picture, settings: Settings, *extras: str) -> Ro
     if not extras:
         row["seconds"], result = setup.time_fit(picture, Options(**settings))
         row["iterations"] = result.iterations
-    with TemporaryDirectory() as folder:
-        np.save(source := f"{folder}/image.npy", picture.image.pixels)
-        command = segment_command(source, "cpu", "--channel-axis", "-1", *flags)
-        row["command_seconds"], _ = setup.time(row["work"], partial(output_of, *command))
-        return row | {"peak_bytes": peak_bytes(command)}
+    with npy_command(picture, *flags) as command:
+        row["command_seconds"] = setup.time_command(row["work"], command("cpu"))
+        return row | {"peak_bytes": peak_bytes(command("cpu"))}

@@ -20,18 +20,13 @@ class Timing:
         return statistics.median(self.runs)
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "median": self.median,
-            "min": min(self.runs),
-            "max": max(self.runs),
-            "runs": list(self.runs),
-            "extrapolated": self.extrapolated,
-        }
+        return {"median": self.median, "min": min(self.runs), "max": max(self.runs), **vars(self)}
 
     def __str__(self) -> str:
         half_range = (max(self.runs) - min(self.runs)) / 2 / self.median
         spread = f"±{half_range:.0%}" if len(self.runs) > 1 else "once"
-        return f"{'~' * self.extrapolated}{show_seconds(self.median)} {spread}"
+        value, unit = (self.median * 1e3, "ms") if self.median < 1 else (self.median, "s")
+        return f"{'~' * self.extrapolated}{_three_figures(value)} {unit} {spread}"
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows hold `Timing`s and JSON values. A key without a column goes to JSON alone."""
+    """Rows of `Timing`s and JSON values. A key that has no column goes to JSON alone."""
 
     title: str
     columns: tuple[Column, ...]
@@ -63,8 +58,9 @@ class Table:
         return {"title": self.title, "rows": rows, "notes": self.notes}
 
 
-def show_seconds(seconds: float) -> str:
-    return f"{_three_figures(seconds * 1e3)} ms" if seconds < 1 else f"{_three_figures(seconds)} s"
+def with_ratios(rows: list[Row], reference: Row) -> list[Row]:
+    """Return the rows, each with the "ratio" of its median time to that of `reference`."""
+    return [row | {"ratio": row["seconds"].median / reference["seconds"].median} for row in rows]
 
 
 def show_ratio(ratio: float) -> str:
@@ -76,7 +72,8 @@ def _three_figures(value: float) -> str:
 
 
 METHOD = Column("method", "method", names_row=True)
-ITERATIONS = Column("iterations", "iter.")
+WORK = Column("work", "work", names_row=True)
 TIME = Column("seconds", "time")
 PSNR = Column("psnr", "PSNR", "{:.4f}".format)
 OBJECTIVE = Column("objective", "objective", "{:.5g}".format)
+PEAK = Column("peak_bytes", "peak", lambda size: f"{size / 1e6:,.0f} MB")

@@ -1,24 +1,21 @@
-"""The project's targets for the CPU, each measured beside its peer in the same run."""
+"""The suite `targets`: the project's CPU targets, each measured beside its peer in one run."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from tempfile import TemporaryDirectory
 
 import PIL.Image
 
-from fcmseg.bench import libraries, peers, pictures
-from fcmseg.bench.commands import peak_bytes, script_command, segment_command
+from fcmseg.bench import peers, pictures
 from fcmseg.bench.pictures import Picture
-from fcmseg.bench.table import Column, Row, Table, show_ratio
-from fcmseg.bench.timing import Setup, output_of
+from fcmseg.bench.table import PEAK, WORK, Column, Row, Table, show_ratio
+from fcmseg.bench.timing import Setup, peak_bytes, script_command, segment_command
 
 PHOTO_SIZE, BANDS_SIZE = (4000, 3000), (1600, 1250)
-MOST_DECIBELS_BEHIND = 0.03
-MOST_TIMES_FLOOR = 1.5
+MAX_DECIBELS_BEHIND = 0.03
+MAX_TIMES_FLOOR = 1.5
 BASE_BYTES, BYTES_PER_IMAGE_BYTE = 200_000_000, 3
 
-WORK = Column("work", "work", names_row=True)
 OURS = Column("seconds", "fcmseg")
 MET = Column("met", "met", lambda met: "yes" if met else "NO")
 FIT_COLUMNS = (
@@ -38,12 +35,7 @@ COMMAND_COLUMNS = (
     Column("target", "at most", show_ratio),
     MET,
 )
-MEMORY_COLUMNS = (
-    WORK,
-    Column("peak_bytes", "peak", lambda size: f"{size / 1e6:.0f} MB"),
-    Column("target", "at most", lambda size: f"{size / 1e6:.0f} MB"),
-    MET,
-)
+MEMORY_COLUMNS = (WORK, PEAK, replace(PEAK, key="target", heading="at most"), MET)
 
 
 def run(setup: Setup) -> Iterator[Table]:
@@ -52,18 +44,18 @@ def run(setup: Setup) -> Iterator[Table]:
     small, large = pictures.bundled("astronaut.png"), pictures.photo(*PHOTO_SIZE)
     fits = []
     for picture, options, rivals, target in (
-        (small, peers.FCM, [libraries.FUZZY_C_MEANS], 300),
-        (large, peers.FCM, [libraries.FUZZY_C_MEANS], 2500),
-        (pictures.six_bands(*BANDS_SIZE), peers.FCM, [libraries.FUZZY_C_MEANS], 300),
-        (small, peers.KMEANS, libraries.KMEANS, 2),
-        (large, peers.KMEANS, libraries.KMEANS, 5),
+        (small, peers.FCM, [peers.FUZZY_C_MEANS], 300),
+        (large, peers.FCM, [peers.FUZZY_C_MEANS], 2500),
+        (pictures.six_bands(*BANDS_SIZE), peers.FCM, [peers.FUZZY_C_MEANS], 300),
+        (small, peers.KMEANS, peers.KMEANS_PEERS, 2),
+        (large, peers.KMEANS, peers.KMEANS_PEERS, 5),
     ):
         yield (table := peers.compare(setup, picture, options, rivals))
         verdict = judge_fit(table.rows, target, len(rivals), by_quality=options.m is None)
         fits.append({"work": f"{options.algo}, {picture.name}", **verdict})
     notes = [
         f"The {large.name} has {len(large.distinct[0]):,} colours. K-means must also come within "
-        f"{MOST_DECIBELS_BEHIND} dB of the best peer. A row that lacks a peer is not judged."
+        f"{MAX_DECIBELS_BEHIND} dB of the best peer. A row that lacks a peer is not judged."
     ]
     if setup.pictures:
         notes.append("Targets hold for these images, not yours; --suite peers times yours.")
@@ -72,14 +64,14 @@ def run(setup: Setup) -> Iterator[Table]:
 
 
 def judge_fit(rows: list[Row], target: int, peer_count: int, *, by_quality: bool) -> Row:
-    """Hold the first row, which is ours, against the fastest and the best of the others."""
+    """Return whether the first row, fcmseg's, meets its target against the peers' other rows."""
     ours, *others = rows
     verdict = {"seconds": ours["seconds"], "target": target, "met": None}
     if not others:
         return verdict
     fastest = min(others, key=lambda row: row["ratio"])
     lead = ours["psnr"] - max(row["psnr"] for row in others) if by_quality else None
-    met = fastest["ratio"] >= target and (lead is None or lead >= -MOST_DECIBELS_BEHIND)
+    met = fastest["ratio"] >= target and (lead is None or lead >= -MAX_DECIBELS_BEHIND)
     return verdict | {
         "peer": fastest["method"],
         "peer_seconds": fastest["seconds"],
@@ -98,12 +90,12 @@ def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
         for photo in photos:
             work = f"{photo.name} as JPEG"
             PIL.Image.fromarray(photo.image.pixels).save(source, quality=90)
-            ours, _ = setup.time(f"{work}: the command", partial(output_of, *command))
-            floor, _ = setup.time(f"{work}: the floor", partial(output_of, *least))
+            ours = setup.time_command(f"{work}: the command", command)
+            floor = setup.time_command(f"{work}: the floor", least)
             ratio = ours.median / floor.median
             times.append(
                 {"work": work, "seconds": ours, "floor_seconds": floor, "ratio": ratio}
-                | {"target": MOST_TIMES_FLOOR, "met": ratio <= MOST_TIMES_FLOOR}
+                | {"target": MAX_TIMES_FLOOR, "met": ratio <= MAX_TIMES_FLOOR}
             )
             peak = peak_bytes(command)
             most = BASE_BYTES + BYTES_PER_IMAGE_BYTE * photo.image.pixels.nbytes

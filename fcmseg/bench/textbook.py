@@ -18,7 +18,7 @@ class Fit(NamedTuple):
 
 
 def squared_distances(points: Array, centers: Array) -> Floats:
-    """(n, c) from (n, d) points and (c, d) centers."""
+    """Return the (n, c) squared distances between (n, d) points and (c, d) centers."""
     channels = np.ascontiguousarray(points.T, dtype=np.float64)
     distances = np.zeros((len(centers), len(points)))
     for row, center in zip(distances, centers, strict=True):
@@ -27,14 +27,14 @@ def squared_distances(points: Array, centers: Array) -> Floats:
 
 
 def memberships(points: Array, centers: Array, m: float) -> Floats:
-    """(n, c), each row summing to 1. A point on several centers is shared equally by them."""
+    """Return the (n, c) memberships. A point on several centers is shared equally by them."""
     return _memberships(squared_distances(points, centers), m)
 
 
 def step(
     points: Array, centers: Array, m: float, weights: Array | None = None
 ) -> tuple[Floats, float]:
-    """The centers after one iteration, and the objective at the centers given."""
+    """Return the centers after one iteration, and the objective at the centers given."""
     return _iterate(points, centers, m, weights)[:2]
 
 
@@ -73,9 +73,9 @@ def _iterate(
 ) -> tuple[Floats, float, Floats]:
     distances = squared_distances(points, centers)
     shares = _memberships(distances, m)
-    pull = shares**m
+    powers = shares**m
     if weights is not None:
-        pull *= weights[:, None]
-    mass = pull.sum(axis=0)[:, None]
-    moved = np.divide(pull.T @ points, mass, out=centers.astype(np.float64), where=mass > 0)
-    return moved, float((pull * distances).sum()), shares
+        powers *= weights[:, None]
+    mass = powers.sum(axis=0)[:, None]
+    moved = np.divide(powers.T @ points, mass, out=centers.astype(np.float64), where=mass > 0)
+    return moved, float((powers * distances).sum()), shares

@@ -1,18 +1,27 @@
-"""What a suite is given: the user's images, the devices, and a stopwatch."""
+"""How suites measure: the devices to use, and the time and memory of calls and commands."""
 
+import platform
 import subprocess
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import perf_counter
 from typing import TypeVar
 
+import numpy as np
+
 from fcmseg.api import segment_image
+from fcmseg.backends import choose_backend
+from fcmseg.backends.cuda import probe
 from fcmseg.bench.pictures import Picture
 from fcmseg.bench.table import Timing
-from fcmseg.errors import FcmsegError
-from fcmseg.options import Options
+from fcmseg.errors import DeviceError, FcmsegError
+from fcmseg.options import Options, check_device
 from fcmseg.result import Result
 
 T = TypeVar("T")
@@ -23,13 +32,15 @@ BUDGET_SECONDS, WARM_SECONDS = 10, 2
 
 @dataclass(frozen=True)
 class Setup:
+    """What a suite is given: the user's images, the devices, and ways to time work."""
+
     pictures: tuple[Picture, ...] = ()  # the user's; without any, a suite chooses its own
     devices: tuple[str, ...] = ("cpu",)
     runs: int = 5
     announce: Callable[[str], object] = lambda _: None
 
     def time(self, doing: str, work: Callable[[], T]) -> tuple[Timing, T]:
-        """Time up to `runs` calls after one to warm up, and give the last one's result."""
+        """Time up to `runs` calls after one to warm up, and return the last result too."""
         self.announce(doing)
         first, result = stopwatch(work)
         runs = [first] if first > WARM_SECONDS else []
@@ -42,10 +53,12 @@ class Setup:
         self, picture: Picture, options: Options, device: str = "cpu"
     ) -> tuple[Timing, Result]:
         """Time fcmseg from pixels in memory to converged centers and labels."""
-        return self.time(
-            f"{picture.name}: {options.algo} on {device}",
-            lambda: segment_image(picture.image, options, device=device),
-        )
+        fit = partial(segment_image, picture.image, options, device=device)
+        return self.time(f"{picture.name}: {options.algo} on {device}", fit)
+
+    def time_command(self, doing: str, command: list[str]) -> Timing:
+        """Time a whole process."""
+        return self.time(doing, partial(output_of, *command))[0]
 
     def extrapolate(self, doing: str, work: Callable[[int], object], iterations: int) -> Timing:
         """Predict `work(iterations)` from 1 iteration and a few, counting its overhead once."""
@@ -68,8 +81,65 @@ def stopwatch(work: Callable[[], T]) -> tuple[float, T]:
     return perf_counter() - start, result
 
 
-def output_of(*command: str | Path) -> str:
+def output_of(*command: str) -> str:
+    """Run a command and return what it prints, or raise `FcmsegError` if it fails."""
     finished = subprocess.run(command, capture_output=True, text=True, check=False)
     if finished.returncode:
         raise FcmsegError(f"A timed command failed: {finished.stderr.strip()}")
     return finished.stdout
+
+
+def segment_command(source: str, device: str, *flags: str) -> list[str]:
+    program = [sys.executable, "-m", "fcmseg"]
+    return [*program, "segment", source, "--force", "--device", device, *flags]
+
+
+@contextmanager
+def npy_command(picture: Picture, *flags: str) -> Iterator[Callable[[str], list[str]]]:
+    """Save a picture as .npy for a while, and yield what gives its command for a device."""
+    with TemporaryDirectory() as folder:
+        np.save(source := f"{folder}/image.npy", picture.image.pixels)
+        yield lambda device: segment_command(source, device, "--channel-axis", "-1", *flags)
+
+
+def script_command(*arguments: str) -> list[str]:
+    """Return the command that runs one of the jobs in scripts.py."""
+    # By path, since importing this package would be counted against the script.
+    return [sys.executable, "-P", str(Path(__file__).with_name("scripts.py")), *arguments]
+
+
+def peak_bytes(command: list[str]) -> int:
+    """Run a command, and return the most memory that it held."""
+    return int(output_of(*script_command("peak_memory", *command)))
+
+
+def devices_to_time(device: str) -> tuple[tuple[str, ...], list[str]]:
+    """Return the CPU and the GPUs that `device` asks for, and why any GPU is left out."""
+    if check_device(device) == "cpu":
+        return ("cpu",), []
+    if device != "auto":
+        index = int(device.partition(":")[2] or 0)
+        if reason := _why_not_timed(index):
+            raise DeviceError(f"{reason} To time only the CPU, use --device cpu.")
+        return ("cpu", f"cuda:{index}"), []
+    reasons = {f"cuda:{index}": _why_not_timed(index) for index in range(len(probe.device_names()))}
+    gpus = [name for name, reason in reasons.items() if reason is None]
+    return ("cpu", *gpus), [f"{name} is not timed. {why}" for name, why in reasons.items() if why]
+
+
+def describe_machine(devices: tuple[str, ...]) -> dict[str, str]:
+    return {
+        "fcmseg": version("fcmseg"),
+        "numpy": version("numpy"),
+        "python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "devices": ", ".join(choose_backend(device).name for device in devices),
+    }
+
+
+def _why_not_timed(index: int) -> str | None:
+    if obstacle := probe.obstacle(index):
+        return obstacle
+    if probe.memory_kilohertz(index) <= 0:
+        return "The driver reports no memory clock, so its speed would not be that of a GPU."
+    return None

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from fcmseg.bench.suites import DEFAULT_SUITES, SUITES
+from fcmseg.bench import DEFAULT_SUITES, SUITES
 from fcmseg.errors import FcmsegError, OptionError
 
-EPILOG = "\b\nSuites:\n" + "\n".join(f"  {name:9}{about}" for name, about in SUITES.items())
+EPILOG = "\b\nSuites:\n" + "\n".join(f"  {name:9}{about}" for name, (_, about) in SUITES.items())
 
 
 @click.command(epilog=EPILOG, context_settings={"show_default": True})

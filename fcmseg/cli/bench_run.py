@@ -1,11 +1,12 @@
-"""Runs the suites of `fcmseg bench`, and shows each table as it is finished."""
+"""Runs the suites of `fcmseg bench`, shows each table as it is finished, and charts them."""
 
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 import click
 import rich.table
@@ -13,14 +14,18 @@ from rich import box
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from fcmseg.bench.machine import describe_machine, devices_to_time
+from fcmseg.bench import SUITES
 from fcmseg.bench.pictures import Picture
 from fcmseg.bench.table import Table, Timing
-from fcmseg.bench.timing import Setup
+from fcmseg.bench.timing import Setup, describe_machine, devices_to_time
 from fcmseg.cli.terminal import open_console, printable, say
 from fcmseg.errors import OptionError, OutputError
 from fcmseg.io import read_image, staged_outputs
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+INCHES_PER_BAR, BARS_PER_HEADING = 0.24, 4
 CHART_SUFFIXES = (".png", ".svg", ".pdf")
 WIDEST_UNWRAPPED = 12
 LEGEND = "Times are the median ± half the range of the runs; ~ marks an extrapolation."
@@ -57,15 +62,12 @@ def run(
         stored = [{"suite": suite, **table.to_dict()} for suite, table in tables]
         click.echo(json.dumps({"machine": machine, "tables": stored}, allow_nan=False))
     if plot:
-        from fcmseg.bench.chart import write_chart
-
-        with staged_outputs() as stage, stage.open(plot) as stream:
-            write_chart(stream, plot.suffix[1:].lower(), [table for _, table in tables])
+        _write_chart(plot, [table for _, table in tables])
         say(messages, f"Wrote {plot}")
 
 
 def _check_chart(plot: Path, images: Sequence[Path], *, force: bool) -> None:
-    """Refuse now, not after minutes of measuring."""
+    """Refuse a chart that could not be written, before minutes are spent on measuring."""
     if plot.suffix.lower() not in CHART_SUFFIXES:
         raise OptionError(f"--plot must end in one of {', '.join(CHART_SUFFIXES)}, unlike {plot}.")
     if plot.exists() and any(map(plot.samefile, images)):
@@ -77,7 +79,7 @@ def _check_chart(plot: Path, images: Sequence[Path], *, force: bool) -> None:
 
 
 def _measure(suites: Sequence[str], setup: Setup, console: Console) -> Iterator[tuple[str, Table]]:
-    """Shows what is being timed, on a terminal, while no table is being printed."""
+    """Yield each suite's tables, and show on a terminal what is being timed meanwhile."""
     suites = list(dict.fromkeys(suites))
     progress = Progress(
         SpinnerColumn(),
@@ -93,7 +95,7 @@ def _measure(suites: Sequence[str], setup: Setup, console: Console) -> Iterator[
     setup = replace(setup, announce=lambda text: progress.update(task, description=text))
     for number, suite in enumerate(suites, 1):
         progress.update(task, description="", suite=f"{suite} ({number}/{len(suites)})")
-        tables = import_module(f"fcmseg.bench.{suite}").run(setup)
+        tables = resolve_name(f"fcmseg.bench.{SUITES[suite][0]}")(setup)
         while True:
             with progress:
                 table = next(tables, None)
@@ -123,3 +125,44 @@ def _show(console: Console, table: Table) -> None:
     console.print(grid)
     for note in table.notes:
         console.print(printable(note), style="dim")
+
+
+def _write_chart(plot: Path, tables: Sequence[Table]) -> None:
+    """Draw every timing of the tables as a bar on a logarithmic axis."""
+    from matplotlib.figure import Figure
+
+    panels = [(table.title, bars) for table in tables if (bars := _labelled_timings(table))]
+    heights = [len(bars) + BARS_PER_HEADING for _, bars in panels]
+    figure = Figure(figsize=(9, INCHES_PER_BAR * sum(heights) + 0.5), layout="constrained")
+    grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
+    for axes, (title, bars) in zip(grid.flat, panels, strict=True):
+        _draw(axes, title, bars)
+    figure.supxlabel("seconds: median and range; hatched bars are extrapolated", size="medium")
+    with staged_outputs() as stage, stage.open(plot) as stream:
+        figure.savefig(stream, format=plot.suffix[1:].lower(), dpi=120)
+
+
+def _labelled_timings(table: Table) -> list[tuple[str, Timing]]:
+    bars = []
+    for row in table.rows:
+        names = [column.text(row) for column in table.columns if column.names_row]
+        timed = [column for column in table.columns if isinstance(row.get(column.key), Timing)]
+        for column in timed:
+            label = [*names, column.heading] if len(timed) > 1 else names
+            bars.append((": ".join(label), row[column.key]))
+    return bars
+
+
+def _draw(axes: "Axes", title: str, bars: list[tuple[str, Timing]]) -> None:
+    for place, (_, timing) in enumerate(bars):
+        least, most = min(timing.runs), max(timing.runs)
+        hatch = "///" if timing.extrapolated else None
+        axes.barh(place, timing.median, color="#56b4e9", edgecolor="white", hatch=hatch)
+        axes.plot([least, most], [place, place], color="black", linewidth=1)
+        axes.text(most, place, f"  {timing}", va="center", size="small")
+    runs = [seconds for _, timing in bars for seconds in timing.runs]
+    axes.set(xscale="log", xlim=(min(runs) / 3, max(runs) * 10), ylim=(len(bars) - 0.4, -0.6))
+    # A file's name may hold dollar signs, which are not mathematics.
+    axes.set_yticks(range(len(bars)), [label for label, _ in bars], parse_math=False)
+    axes.set_title(title, loc="left", parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fcmseg.bench import gpu_peers, kernels, textbook
+from fcmseg.bench import kernels, textbook
 from fcmseg.bench.timing import Setup
 from fcmseg.errors import DeviceError
 
@@ -31,7 +31,7 @@ def test_the_peers_pass_is_the_textbook_step():
     rng = np.random.default_rng(0)
     points, centers = rng.random((500, 3)), rng.random((4, 3))
     fuzzy, hard = (
-        gpu_peers.new_centers(np, points.T, centers, np.arange(4), fuzzy) for fuzzy in (True, False)
+        kernels.new_centers(np, points.T, centers, np.arange(4), fuzzy) for fuzzy in (True, False)
     )
     np.testing.assert_allclose(fuzzy, textbook.step(points, centers, 2.0)[0])
     nearest = textbook.squared_distances(points, centers).argmin(axis=1)

@@ -1,6 +1,6 @@
 """The scaling suite's own code, on tiny images. Its timings are not looked at."""
 
-from fcmseg.bench import scaling
+from fcmseg.bench import scaling, timing
 from fcmseg.bench.timing import Setup
 from tests.cli.helpers import invoke
 
@@ -12,7 +12,7 @@ def test_every_row_runs(monkeypatch):
         commands.append(command)
         invoke(*command[3:])
 
-    monkeypatch.setattr(scaling, "output_of", in_this_process)
+    monkeypatch.setattr(timing, "output_of", in_this_process)
     monkeypatch.setattr(scaling, "peak_bytes", lambda _: 1)
     sizes, kinds, options = scaling.run(Setup(runs=1), scale=0.006)
     assert sizes.rows[-1]["work"] == "72x50 photo"

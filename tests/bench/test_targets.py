@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from fcmseg.bench import libraries, peak_memory, peers, pictures, targets
+from fcmseg.bench import peers, pictures, scripts, targets
 from fcmseg.bench.timing import Setup
 
 
@@ -29,8 +29,8 @@ def test_every_target_is_measured(monkeypatch):
     monkeypatch.setattr(pictures, "bundled", lambda name: small)
     monkeypatch.setattr(targets, "PHOTO_SIZE", (64, 48))
     monkeypatch.setattr(targets, "BANDS_SIZE", (40, 30))
-    monkeypatch.setattr(peers, "MOST_VALUES_IN_FULL", 4000)
-    monkeypatch.setattr(libraries, "FUZZY_C_MEANS", libraries.FCM[1])
+    monkeypatch.setattr(peers, "MAX_VALUES_IN_FULL", 4000)
+    monkeypatch.setattr(peers, "FUZZY_C_MEANS", peers.FCM_PEERS[1])
     *_, fits, commands, memory = targets.run(Setup(runs=1))
     assert [row["target"] for row in fits.rows] == [300, 2500, 300, 2, 5]
     assert [row["peer_seconds"].extrapolated for row in fits.rows[:3]] == [False, True, True]
@@ -43,7 +43,11 @@ def test_every_target_is_measured(monkeypatch):
 def test_peak_memory_is_that_of_the_command_alone():
     def peak(size):
         command = [sys.executable, "-c", f"b'x' * {size}"]
-        return int(subprocess.check_output([sys.executable, "-P", peak_memory.__file__, *command]))
+        return int(
+            subprocess.check_output(
+                [sys.executable, "-P", scripts.__file__, "peak_memory", *command]
+            )
+        )
 
     assert peak(1) < 30e6
     assert peak(90_000_000) == pytest.approx(100e6, abs=15e6)

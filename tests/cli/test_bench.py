@@ -8,7 +8,7 @@ import pytest
 
 import fcmseg
 from fcmseg.backends.cuda import probe
-from fcmseg.bench import speed, textbook
+from fcmseg.bench import papers, textbook
 from tests.cli.helpers import files, invoke, load, photo, save
 from tests.data import SAMPLE_IMAGES
 
@@ -27,7 +27,7 @@ def grey():
 
 
 def test_with_no_arguments_it_runs_both_papers_on_the_bundled_images(monkeypatch):
-    monkeypatch.setattr(speed, "PAPER_SIZES", [(40, 30)])
+    monkeypatch.setattr(papers, "PAPER_SIZES", [(40, 30)])
     run = bench(env={"COLUMNS": "80"})
     for text in "40x30", "textbook", "ifcm, cpu", "camera.png", "PSO-FFCM", "firefly", "optimum":
         assert text in run.stdout

@@ -1,0 +1,151 @@
+"""The suites `speed` and `quality`, which repeat the experiments of the project's two papers."""
+
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from fcmseg.api import segment_image
+from fcmseg.bench import pictures, textbook
+from fcmseg.bench.pictures import Picture
+from fcmseg.bench.table import (
+    METHOD,
+    OBJECTIVE,
+    PSNR,
+    TIME,
+    Column,
+    Row,
+    Table,
+    Timing,
+    show_ratio,
+    with_ratios,
+)
+from fcmseg.bench.timing import Setup, stopwatch
+from fcmseg.options import Options
+
+PAPER_SIZES = ((256, 256), (512, 420), (555, 434), (680, 660))
+IFCM = Options(algo="ifcm", clusters=8)
+
+
+def show_centers(centers: list[list[float]]) -> str:
+    whole = max(abs(value) for center in centers for value in center) >= 30
+    return " ".join(
+        ",".join(format(value, ".0f" if whole else ".3g") for value in center) for center in centers
+    )
+
+
+ITERATIONS = Column("iterations", "iter.")
+SPEED_COLUMNS = (
+    Column("image", "image", names_row=True),
+    METHOD,
+    ITERATIONS,
+    TIME,
+    Column("speedup", "speed-up", show_ratio),
+    OBJECTIVE,
+    PSNR,
+)
+SPEED_NOTE = (
+    "Textbook FCM is float64 NumPy on every pixel, from ifcm's centers after one step until no "
+    "membership moves by 1e-5. Its iterations and quality come from that fit on distinct values."
+)
+CLUSTERS = (3, 4, 7)
+PAPER_METHODS = {
+    "K-means": Options(algo="kmeans", init="random", accelerate=False),
+    "T-FFCM": Options(algo="fcm", init="random", accelerate=False),
+    "PSO-FFCM": Options(algo="fcm", init="pso", accelerate=False),
+    "firefly": Options(algo="firefly", accelerate=False),
+}
+
+
+QUALITY_COLUMNS = (
+    Column("clusters", "c", "c={}".format, names_row=True),
+    METHOD,
+    Column("centers", "centers", show_centers),
+    ITERATIONS,
+    TIME,
+    Column("ratio", "ratio", show_ratio),
+    PSNR,
+    replace(PSNR, key="worst_psnr", heading="worst"),
+)
+
+
+def speed(setup: Setup) -> Iterator[Table]:
+    """Yield the experiment of Li, Yang and He: serial FCM against their improved FCM."""
+    chosen = setup.pictures or [pictures.resized(*size) for size in PAPER_SIZES]
+    rows = [row for picture in chosen for row in _speed_rows(setup, picture)]
+    yield Table("Textbook FCM against ifcm, c = 8", SPEED_COLUMNS, rows, [SPEED_NOTE])
+
+
+def _speed_rows(setup: Setup, picture: Picture) -> list[Row]:
+    rows = []
+    for device in setup.devices:
+        timing, result = setup.time_fit(picture, IFCM, device)
+        rows.append(
+            {"method": f"ifcm, {device}", "iterations": result.iterations, "seconds": timing}
+            | picture.score(result.centers, result.peak, IFCM.m)
+        )
+    baseline = _textbook(setup, picture, result.peak)
+    slow = baseline["seconds"].median
+    rows = [row | {"speedup": slow / row["seconds"].median} for row in (baseline, *rows)]
+    return [{"image": picture.name, **row} for row in rows]
+
+
+def _textbook(setup: Setup, picture: Picture, peak: float) -> Row:
+    doing, m = f"{picture.name}: textbook FCM", IFCM.fuzziness
+    setup.announce(doing)
+    # From the same seeds, since a random start can take several times as many iterations.
+    first_step = replace(IFCM, accelerate=False, max_iter=1)
+    start = segment_image(picture.image, first_step, device="cpu").centers
+    values, counts = picture.distinct
+    fit = textbook.fit(values, start, m, counts)
+    timing = setup.extrapolate(
+        doing,
+        lambda iterations: textbook.fit(picture.points, start, m, tol=0, max_iter=iterations),
+        fit.iterations,
+    )
+    row = {"method": "textbook", "iterations": fit.iterations, "seconds": timing}
+    return row | picture.score(fit.centers, peak, m)
+
+
+def quality(setup: Setup) -> Iterator[Table]:
+    """Yield the experiment of Yang, Yang, Yu and Feng: four methods, here beside the optimum."""
+    for picture in setup.pictures or [pictures.bundled("camera.png")]:
+        # On several channels no optimum is known, and `kmeans` takes the best of many starts.
+        reference = "optimum" if picture.image.channels == 1 else "restarts"
+        methods = PAPER_METHODS | {reference: Options(algo="kmeans")}
+        rows: list[Row] = []
+        for clusters in CLUSTERS:
+            group = []
+            for name, options in methods.items():
+                setup.announce(f"{picture.name}: {name}, c = {clusters}")
+                measured = _over_seeds(picture, replace(options, clusters=clusters), setup.runs)
+                group.append({"clusters": clusters, "method": name, **measured})
+            rows += with_ratios(group, group[-1])
+        note = (
+            f"Medians over {setup.runs} seeds on the CPU, with the centers of the median PSNR, and "
+            "the worst seed's PSNR. The papers' methods iterate plainly. The ratio is time over "
+            f"that of the row '{reference}', which is --algo kmeans."
+        )
+        yield Table(f"Quality on {picture.name}", QUALITY_COLUMNS, rows, [note])
+
+
+def _over_seeds(picture: Picture, options: Options, seeds: int) -> Row:
+    """Return the medians of a method over so many seeds, and each seed's own figures."""
+    fit = partial(segment_image, picture.image, device="cpu")
+    fit(options)  # warms up
+    runs: list[Row] = []
+    for seed in range(seeds):
+        seconds, result = stopwatch(partial(fit, replace(options, seed=seed)))
+        found = {"iterations": result.iterations, "psnr": result.psnr}
+        runs.append({"seed": seed, "seconds": seconds, **found, "centers": result.centers.tolist()})
+    ranked = sorted(runs, key=lambda run: math.inf if run["psnr"] is None else run["psnr"])
+    typical = ranked[(seeds - 1) // 2]
+    return {
+        "centers": typical["centers"],
+        "iterations": statistics.median_low(run["iterations"] for run in runs),
+        "seconds": Timing(tuple(run["seconds"] for run in runs)),
+        "psnr": typical["psnr"],
+        "worst_psnr": ranked[0]["psnr"],
+        "seeds": runs,
+    }
