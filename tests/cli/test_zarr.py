@@ -28,10 +28,10 @@ def ome_zarr(name, zarr_format):
     datasets = [{"path": path, "coordinateTransformations": PLACEMENT} for path in ("s0", "s1")]
     attributes = {"multiscales": [{"axes": AXES, "datasets": datasets}]}
     attributes = {"ome": attributes} if zarr_format == 3 else attributes
-    group = zarr.create_group(name, zarr_format=zarr_format, attributes=attributes)
+    zarr.create_group(name, zarr_format=zarr_format, attributes=attributes)
     pixels = np.moveaxis(VOLUME, -1, 0)[np.newaxis]
-    group.create_array("s0", data=pixels, chunks=(1, 1, 3, 5, 7))
-    group.create_array("s1", data=pixels[..., ::2, ::2].copy())
+    zarr.create_array(name, name="s0", zarr_format=zarr_format, data=pixels, chunks=(1, 1, 3, 5, 7))
+    zarr.create_array(name, name="s1", zarr_format=zarr_format, data=pixels[..., ::2, ::2].copy())
     return pixels
 
 
@@ -96,7 +96,7 @@ def test_a_folder_of_stores_is_resumed_and_a_changed_chunk_is_noticed():
 
 def test_force_replaces_a_whole_store():
     photo("a.png")
-    zarr.create_group("b.zarr").create_array("old", data=VOLUME)
+    zarr.create_array("b.zarr", name="old", data=VOLUME)
     assert "exists" in segment("a.png", "-o", "b.zarr", status=1).stderr
     segment("a.png", "-o", "b.zarr", "--force")
     assert list(files("b.zarr")) == ["c/0/0/0", "zarr.json"]

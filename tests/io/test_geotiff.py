@@ -187,7 +187,12 @@ LERC_LAYOUTS = [
 def test_lerc_keeps_nan(tmp_path, layout, count, holed):
     bands = noise(count, 40, 50, dtype=np.float32)
     bands[:holed, :20, 5:40] = np.nan
-    for image in read_both_ways(geotiff(tmp_path / "a.tif", bands, **layout)):
+    path = geotiff(tmp_path / "a.tif", bands, **layout)
+    with rasterio.open(path) as file:
+        # Where only some bands are NaN, older versions of GDAL store the lowest float instead.
+        lowest = np.finfo(np.float32).min
+        bands[file.read() == lowest] = lowest
+    for image in read_both_ways(path):
         assert np.array_equal(np.moveaxis(image.pixels, -1, 0), bands, equal_nan=True)
 
 
