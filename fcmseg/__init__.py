@@ -27,6 +27,6 @@ def __getattr__(name: str) -> object:
     """Loads NumPy only on first use, so that `fcmseg --help` does without it."""
     if name not in _HOMES:
         raise AttributeError(f"module 'fcmseg' has no attribute {name!r}")
-    from fcmseg.threads import import_module
+    from fcmseg.threads import import_name
 
-    return getattr(import_module(f"fcmseg.{_HOMES[name]}"), name)
+    return import_name(f"fcmseg.{_HOMES[name]}:{name}")

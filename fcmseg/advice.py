@@ -3,9 +3,9 @@
 import numpy as np
 
 from fcmseg.arrays import Floats
+from fcmseg.core.solver import center_distances
 from fcmseg.measures import Measures
 from fcmseg.options import Options
-from fcmseg.solver.update import center_distances
 
 OUTLIER_SHARE = 0.001
 OUTLIER_DEVIATIONS = 10

@@ -9,21 +9,19 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+from fcmseg.algorithms import fit
 from fcmseg.backends import run_on
 from fcmseg.backends.protocol import Backend
+from fcmseg.core.chunks import Chunk, Reread
+from fcmseg.core.samples import collect, collect_finite
+from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError, OptionError
-from fcmseg.fitting.fit import fit_model
 from fcmseg.image import ChannelAxis, Image
-from fcmseg.labelling import label_pixels, label_rows
 from fcmseg.measures import Measures
 from fcmseg.memberships import ValueMemberships
 from fcmseg.model import Model, PixelType
 from fcmseg.options import ALGORITHMS, Options
 from fcmseg.result import Result
-from fcmseg.samples.chunks import Chunk, Held, Reread
-from fcmseg.samples.collect import collect
-from fcmseg.samples.survey import Survey, survey_finite
-from fcmseg.solver.workspace import Workspace
 from fcmseg.steps import (
     check_joinable,
     fitted_objective,
@@ -33,7 +31,7 @@ from fcmseg.steps import (
     pixels_of,
     unchecked_pixels,
 )
-from fcmseg.threads import FORK_LOCK, import_module
+from fcmseg.threads import FORK_LOCK, import_name
 
 
 def segment(
@@ -57,7 +55,7 @@ def segment(
     `options` are the fields of `fcmseg.options.Options`, which are the command's options.
     A Dask array is fitted chunk by chunk, and gives lazy labels.
     """
-    import_module("numpy.ma")  # or NumPy would import it in mid-fit, where a fork can catch it
+    import_name("numpy.ma")  # or NumPy would import it in mid-fit, where a fork can catch it
     settings = Options(clusters=clusters, algo=algo, **options)
     if (dask := sys.modules.get("dask.array")) and isinstance(array, dask.Array):
         with FORK_LOCK:
@@ -80,7 +78,7 @@ def segment_image(
     """Fit a model to the image and label it, or only label it if `model` is given."""
     if model is not None:
         _refuse_spatial("--model", options.algo, model.algo)
-        model.check_fits(image)
+        model.check_fits(image.pixels)
 
     def work(backend: Backend) -> Result:
         with closing(Workspace(backend)) as workspace:
@@ -102,7 +100,7 @@ def fit_jointly(
     first = next(iter(images()), None)
     if first is None:
         raise InputError("A joint fit needs at least one image.")
-    pixel_type, peak = PixelType.of(first), first.peak
+    pixel_type, peak = PixelType.of(first.pixels), first.peak
     del first
 
     def work(backend: Backend) -> Model:
@@ -111,9 +109,8 @@ def fit_jointly(
                 check_joinable(pixel_type, image)
                 yield pixels_of(image, options.space == "gray", backend.threads)
 
-        survey = Survey(collect(Reread(chunks), backend), backend.sweeps())
-        with closing(Workspace(backend)) as workspace:
-            return fit_model(Reread(chunks), survey, pixel_type, options, workspace, peak)
+        survey = collect(Reread(chunks), backend)
+        return fit(survey, options, pixel_type=pixel_type, peak=peak)
 
     return run_on(device, threads, work).value
 
@@ -123,22 +120,22 @@ def _segment(
 ) -> Result:
     started, threads = perf_counter(), workspace.backend.threads
     pixels = unchecked_pixels(image, given.gray if given else options.space == "gray", threads)
-    pixels, survey = survey_finite(pixels, workspace.backend)
+    pixels, survey = collect_finite(pixels, workspace.backend)
     if options.algorithm.spatial:
         with FORK_LOCK:
             from fcmseg.spatial.result import segment_spatially
 
         if result := segment_spatially(image, pixels, survey, options, workspace.backend, started):
             return result
-    model = given or fit_model(
-        Held([pixels]), survey, PixelType.of(image), options, workspace, image.peak
+    model = given or fit(
+        survey, options, pixel_type=PixelType.of(image.pixels), peak=image.peak, workspace=workspace
     )
     fitted = perf_counter()
 
-    (samples,) = survey.samples.source.map(lambda chunk: chunk)
+    (samples,) = survey.source.map(lambda chunk: chunk)
     extent = survey.extent
-    sample_labels = label_rows(model, samples, workspace)
-    labels = label_pixels(model, pixels, samples, sample_labels, workspace)
+    sample_labels = model.label(samples, workspace)
+    labels = model.label(pixels, workspace, (samples, sample_labels))
     palette = palette_of(model, image)
     measures = Measures.of(samples, sample_labels, palette, extent, survey.sweeps)
 
@@ -146,8 +143,8 @@ def _segment(
     if objective is None:
         objective = measure_objective(model, samples, measures, workspace)
     fuzzy = None
-    if model.m is not None:
-        fuzzy = ValueMemberships(model, model.m, pixels, samples, device, threads.count)
+    if model.rule.is_fuzzy:
+        fuzzy = ValueMemberships(model, pixels, samples, device, threads.count)
     return Result(
         source=image,
         options=options,

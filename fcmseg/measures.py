@@ -8,8 +8,8 @@ import numpy as np
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import Sweeps
-from fcmseg.samples.chunks import Chunk
-from fcmseg.samples.extent import Extent
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.samples import Extent
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,9 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.backends import run_on
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.protocol import Backend
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.solver import least_gap
 from fcmseg.model import Model
-from fcmseg.samples.chunks import Chunk
-from fcmseg.solver.update import least_gap
 from fcmseg.threads import Threads, blocks
 
 # How many values are turned into features at once, where the kernels cannot do that themselves.
@@ -33,7 +33,6 @@ class ValueMemberships:
     """Memberships that follow from each pixel's value alone."""
 
     model: Model
-    m: float
     pixels: Chunk
     samples: Chunk
     device: str | None
@@ -52,14 +51,14 @@ class ValueMemberships:
 
         def part(span: slice) -> Floats:
             loaded = cpu.load(self.model.features.points(self.samples.part(span), cpu.threads))
-            return loaded.partition_sums(self.model.feature_centers, self.m)
+            return loaded.partition_sums(self.model.rule.kernel(self.model.state), self.model.state)
 
         values = self.samples.values
         return sum(map(part, blocks(len(values), MAPPED_VALUES // values.shape[1])), np.zeros(2))
 
     def _of_rows(self, rows: Chunk, backend: Backend) -> Array:
         with closing(backend.load(self.model.features.points(rows, backend.threads))) as loaded:
-            return loaded.memberships(self.model.feature_centers, self.m)
+            return self.model.rule.memberships(loaded, self.model.state)
 
 
 def validity(model: Model, sums: Floats, objective: float, pixels: int) -> dict[str, float | None]:

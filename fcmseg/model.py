@@ -6,34 +6,37 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.backends import host
+from fcmseg.backends.keys import has_keys, key_bits, rows_of
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.cuts import Entropy
+from fcmseg.core.features import FeatureMap, finite_array
+from fcmseg.core.rules import Rule
+from fcmseg.core.rules.thresholds import ThresholdRule
+from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
-from fcmseg.features.map import FeatureMap, finite_array
-from fcmseg.image import Image
-from fcmseg.options import Options
+from fcmseg.options import ALGORITHMS, Options
+from fcmseg.threads import import_name
+
+# Up to this many classes, measuring a colour's distances is quicker than a look-up in 2^24 entries.
+MAX_DIRECT_CLUSTERS = 16
+# A table of labels for every possible row of this many bits stays in the cache.
+MAX_LISTED_BITS = 16
 
 
 class PixelType(NamedTuple):
+    """The kind of pixel that a model applies to."""
+
     dtype: str
     channels: int
 
     @classmethod
-    def of(cls, image: Image) -> "PixelType":
-        return cls(image.pixels.dtype.name, image.channels)
+    def of(cls, pixels: Array) -> "PixelType":
+        """Return the type of an array's pixels, whose channels are last."""
+        return cls(pixels.dtype.name, pixels.shape[-1])
 
     def __str__(self) -> str:
         return f"{self.channels} channel{'s' * (self.channels > 1)} of {self.dtype}"
-
-
-class Entropy(NamedTuple):
-    nats: float
-    thresholds: Array
-
-
-class Cuts(NamedTuple):
-    """Thresholds on the one channel, or on luma. A value equal to one is in the lower class."""
-
-    thresholds: Array
-    labels: Array  # of the intervals, from the lowest
 
 
 @dataclass(frozen=True)
@@ -62,16 +65,15 @@ class Fit:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
-    """Classes in label order. A pixel takes the nearest of `feature_centers`, or follows `cuts`."""
+    """Fitted classes in label order, and the rule that gives a pixel to one of them."""
 
     algo: str
-    m: float | None
+    rule: Rule
     pixel_type: PixelType
     gray: bool
     features: FeatureMap
     centers: Floats  # in the image's units
     feature_centers: Floats
-    cuts: Cuts | None = None
     by_value: bool = True  # False where neighbours had a say too, so that no rule gives the labels
     fit: Fit | None = None  # None once stored
 
@@ -80,36 +82,76 @@ class Model:
         """The boundaries between the classes of one channel."""
         if self.centers.shape[1] != 1 or not self.by_value:
             return None
-        if self.cuts is not None:
-            return self.cuts.thresholds.astype(np.float64)
-        return self.centers[:-1, 0] / 2 + self.centers[1:, 0] / 2
+        return self.rule.boundaries(self.centers[:, 0])
 
-    def check_fits(self, image: Image) -> None:
-        if (found := PixelType.of(image)) != self.pixel_type:
+    @property
+    def state(self) -> Floats:
+        """The classes as the rule's methods take them."""
+        return self.rule.state(self.feature_centers)
+
+    def label(
+        self, pixels: Chunk, workspace: Workspace, known: tuple[Chunk, Array] | None = None
+    ) -> Array:
+        """Return the class of each row by its value, and 0 for the rows that are not valid.
+
+        `known` is the samples of these pixels and the samples' labels, which only save time.
+        """
+        values, _, valid = pixels
+        if known is not None and known[0].weights is None:  # they are the valid pixels, in order
+            if valid is None:
+                return known[1]
+            labels = np.zeros(len(values), known[1].dtype)
+            labels[valid] = known[1]
+            return labels
+        bits = key_bits(values) if has_keys(values) else None
+        if known is None and bits and bits <= MAX_LISTED_BITS and len(values) > 1 << bits:
+            every = Chunk(rows_of(np.arange(1 << bits), values))
+            known = every, self._label_rows(every, workspace)
+        if known is not None and bits and (bits <= MAX_LISTED_BITS or self._is_slow(values)):
+            labels = host.look_up(values, known[0].values, known[1], workspace.backend.threads)
+        else:
+            labels = self._label_rows(pixels, workspace)
+        if valid is not None:
+            labels *= valid
+        return labels
+
+    def _label_rows(self, rows: Chunk, workspace: Workspace) -> Array:
+        rule, thresholds = self.rule, self.thresholds
+        # Integers can lie right on a boundary, where float32 must not contradict the thresholds.
+        if rule.thresholds is None and thresholds is not None and has_keys(rows.values):
+            rule = ThresholdRule.at(thresholds)
+        return rule.label_rows(rows, self.features, self.state, workspace)
+
+    def _is_slow(self, values: Array) -> bool:
+        """Return whether labelling a colour takes longer than looking it up."""
+        in_kernels = self.rule.thresholds is None and self.features.runs_in_kernels(values.dtype)
+        return not in_kernels or len(self.centers) > MAX_DIRECT_CLUSTERS
+
+    def check_fits(self, pixels: Array) -> None:
+        """Raise InputError unless the model applies to these channels-last pixels."""
+        if (found := PixelType.of(pixels)) != self.pixel_type:
             raise InputError(
                 f"The model is for images with {self.pixel_type}, but this one has {found}. "
                 "Fit a model on images of this kind."
             )
 
     def to_dict(self) -> dict[str, Any]:
-        stored = {
+        """Return the model in JSON's types, as the `model` key of a report holds it."""
+        return {
             "algo": self.algo,
-            "m": self.m,
+            "m": None,
             "dtype": self.pixel_type.dtype,
             "channels": self.pixel_type.channels,
             "gray": self.gray,
             "features": self.features.to_dict(),
             "centers": self.centers.tolist(),
             "feature_centers": self.feature_centers.tolist(),
-            "rule": "nearest" if self.cuts is None else "thresholds",
+            **self.rule.to_dict(),
         }
-        if self.cuts is not None:
-            stored |= {"thresholds": self.cuts[0].tolist(), "labels": self.cuts[1].tolist()}
-        return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        """The inverse of `to_dict`, which is the `model` key of a report."""
+        """Return the model that `to_dict` stored, or raise InputError if it is damaged."""
         try:
             return cls._parse(stored)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
@@ -120,23 +162,22 @@ class Model:
     def _parse(cls, stored: dict[str, Any]) -> Self:
         pixel_type = PixelType(np.dtype(stored["dtype"]).name, int(stored["channels"]))
         shape = len(stored["centers"]), 1 if stored["gray"] else pixel_type.channels
-        fuzziness = 2.0 if stored["m"] is None else stored["m"]
-        options = Options(algo=stored["algo"], clusters=max(shape[0], 2), fuzziness=fuzziness)
-        cuts = None
-        if stored["rule"] == "thresholds":
-            finite_array(stored["thresholds"], (shape[0] - 1,))
-            cuts = Cuts(np.array(stored["thresholds"]), np.array(stored["labels"], np.intp))
-            if sorted(cuts.labels) != list(range(1, shape[0] + 1)):
-                raise ValueError("its labels do not number its classes")
-        elif stored["rule"] != "nearest":
+        algo = Options(algo=stored["algo"], clusters=max(shape[0], 2)).algo  # which checks both
+        rule = rule_type(algo).from_dict(stored, shape)
+        if stored["rule"] != rule.to_dict()["rule"]:
             raise ValueError(f"its rule is {stored['rule']!r}")
         return cls(
-            algo=options.algo,
-            m=options.m,
+            algo=algo,
+            rule=rule,
             pixel_type=pixel_type,
             gray=bool(stored["gray"]),
             features=FeatureMap.from_dict(stored["features"], shape[1]),
             centers=finite_array(stored["centers"], shape),
             feature_centers=finite_array(stored["feature_centers"], shape),
-            cuts=cuts,
         )
+
+
+def rule_type(algo: str) -> type[Rule]:
+    """Return the class of an algorithm's rule."""
+    found: type[Rule] = import_name(f"fcmseg.core.rules.{ALGORITHMS[algo].rule}")
+    return found

@@ -5,7 +5,7 @@ Loads no NumPy, so that `--help` and completion stay quick.
 
 import math
 import re
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Literal
 
@@ -14,29 +14,44 @@ from fcmseg.errors import OptionError
 INITS = ("auto", "distance", "firefly", "pso", "kmeans++", "random")
 SPACES = ("native", "gray", "lab")
 METRICS = ("euclidean", "diagonal", "mahalanobis")
-MOST_CLUSTERS = 1024
+MAX_CLUSTERS = 1024
 AUTO_CLUSTERS = range(2, 13)
 # A membership's power can be as small as c^-m, which float32 must hold after rescaling.
-MOST_WEIGHT_BITS = 180
+MAX_WEIGHT_BITS = 180
 
 
 @dataclass(frozen=True)
 class Algorithm:
-    """A row of the table of algorithms."""
+    """A row of the table of algorithms. It names its code, which is imported only when used."""
 
-    rule: Literal["fuzzy", "hard", "entropy"]
-    init: str  # what `init="auto"` stands for
-    separated: bool = False
-    spatial: bool = False
+    fit: str  # a function in `fcmseg.algorithms`, from a `Problem` to its `Classes`
+    rule: str  # a class in `fcmseg.core.rules`
+    settings: tuple[str, ...] = ()  # those that it reads, beside the ones that all do
+    init: str = "auto"  # what `init="auto"` stands for
+    has_memberships: bool = False
+    spatial: bool = False  # whether neighbours have a say; `fit` is then for images where none do
 
 
+_SOLVER = ("init", "max_iter", "tol", "accelerate", "metric", "space")
+_FCM = Algorithm("cmeans:c_means", "fuzzy:FuzzyRule", (*_SOLVER, "fuzziness"), has_memberships=True)
+_KMEANS = Algorithm("cmeans:k_means", "hard:HardRule", _SOLVER)
 ALGORITHMS = {
-    "fcm": Algorithm("fuzzy", "auto"),
-    "ifcm": Algorithm("fuzzy", "distance", separated=True),
-    "kmeans": Algorithm("hard", "auto"),
-    "firefly": Algorithm("hard", "firefly"),
-    "kapur": Algorithm("entropy", "auto"),
-    "sfcm": Algorithm("fuzzy", "auto", spatial=True),
+    "fcm": _FCM,
+    "ifcm": replace(
+        _FCM,
+        fit="cmeans:improved_c_means",
+        settings=(*_FCM.settings, "separation"),
+        init="distance",
+    ),
+    "kmeans": _KMEANS,
+    "firefly": replace(_KMEANS, init="firefly"),
+    "kapur": Algorithm("thresholds:kapur", "thresholds:ThresholdRule"),
+    "sfcm": replace(_FCM, settings=(*_FCM.settings, "smoothing", "bias"), spatial=True),
+}
+# The settings that a seeding reads. Any other reads only the seed.
+_SEEDING_SETTINGS = {
+    "distance": ("radius",),
+    "firefly": ("seed", "fireflies", "swarm_iterations", "beta0", "gamma", "alpha"),
 }
 
 
@@ -72,9 +87,9 @@ class Options:
         self._check_choice("space", SPACES)
         self._check_choice("metric", METRICS)
         if self.clusters != "auto":
-            self._check_count("clusters", 2, MOST_CLUSTERS)
-        for name, least in ("max_iter", 1), ("seed", 0), ("fireflies", 2), ("swarm_iterations", 1):
-            self._check_count(name, least)
+            self._check_count("clusters", 2, MAX_CLUSTERS)
+        for name, low in ("max_iter", 1), ("seed", 0), ("fireflies", 2), ("swarm_iterations", 1):
+            self._check_count(name, low)
         for name in "tol", "radius", "separation", "beta0", "gamma", "alpha":
             self._check_number(name)
         self._check_number("clip", below=50)
@@ -94,34 +109,21 @@ class Options:
     def seeding(self) -> str:
         return self.algorithm.init if self.init == "auto" else self.init
 
-    @property
-    def m(self) -> float | None:
-        """The fuzziness, or None for an algorithm with hard classes."""
-        return self.fuzziness if self.algorithm.rule == "fuzzy" else None
-
     def unused(self, by_value: bool = False) -> list[str]:
         """Return the names of the settings that the algorithm ignores.
 
         `by_value` says that the fit used no neighbours, as when sfcm falls back to plain FCM.
         """
-        algorithm = self.algorithm
-        iterates = algorithm.rule != "entropy"
-        smooths = algorithm.spatial and not by_value and (self.smoothing != 0 or self.bias)
-        solves, counts = iterates and not smooths, self.clusters == "auto"
-        swarm = ("fireflies", "swarm_iterations", "beta0", "gamma", "alpha")
-        used = {
-            ("fuzziness",): algorithm.rule == "fuzzy",
-            ("init", "max_iter"): iterates,
-            ("tol", "accelerate"): solves,
-            ("seed",): counts or smooths or (iterates and self.seeding != "distance"),
-            ("metric",): counts or iterates,
-            ("space",): counts or iterates or self.space != "lab",
-            ("radius",): solves and self.seeding == "distance",
-            ("separation",): algorithm.separated,
-            ("smoothing", "bias"): algorithm.spatial,
-            swarm: solves and self.seeding == "firefly",
-        }
-        return [name for names, is_used in used.items() if not is_used for name in names]
+        used = {"algo", "clusters", "clip", "peak", *self.algorithm.settings}
+        if self.algorithm.spatial and not by_value and (self.smoothing != 0 or self.bias):
+            used = used - {"tol", "accelerate"} | {"seed"}
+        elif "init" in used:
+            used.update(_SEEDING_SETTINGS.get(self.seeding, ["seed"]))
+        if self.clusters == "auto":
+            used |= {"seed", "metric", "space"}
+        if self.space == "gray":
+            used.add("space")
+        return [name for name in DEFAULTS if name not in used]
 
     def warnings(self, by_value: bool = True) -> list[str]:
         """Return a warning for each setting that was changed to no effect.
@@ -135,16 +137,17 @@ class Options:
         ]
 
     def unconverged(self) -> str:
+        """Return the warning of a fit that ran out of iterations."""
         return f"Not converged after {self.max_iter} iterations. Raise --max-iter."
 
     def _check_choice(self, name: str, choices: tuple[str, ...]) -> None:
         if (value := getattr(self, name)) not in choices:
             raise OptionError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
 
-    def _check_count(self, name: str, least: int, most: float = math.inf) -> None:
+    def _check_count(self, name: str, low: int, high: float = math.inf) -> None:
         value = getattr(self, name)
-        if not isinstance(value, Integral) or not least <= int(value) <= most:
-            bounds = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
+        if not isinstance(value, Integral) or not low <= int(value) <= high:
+            bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
             raise OptionError(f"{flag(name)} must be a whole number {bounds}, not {value!r}.")
         object.__setattr__(self, name, int(value))  # a NumPy scalar would not go into JSON
 
@@ -163,11 +166,11 @@ class Options:
             )
         self._check_number("fuzziness")
         clusters = AUTO_CLUSTERS[-1] if self.clusters == "auto" else self.clusters
-        most = MOST_WEIGHT_BITS / math.log2(clusters)
-        if self.m is not None and self.m > most:
+        high = MAX_WEIGHT_BITS / math.log2(clusters)
+        if "fuzziness" in self.algorithm.settings and self.fuzziness > high:
             raise OptionError(
-                f"--fuzziness can be at most {math.floor(most)} with {clusters} clusters, "
-                f"not {self.m:g}. Values from 1.5 to 2.5 are usual."
+                f"--fuzziness can be at most {math.floor(high)} with {clusters} clusters, "
+                f"not {self.fuzziness:g}. Values from 1.5 to 2.5 are usual."
             )
 
 
@@ -175,11 +178,12 @@ DEFAULTS = {field.name: field.default for field in fields(Options)}
 
 
 def flag(name: str) -> str:
-    """The command's spelling of a setting."""
+    """Return the command's spelling of a setting."""
     return "--no-accelerate" if name == "accelerate" else "--" + name.replace("_", "-")
 
 
 def check_device(device: str) -> str:
+    """Return the name of a device, or raise OptionError if it cannot be one."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise OptionError(f"--device must be auto, cpu, cuda or cuda:N, not {device!r}.")
     return device

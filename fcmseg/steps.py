@@ -2,14 +2,14 @@
 
 from fcmseg.advice import advise
 from fcmseg.arrays import Array
+from fcmseg.core.chunks import Chunk, in_dtype
+from fcmseg.core.features import to_gray
+from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
-from fcmseg.features.colour import to_gray
 from fcmseg.image import Image
 from fcmseg.measures import Measures
 from fcmseg.model import Model, PixelType
 from fcmseg.options import ALGORITHMS, Options
-from fcmseg.samples.chunks import Chunk, in_dtype
-from fcmseg.solver.workspace import Workspace
 from fcmseg.threads import Threads
 
 
@@ -18,12 +18,12 @@ def pixels_of(image: Image, gray: bool, threads: Threads) -> Chunk:
 
 
 def unchecked_pixels(image: Image, gray: bool, threads: Threads) -> Chunk:
-    pixels = Chunk.of_pixels(image)
+    pixels = Chunk.of_pixels(image.pixels, image.valid)
     return to_gray(pixels, threads) if gray else pixels
 
 
 def check_joinable(pixel_type: PixelType, image: Image) -> None:
-    if (found := PixelType.of(image)) != pixel_type:
+    if (found := PixelType.of(image.pixels)) != pixel_type:
         raise InputError(
             f"--joint needs images of one kind, but one has {pixel_type} and another "
             f"{found}. Fit each kind on its own."
@@ -44,12 +44,12 @@ def measure_objective(
     model: Model, samples: Chunk, measures: Measures, workspace: Workspace
 ) -> float:
     """Those of several chunks add up. `measures` are of these samples."""
-    if model.cuts is not None:
+    if model.rule.thresholds is not None:
         return measures.squared_error
     if measures.rmse == 0 and (model.centers == measures.palette).all():
         return 0.0  # a pass would add the least distance that keeps its reciprocals finite
-    sums = workspace.load(samples, model.features).sums(model.feature_centers[None], model.m)
-    return model.features.in_metric_units(sums.unpack()[2][0])
+    loaded = workspace.load(samples, model.features)
+    return model.features.in_metric_units(model.rule.objective(loaded, model.state))
 
 
 def gather_warnings(

@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from types import ModuleType
 from typing import Any, Generic, TypeVar
 
 from fcmseg.errors import OptionError
 
 Result = TypeVar("Result")
 
-MOST_SPANS = 256
+MAX_SPANS = 256
 # A NumPy step takes this many values at once, so that its temporaries stay in the cache.
 CACHE_VALUES = 1 << 17
 # `Threads.sum` holds this many bytes of partial sums, or one for each thread if that is more.
@@ -33,7 +32,7 @@ def usable_cores() -> int:
     return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
-def split(count: int, min_size: int, max_spans: int = MOST_SPANS) -> list[slice]:
+def split(count: int, min_size: int, max_spans: int = MAX_SPANS) -> list[slice]:
     """Cut `count` rows into at most `max_spans` even spans of about `min_size` rows or more."""
     parts = max(1, min(max_spans, count // max(min_size, 1)))
     if parts > 2:
@@ -119,10 +118,12 @@ class cached_property(Generic[Result]):  # noqa: N801
         return value
 
 
-def import_module(name: str) -> ModuleType:
-    """Import a module while no thread can fork, or the child would wait for the import for ever."""
+def import_name(name: str) -> Any:
+    """Import a module, or "module:attribute", while no thread can fork: the child would hang."""
+    module, _, attribute = name.partition(":")
     with FORK_LOCK:
-        return importlib.import_module(name)
+        found = importlib.import_module(module)
+    return getattr(found, attribute) if attribute else found
 
 
 @contextmanager

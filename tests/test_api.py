@@ -92,7 +92,9 @@ def test_a_joint_fit_equals_the_fit_of_the_images_side_by_side(kind, settings):
         assert np.array_equal(joint.centers, whole.centers)
     else:
         # The sums round differently, and hard classes have fixed points a few pixels apart.
-        assert joint.centers == pytest.approx(whole.centers, abs=0.02 if options.m else 0.1)
+        assert joint.centers == pytest.approx(
+            whole.centers, abs=0.02 if joint.rule.is_fuzzy else 0.1
+        )
         assert joint.fit.history[-1:] == pytest.approx(whole.model.fit.history[-1:], rel=1e-5)
 
 

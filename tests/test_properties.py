@@ -10,7 +10,7 @@ from hypothesis.extra import numpy as arrays
 
 import fcmseg
 from fcmseg.bench import textbook
-from fcmseg.features.colour import luma
+from fcmseg.core.features import luma
 from fcmseg.options import ALGORITHMS, INITS, METRICS
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -119,14 +119,14 @@ def test_any_array_is_segmented_soundly(algo, case, clusters):
     rows, labels = image[valid], result.labels[valid]
     assert_inside(result.centers, rows)
     if algo == "kapur":
-        cuts = result.model.cuts
+        cuts = result.model.rule
         if rows.shape[1] == 1:
             thresholds = cuts.thresholds
             assert np.array_equal(labels, (rows > thresholds).sum(axis=1) + 1)
         else:
             keys = luma(rows.astype(cuts.thresholds.dtype))
             assert np.array_equal(
-                labels, cuts.labels[(keys[:, None] > cuts.thresholds).sum(axis=1)]
+                labels, cuts.numbers[(keys[:, None] > cuts.thresholds).sum(axis=1)]
             )
     elif algo != "sfcm":
         assert_nearest(result, rows, labels)

@@ -11,9 +11,9 @@ from fcmseg.backends import _native
 from fcmseg.backends.cpu_spatial import CpuDevice
 from fcmseg.backends.host import HostSweeps
 from fcmseg.backends.keys import key_bits
-from fcmseg.backends.protocol import Points, Rule, Sums, label_dtype
+from fcmseg.backends.protocol import Points, RuleKernel, label_dtype
 from fcmseg.errors import DeviceError
-from fcmseg.threads import MOST_SPANS, Threads, split
+from fcmseg.threads import MAX_SPANS, Threads, split
 
 # In samples x centers x columns: about 0.1 ms, below which a thread costs more than it saves.
 SPAN_WORK = 4_000_000
@@ -89,10 +89,10 @@ class CpuPoints:
         self._threads = backend.threads
         self._count, self._channels = points.values.shape
 
-    def sums(self, centers: Floats, m: float | None) -> Sums:
+    def sums(self, kernel: RuleKernel, centers: Floats) -> Floats:
         sets, clusters, _ = centers.shape
-        rule, positions = Rule.of(m, clusters), np.ascontiguousarray(centers, np.float32)
-        shape = sets, Sums.slot_count(clusters, self._channels)
+        rule, positions = _rule(kernel), np.ascontiguousarray(centers, np.float32)
+        shape = sets, kernel.slots(clusters)
 
         def partial(span: slice) -> Floats:
             slots = np.zeros(shape)
@@ -100,9 +100,9 @@ class CpuPoints:
             return slots
 
         first, *rest = self._threads.map(partial, self._spans(sets * shape[1]))
-        return Sums(rule.without_gain(sum(rest, first)), self._channels)
+        return sum(rest, first)
 
-    def labels(self, centers: Floats) -> Array:
+    def labels(self, kernel: RuleKernel, centers: Floats) -> Array:
         labels = np.empty(self._count, label_dtype(len(centers)))
         positions = np.ascontiguousarray(centers[np.newaxis], np.float32)
         self._threads.map(
@@ -111,9 +111,9 @@ class CpuPoints:
         )
         return labels
 
-    def memberships(self, centers: Floats, m: float) -> Array:
+    def memberships(self, kernel: RuleKernel, centers: Floats) -> Array:
         maps = np.empty((self._count, len(centers)), np.float32)
-        rule, positions = Rule.of(m, len(centers)), np.ascontiguousarray(centers[None], np.float32)
+        rule, positions = _rule(kernel), np.ascontiguousarray(centers[None], np.float32)
         self._threads.map(
             lambda span: self._native.memberships(
                 span.start, span.stop, maps[span], positions, *rule
@@ -122,9 +122,9 @@ class CpuPoints:
         )
         return maps
 
-    def partition_sums(self, centers: Floats, m: float) -> Floats:
+    def partition_sums(self, kernel: RuleKernel, centers: Floats) -> Floats:
         """Over all samples and centers, the sums of w u^2 and of -w u ln u."""
-        rule, positions = Rule.of(m, len(centers)), np.ascontiguousarray(centers[None], np.float32)
+        rule, positions = _rule(kernel), np.ascontiguousarray(centers[None], np.float32)
 
         def partial(span: slice) -> Floats:
             sums = np.zeros(2)
@@ -153,4 +153,9 @@ class CpuPoints:
         least = max(SPAN_WORK // slots, 256)
         if self._count < 2 * least:
             return [slice(0, self._count)]
-        return split(self._count, least, max(2, min(MOST_SPANS, MOST_PARTIAL_SLOTS // slots)))
+        return split(self._count, least, max(2, min(MAX_SPANS, MOST_PARTIAL_SLOTS // slots)))
+
+
+def _rule(kernel: RuleKernel) -> tuple[int, float, float, float]:
+    m, exponent, gain = kernel.constants or (0, 0, 0)
+    return ("hard", "quadratic", "power").index(kernel.name), m, exponent, gain

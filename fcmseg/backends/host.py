@@ -26,7 +26,7 @@ class HostSweeps:
         parts = np.array(self.threads.map(partial, sweep_spans(rows)))
         return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
-    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
+    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
         def partial(span: slice) -> Array:
             records = np.zeros(buckets, BUCKET)
             records["rank"] = np.inf

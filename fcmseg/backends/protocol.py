@@ -1,8 +1,6 @@
 """What a device must do. All of it is per-sample work; the logic around it knows no device."""
 
-import math
 from dataclasses import dataclass
-from enum import IntEnum
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -26,65 +24,29 @@ class Points(NamedTuple):
     scale: Array
 
 
-class RuleKind(IntEnum):
-    """The rules of kernels/maths.cuh."""
+class RuleKernel(NamedTuple):
+    """A header in kernels/cluster/rules/, and what it is run with."""
 
-    HARD = 0
-    QUADRATIC = 1
-    POWER = 2
+    name: str
+    columns: int  # the sums that it keeps for each class
+    constants: tuple[float, ...] = ()  # at most four
 
-
-class Rule(NamedTuple):
-    kind: RuleKind
-    m: float = 0.0
-    exponent: float = 0.0
-    gain: float = 0.0
-
-    @classmethod
-    def of(cls, m: float | None, clusters: int) -> "Rule":
-        """`m` is None for hard classes."""
-        if m is None:
-            return cls(RuleKind.HARD)
-        if m == 2:
-            return cls(RuleKind.QUADRATIC)
-        # The least pull that matters is c^-m; the gain lifts it to 2^-100.
-        return cls(RuleKind.POWER, m, 1 / (m - 1), max(0, round(m * math.log2(clusters)) - 100))
-
-    def without_gain(self, sums: Floats) -> Floats:
-        return sums * 2.0**-self.gain if self.gain else sums
-
-
-@dataclass(frozen=True)
-class Sums:
-    """What one pass gives for each set of centers. Sums of parts add up to those of the whole."""
-
-    slots: Floats  # (sets, c * (d + 1) + 1)
-    channels: int
-
-    @staticmethod
-    def slot_count(clusters: int, channels: int) -> int:
-        return clusters * (channels + 1) + 1
-
-    def __add__(self, other: "Sums") -> "Sums":
-        return Sums(self.slots + other.slots, self.channels)
-
-    def unpack(self) -> tuple[Floats, Floats, Floats]:
-        """sum(w u^m x) as (sets, c, d), sum(w u^m) as (sets, c, 1), and the objectives."""
-        rows = self.slots[:, :-1].reshape(len(self.slots), -1, self.channels + 1)
-        return rows[..., :-1], rows[..., -1:], self.slots[:, -1]
+    def slots(self, clusters: int) -> int:
+        """Return how many sums a pass gives: each class's columns, and then the objective."""
+        return clusters * self.columns + 1
 
 
 class Loaded(Protocol):
-    """Points on a device. Centers are in feature space."""
+    """Points on a device. `parameters` has a row for each class, as the kernel reads them."""
 
-    def sums(self, centers: Floats, m: float | None) -> Sums:
-        """The fused pass, for each of the (sets, c, d) centers. The same input repeats exactly."""
+    def sums(self, kernel: RuleKernel, parameters: Floats) -> Floats:
+        """Return the fused pass's (sets, slots) sums for a stack of parameters, repeatably."""
 
-    def labels(self, centers: Floats) -> Array:
-        """The nearest center, from 1, as `label_dtype`. The first wins a tie."""
+    def labels(self, kernel: RuleKernel, parameters: Floats) -> Array:
+        """Return each point's class of least distance, from 1. The first wins a tie."""
 
-    def memberships(self, centers: Floats, m: float) -> Array:
-        """(n, c) float32."""
+    def memberships(self, kernel: RuleKernel, parameters: Floats) -> Array:
+        """Return the (n, c) float32 memberships."""
 
     def close(self) -> None:
         """Give back the device's memory."""
@@ -99,7 +61,7 @@ class Sweeps(Protocol):
     def bounds(self, rows: Array) -> Array:
         """(2, d): each channel's least and greatest value. A NaN shows in one of them at least."""
 
-    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
+    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
         """`BUCKET` records: the weight that each is dealt by hash, and its row of least rank."""
 
     def class_moments(

@@ -78,7 +78,7 @@ def fit_jointly_in_chunks(jobs: Sequence[Job], request: Request, site: Site) -> 
         return None
     first = inputs[0].pixel
     for each in inputs:
-        check_joinable(PixelType.of(first), each.pixel)
+        check_joinable(PixelType.of(first.pixels), each.pixel)
     pieces = [piece for each in inputs for piece in each.pieces]
     work_bytes = max(each.work_bytes for each in inputs)
     passes = _passes(first, pieces, work_bytes, request, site, request.threads)

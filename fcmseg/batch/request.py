@@ -77,7 +77,7 @@ class Request:
                 f"{'--joint' if self.joint else '--model'} does not work with {algo}, whose "
                 "classes depend on each image's neighbourhoods. Use --algo fcm."
             )
-        if "memberships" in self.writing.extras and self.options.m is None:
+        if "memberships" in self.writing.extras and not self.options.algorithm.has_memberships:
             raise OptionError(f"{algo} has hard classes and no --memberships. Use --algo fcm.")
 
     @property

@@ -15,11 +15,14 @@ from fcmseg.api import segment_image
 from fcmseg.arrays import Array
 from fcmseg.backends.cuda import compiler, kernels
 from fcmseg.backends.cuda.kernels import Shape
-from fcmseg.backends.protocol import Points, Rule, RuleKind
+from fcmseg.backends.protocol import Points, RuleKernel
 from fcmseg.bench import pictures
 from fcmseg.bench.pictures import Picture
 from fcmseg.bench.table import TIME, WORK, Column, Row, Table, Timing, show_ratio
 from fcmseg.bench.timing import Setup, npy_command, stopwatch
+from fcmseg.core.rules import Rule
+from fcmseg.core.rules.fuzzy import FuzzyRule
+from fcmseg.core.rules.hard import HardRule
 from fcmseg.errors import DeviceError
 from fcmseg.options import Options
 from fcmseg.threads import Threads
@@ -122,16 +125,16 @@ class Case(NamedTuple):
     name: str
     channels: int
     clusters: int
-    m: float | None
+    rule: Rule
     min_instructions: int | None = None  # set for the passes that are compared with peers
 
 
 CASES = (
-    Case("FCM, 3 ch., c = 8", 3, 8, 2.0, 130),
-    Case("k-means, 4 ch., c = 16", 4, 16, None, 200),
-    Case("FCM, m = 1.5, 3 ch., c = 8", 3, 8, 1.5),
-    Case("FCM, 6 ch., c = 8", 6, 8, 2.0),
-    Case("FCM, 6 ch., c = 24 (tiled)", 6, 24, 2.0),
+    Case("FCM, 3 ch., c = 8", 3, 8, FuzzyRule(2.0), 130),
+    Case("k-means, 4 ch., c = 16", 4, 16, HardRule(), 200),
+    Case("FCM, m = 1.5, 3 ch., c = 8", 3, 8, FuzzyRule(1.5)),
+    Case("FCM, 6 ch., c = 8", 6, 8, FuzzyRule(2.0)),
+    Case("FCM, 6 ch., c = 24 (tiled)", 6, 24, FuzzyRule(2.0)),
 )
 
 
@@ -154,7 +157,7 @@ class KernelBench:
 
     def overheads(self) -> Table:
         """Return the times of what surrounds the kernels in a fit: compiling and transfers."""
-        kernel = kernels.membership_sums(Shape("float32", 3, 8), RuleKind.QUADRATIC, False)
+        kernel = kernels.membership_sums(Shape("float32", 3, 8), RuleKernel("quadratic", 4), False)
         source = compiler.kernel_folder() / kernel.source
         options = compiler.arguments(dict(kernel.constants), self._gpu.architecture)
         timing, _ = self._setup.time("compiling", partial(compiler.compile_file, source, options))
@@ -177,20 +180,20 @@ class KernelBench:
 
     def _passes(self, case: Case, bandwidth: float) -> Iterator[Row]:
         points = self._points(case.channels)
-        centers, rule = self._centers(case), Rule.of(case.m, case.clusters)
+        centers, rule = self._centers(case), case.rule.kernel(self._centers(case))
         with closing(self._backend.load(points)) as loaded:
             with self._gpu.active():
                 (piece,) = loaded.pieces()
                 launch = partial(loaded.launch_sums, piece, centers, rule)
                 ours = self._row(case.name, launch, points.values.nbytes)
-            sums, weights, _ = loaded.sums(centers[np.newaxis], case.m).unpack()
+            moved = case.rule.step(loaded.sums, centers[np.newaxis]).moved
         if case.min_instructions is None:
             yield ours
             return
         issuing = case.min_instructions * self._samples / self._gpu.peak_instructions()
         floor = max(points.values.nbytes / bandwidth, issuing)
         yield ours | {"share_of_limit": floor / ours["seconds"].median}
-        for name, run in _peer_passes(points.values, centers, case.m is not None):
+        for name, run in _peer_passes(points.values, centers, case.rule.is_fuzzy):
             run()  # compiling is not part of the pass
             timing, found = self._setup.time(f"{case.name}: {name}", run)
             yield {
@@ -198,19 +201,19 @@ class KernelBench:
                 "seconds": timing,
                 "samples_a_second": self._samples / timing.median,
                 "slower": timing.median / ours["seconds"].median,
-                "largest_difference": float(np.abs(found - (sums / weights)[0]).max()),
+                "largest_difference": float(np.abs(found - moved[0]).max()),
             }
 
     def _maps(self) -> Iterator[Row]:
         case = CASES[0]
-        points, rule = self._points(case.channels), Rule.of(case.m, case.clusters)
+        points, rule = self._points(case.channels), case.rule.kernel(self._centers(case))
         shape = Shape("float32", case.channels, case.clusters)
         with closing(self._backend.load(points)) as loaded, self._gpu.active():
             (piece,) = loaded.pieces()
             table = loaded.upload_table(self._centers(case), rule)
             for name, kernel, row in (
                 ("labels", kernels.label_samples(shape), 1),
-                ("membership maps", kernels.map_memberships(shape, rule.kind), 4 * case.clusters),
+                ("membership maps", kernels.map_memberships(shape, rule), 4 * case.clusters),
             ):
                 arguments = table, piece.values, piece.size, self._gpu.allocate(row * piece.size)
                 launch = partial(self._gpu.launch_over, kernel, piece.size, *arguments)

@@ -22,6 +22,7 @@ from fcmseg.bench.table import (
     with_ratios,
 )
 from fcmseg.bench.timing import Setup, stopwatch
+from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.options import Options
 
 PAPER_SIZES = ((256, 256), (512, 420), (555, 434), (680, 660))
@@ -83,7 +84,7 @@ def _speed_rows(setup: Setup, picture: Picture) -> list[Row]:
         timing, result = setup.time_fit(picture, IFCM, device)
         rows.append(
             {"method": f"ifcm, {device}", "iterations": result.iterations, "seconds": timing}
-            | picture.score(result.centers, result.peak, IFCM.m)
+            | picture.score(result.centers, result.peak, result.model.rule)
         )
     baseline = _textbook(setup, picture, result.peak)
     slow = baseline["seconds"].median
@@ -105,7 +106,7 @@ def _textbook(setup: Setup, picture: Picture, peak: float) -> Row:
         fit.iterations,
     )
     row = {"method": "textbook", "iterations": fit.iterations, "seconds": timing}
-    return row | picture.score(fit.centers, peak, m)
+    return row | picture.score(fit.centers, peak, FuzzyRule(m))
 
 
 def quality(setup: Setup) -> Iterator[Table]:

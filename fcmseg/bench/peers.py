@@ -122,7 +122,7 @@ def compare(setup: Setup, picture: Picture, options: Options, peers: Sequence[Li
     rows = []
     for device in setup.devices:
         timing, ours = setup.time_fit(picture, options, device)
-        quality = picture.score(ours.centers, ours.peak, options.m)
+        quality = picture.score(ours.centers, ours.peak, ours.model.rule)
         rows.append({"method": f"fcmseg, {device}", "seconds": timing, **quality})
     notes = {FCM: [FCM_NOTE], KMEANS: [KMEANS_NOTE]}.get(options, [])
     for peer in peers:
@@ -143,9 +143,11 @@ def compare(setup: Setup, picture: Picture, options: Options, peers: Sequence[Li
 def _measure(
     setup: Setup, picture: Picture, peer: Library, module: ModuleType, ours: Result
 ) -> Row:
-    doing, m = f"{picture.name}: {peer.name}", ours.options.m
+    doing, rule = f"{picture.name}: {peer.name}", ours.model.rule
     work = partial(peer.call, module, picture.points, len(ours.centers))
-    if m is not None and picture.points.size > MAX_VALUES_IN_FULL:
+    if rule.is_fuzzy and picture.points.size > MAX_VALUES_IN_FULL:
         return {"seconds": setup.extrapolate(doing, work, FCM_ITERATIONS)}
-    timing, (centers, _) = setup.time(doing, work if m is None else partial(work, FCM_ITERATIONS))
-    return {"seconds": timing, **picture.score(centers, ours.peak, m)}
+    timing, (centers, _) = setup.time(
+        doing, partial(work, FCM_ITERATIONS) if rule.is_fuzzy else work
+    )
+    return {"seconds": timing, **picture.score(centers, ours.peak, rule)}

@@ -11,6 +11,8 @@ import PIL.Image
 
 from fcmseg.arrays import Array
 from fcmseg.bench import phantoms, textbook
+from fcmseg.core.rules import Rule
+from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.image import Image
 from fcmseg.io import read_image
 from fcmseg.threads import blocks, cached_property
@@ -39,7 +41,7 @@ class Picture:
         firsts = np.flatnonzero(np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1)))
         return ordered[firsts], np.diff(firsts, append=len(ordered))
 
-    def score(self, centers: Array, peak: float, m: float | None) -> dict[str, Any]:
+    def score(self, centers: Array, peak: float, rule: Rule) -> dict[str, Any]:
         """Return the centers' FCM objective, or k-means's without `m`, and PSNR, in float64."""
         if not np.isfinite(centers).all():
             raise ValueError("its centers are not finite")
@@ -51,10 +53,10 @@ class Picture:
             points, weights = values[span], counts[span]
             distances = textbook.squared_distances(points, centers)
             error += weights @ np.square(points - palette[distances.argmin(axis=1)]).sum(axis=1)
-            if m is None:
+            if not isinstance(rule, FuzzyRule):
                 objective += weights @ distances.min(axis=1)
             else:
-                objective += textbook.step(points, centers, m, weights)[1]
+                objective += textbook.step(points, centers, rule.m, weights)[1]
         psnr = 20 * math.log10(peak / math.sqrt(error / self.points.size)) if error else None
         return {"objective": float(objective), "psnr": psnr}
 

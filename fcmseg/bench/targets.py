@@ -51,7 +51,9 @@ def run(setup: Setup) -> Iterator[Table]:
         (large, peers.KMEANS, peers.KMEANS_PEERS, 5),
     ):
         yield (table := peers.compare(setup, picture, options, rivals))
-        verdict = judge_fit(table.rows, target, len(rivals), by_quality=options.m is None)
+        verdict = judge_fit(
+            table.rows, target, len(rivals), by_quality=not options.algorithm.has_memberships
+        )
         fits.append({"work": f"{options.algo}, {picture.name}", **verdict})
     notes = [
         f"The {large.name} has {len(large.distinct[0]):,} colours. K-means must also come within "

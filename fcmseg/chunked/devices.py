@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import run_on
 from fcmseg.backends.host import HostSweeps
-from fcmseg.backends.protocol import Backend, Loaded, Points, SpatialDevice, Sums
+from fcmseg.backends.protocol import Backend, Loaded, Points, RuleKernel, SpatialDevice
 from fcmseg.threads import Threads
 
 Value = TypeVar("Value")
@@ -81,14 +81,14 @@ class _Visiting:
     device: str | None
     points: Points
 
-    def sums(self, centers: Floats, m: float | None) -> Sums:
-        return self._run(lambda loaded: loaded.sums(centers, m))
+    def sums(self, kernel: RuleKernel, parameters: Floats) -> Floats:
+        return self._run(lambda loaded: loaded.sums(kernel, parameters))
 
-    def labels(self, centers: Floats) -> Array:
-        return self._run(lambda loaded: loaded.labels(centers))
+    def labels(self, kernel: RuleKernel, parameters: Floats) -> Array:
+        return self._run(lambda loaded: loaded.labels(kernel, parameters))
 
-    def memberships(self, centers: Floats, m: float) -> Array:
-        return self._run(lambda loaded: loaded.memberships(centers, m))
+    def memberships(self, kernel: RuleKernel, parameters: Floats) -> Array:
+        return self._run(lambda loaded: loaded.memberships(kernel, parameters))
 
     def close(self) -> None:
         """Each pass has given its memory back."""

@@ -10,14 +10,13 @@ import numpy as np
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import Backend
 from fcmseg.chunked.devices import on_worker
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.samples import Extent
+from fcmseg.core.workspace import Workspace
 from fcmseg.image import Image
-from fcmseg.labelling import label_rows, label_values
 from fcmseg.measures import Measures
 from fcmseg.memberships import ValueMemberships
 from fcmseg.model import Model
-from fcmseg.samples.chunks import Chunk
-from fcmseg.samples.extent import Extent
-from fcmseg.solver.workspace import Workspace
 from fcmseg.steps import measure_objective, pixels_of
 from fcmseg.threads import Threads
 
@@ -53,7 +52,7 @@ class Labeller:
     def labels(self, pixels: Chunk) -> Array:
         def work(backend: Backend) -> Array:
             with closing(Workspace(backend)) as workspace:
-                return label_values(self.model, pixels, workspace)
+                return self.model.label(pixels, workspace)
 
         return on_worker(self.device, work)
 
@@ -71,15 +70,14 @@ class Labeller:
     def totals(self, samples: Chunk, backend: Backend, labels: Array | None = None) -> Totals:
         model, threads = self.model, backend.threads
         with closing(Workspace(backend)) as workspace:
-            labels = label_rows(model, samples, workspace) if labels is None else labels
+            labels = model.label(samples, workspace) if labels is None else labels
             measures = Measures.of(samples, labels, self.palette, self.extent, backend.sweeps())
             objective = 0.0
             if self.needs_objective:
                 objective = measure_objective(model, samples, measures, workspace)
-        if model.m is None:
+        if not model.rule.is_fuzzy:
             return Totals(measures, objective, np.zeros(2))
         return Totals(measures, objective, self._fuzzy(samples, threads.count).partition_sums())
 
     def _fuzzy(self, rows: Chunk, threads: int) -> ValueMemberships:
-        assert self.model.m is not None
-        return ValueMemberships(self.model, self.model.m, rows, rows, self.device, threads)
+        return ValueMemberships(self.model, rows, rows, self.device, threads)

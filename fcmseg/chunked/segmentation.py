@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import Any, TypeVar
 
+from fcmseg.algorithms import fit
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends import run_on
 from fcmseg.backends.protocol import Backend
@@ -15,13 +15,10 @@ from fcmseg.chunked.devices import RoamingBackend
 from fcmseg.chunked.labeller import Labeller, Totals
 from fcmseg.chunked.scheduling import LocalThreads
 from fcmseg.chunked.source import DaskSource, Passes
-from fcmseg.fitting.fit import fit_model
+from fcmseg.core.samples import collect
 from fcmseg.image import Image
 from fcmseg.model import Model, PixelType
 from fcmseg.options import Options
-from fcmseg.samples.collect import collect
-from fcmseg.samples.survey import Survey
-from fcmseg.solver.workspace import Workspace
 from fcmseg.steps import fitted_objective, gather_warnings, palette_of
 from fcmseg.windows import Window
 
@@ -48,7 +45,7 @@ class Segmentation:
         self._passes, self._options, self._given, self._device = passes, options, given, device
         self._outline = outline
         if given is not None:
-            given.check_fits(outline)
+            given.check_fits(outline.pixels)
         started = perf_counter()
         # A cluster's GPUs are asked for, and not one on the machine that only adds up their sums.
         home = device if isinstance(passes.scheduler, LocalThreads) or device == "cpu" else "auto"
@@ -88,7 +85,7 @@ class Segmentation:
             "palette": self.labeller.palette,
             "measures": totals.measures,
             "objective": totals.objective if fitted is None else fitted,
-            "fuzzy": None if model.m is None else _Summed(memberships_at, totals.partition),
+            "fuzzy": _Summed(memberships_at, totals.partition) if model.rule.is_fuzzy else None,
             "device": f"{' and '.join(sorted(passes.usage.devices))}, in {chunks:,} "
             f"chunk{'s' * (chunks > 1)} on {passes.scheduler.describe()}",
             "seconds": {"fit": self._seconds, "label": perf_counter() - self._fitted},
@@ -99,15 +96,14 @@ class Segmentation:
         image, options, given = self._outline, self._options, self._given
         backend = RoamingBackend(self._device, home)
         pixels = DaskSource(self._passes, given.gray if given else options.space == "gray")
-        survey = Survey(collect(pixels, backend, most), backend.sweeps())
-        with closing(Workspace(backend)) as workspace:
-            model = given or fit_model(
-                pixels, survey, PixelType.of(image), options, workspace, image.peak
-            )
+        survey = collect(pixels, backend, most)
+        model = given or fit(
+            survey, options, pixel_type=PixelType.of(image.pixels), peak=image.peak
+        )
         needs_objective = fitted_objective(model, given) is None
         palette = palette_of(model, image)
         labeller = Labeller(model, palette, survey.extent, self._device, needs_objective)
-        distinct = survey.samples.distinct
+        distinct = survey.distinct
         return labeller, None if distinct is None else labeller.totals(distinct, home)
 
 

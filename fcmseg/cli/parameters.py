@@ -12,8 +12,8 @@ from fcmseg.options import (
     AUTO_CLUSTERS,
     DEFAULTS,
     INITS,
+    MAX_CLUSTERS,
     METRICS,
-    MOST_CLUSTERS,
     SPACES,
     check_device,
     flag,
@@ -46,7 +46,7 @@ METHOD = under(
     setting(
         "clusters",
         "N",
-        f"Classes: 2 to {MOST_CLUSTERS}, or auto to choose from {AUTO_CLUSTERS[0]} to "
+        f"Classes: 2 to {MAX_CLUSTERS}, or auto to choose from {AUTO_CLUSTERS[0]} to "
         f"{AUTO_CLUSTERS[-1]}.",
         "-c",
         type=Parsed(int, "a whole number", ("auto",)),

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.errors import OptionError
-from fcmseg.options import MOST_CLUSTERS
+from fcmseg.options import MAX_CLUSTERS
 
 # Okabe and Ito's palette (2008) without its black, the most different first.
 OKABE_ITO = (
@@ -36,8 +36,8 @@ DARKEST, LIGHTEST = 0.35, 0.93
 
 def class_colours(c: int) -> NDArray[np.uint8]:
     """`c` different sRGB colours, shape (c, 3). They run from dark to light, as labels do."""
-    if not 1 <= c <= MOST_CLUSTERS:
-        raise OptionError(f"There are colours for 1 to {MOST_CLUSTERS} classes, not {c}.")
+    if not 1 <= c <= MAX_CLUSTERS:
+        raise OptionError(f"There are colours for 1 to {MAX_CLUSTERS} classes, not {c}.")
     colours = np.array(_most_different(c), np.uint8)
     return colours[np.argsort(_lightness(colours), kind="stable")]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from fcmseg.arrays import Floats, Mask
 from fcmseg.backends.protocol import Buffer
-from fcmseg.solver.update import least_gap
+from fcmseg.core.solver import least_gap
 from fcmseg.spatial.denoise import Blurred
 from fcmseg.spatial.gain import Cluster
 from fcmseg.spatial.probe import Probe

@@ -1,27 +1,26 @@
 """A spatial fit from end to end: pixels in; a model, labels and memberships out."""
 
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from fcmseg.algorithms import fit as fit_model
+from fcmseg.algorithms import label_order
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.lattice import Lattice
 from fcmseg.backends.protocol import Backend, label_dtype
 from fcmseg.backends.spatial_passes import Planes
-from fcmseg.features.map import FeatureMap
-from fcmseg.features.space import choose_space, clamp_pixels
-from fcmseg.fitting.fit import fit_model, label_order
+from fcmseg.core.chunks import Chunk, Held
+from fcmseg.core.features import FeatureMap
+from fcmseg.core.rules.fuzzy import FuzzyRule
+from fcmseg.core.samples import Samples, collect
+from fcmseg.core.space import choose_space
 from fcmseg.image import Image
 from fcmseg.model import Fit, Model, PixelType
 from fcmseg.options import Options
-from fcmseg.samples.chunks import Chunk, Held
-from fcmseg.samples.collect import Samples, collect
-from fcmseg.samples.survey import Survey
-from fcmseg.solver.workspace import Workspace
 from fcmseg.spatial import specks
 from fcmseg.spatial.memberships import SpatialMemberships
 from fcmseg.spatial.probe import Probe
@@ -42,7 +41,7 @@ class SpatialFit(NamedTuple):
 
 
 def fit_spatially(
-    image: Image, pixels: Chunk, survey: Survey, options: Options, backend: Backend
+    image: Image, pixels: Chunk, survey: Samples, options: Options, backend: Backend
 ) -> SpatialFit | None:
     """None where the answer is plain fuzzy c-means: no smoothing, no neighbours or no noise."""
     lattice = Lattice.of(image.shape, image.axes, image.spacing)
@@ -72,8 +71,8 @@ def fit_spatially(
     fit = _account(relaxed, options)
     model = Model(
         algo=options.algo,
-        m=options.m,
-        pixel_type=PixelType.of(image),
+        rule=FuzzyRule(options.fuzziness),
+        pixel_type=PixelType.of(image.pixels),
         gray=options.space == "gray",
         features=features,
         centers=centers[order],
@@ -93,25 +92,22 @@ def fit_spatially(
 
 
 def _feature_map(
-    image: Image, pixels: Chunk, survey: Survey, options: Options, backend: Backend
+    image: Image, pixels: Chunk, survey: Samples, options: Options, backend: Backend
 ) -> FeatureMap:
-    clamp = None
-    if options.clip:
-        survey, clamp = clamp_pixels(Held([pixels]), survey, options.clip, backend)
-    elif survey.samples.distinct is None and options.metric == "euclidean":
+    if survey.distinct is None and options.metric == "euclidean" and not options.clip:
         survey = _thinned(survey)
-    return replace(choose_space(survey, options, options.peak or image.peak).map, clamp=clamp)
+    return choose_space(survey, options, image.peak)[1].pixel_map
 
 
-def _thinned(survey: Survey) -> Survey:
+def _thinned(survey: Samples) -> Samples:
     """A few of the samples, and their extremes: enough to choose an offset and a scale."""
     extent = survey.extent
-    rows = survey.samples.source.map(lambda chunk: chunk.values[:: extent.pixels // SCALE_ROWS + 1])
+    rows = survey.source.map(lambda chunk: chunk.values[:: extent.pixels // SCALE_ROWS + 1])
     few = Chunk(np.vstack([*rows, extent.low, extent.high]))
-    return Survey(Samples(Held([few])), survey.sweeps)
+    return Samples(Held([few]), survey.backend)
 
 
-def _load(planes: Planes, pixels: Chunk, features: FeatureMap, survey: Survey, seed: int) -> Probe:
+def _load(planes: Planes, pixels: Chunk, features: FeatureMap, survey: Samples, seed: int) -> Probe:
     shape = planes.lattice.image_shape
     values, _, offset, scale = features.points(pixels, survey.threads)
     mask = None if pixels.valid is None else pixels.valid.reshape(shape)
@@ -131,10 +127,7 @@ def _cluster(options: Options, values: Floats, count: int | None) -> Floats:
         tol=START_TOL,
     )
     rows, backend = Held([Chunk(np.ascontiguousarray(values, np.float32))]), CpuBackend(Threads(1))
-    survey = Survey(collect(rows, backend), backend.sweeps())
-    with closing(Workspace(backend)) as workspace:
-        kind = PixelType("float32", values.shape[1])
-        return fit_model(rows, survey, kind, plain, workspace).centers
+    return fit_model(collect(rows, backend), plain).centers
 
 
 def _account(relaxed: Relaxed, options: Options) -> Fit:

@@ -9,7 +9,7 @@ import numpy as np
 from fcmseg.arrays import Array, Mask
 from fcmseg.backends.protocol import Buffer
 from fcmseg.backends.spatial_passes import Planes
-from fcmseg.features.space import TAIL_SHARE
+from fcmseg.core.space import TAIL_SHARE
 
 MOST_PIXELS, LEAST_PIXELS, MOST_VALUES = 1 << 14, 1 << 11, 1 << 20
 

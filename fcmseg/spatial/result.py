@@ -3,18 +3,18 @@
 from time import perf_counter
 
 from fcmseg.backends.protocol import Backend
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.samples import Samples
 from fcmseg.image import Image
 from fcmseg.measures import Measures
 from fcmseg.options import Options
 from fcmseg.result import Result
-from fcmseg.samples.chunks import Chunk
-from fcmseg.samples.survey import Survey
 from fcmseg.spatial.fit import fit_spatially
 from fcmseg.steps import gather_warnings, palette_of
 
 
 def segment_spatially(
-    image: Image, pixels: Chunk, survey: Survey, options: Options, backend: Backend, started: float
+    image: Image, pixels: Chunk, survey: Samples, options: Options, backend: Backend, started: float
 ) -> Result | None:
     """None where the answer is plain fuzzy c-means. `started` is from `perf_counter`."""
     found = fit_spatially(image, pixels, survey, options, backend)

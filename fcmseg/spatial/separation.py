@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fcmseg.arrays import Floats
-from fcmseg.solver.update import least_gap
+from fcmseg.core.solver import least_gap
 
 # Centers this many deviations of the noise apart can be told apart by value alone.
 WELL_SEPARATED = 4.5

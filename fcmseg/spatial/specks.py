@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fcmseg.solver.update import least_gap
+from fcmseg.core.solver import least_gap
 from fcmseg.spatial.gain import Cluster
 from fcmseg.spatial.relax import Relaxed
 from fcmseg.spatial.separation import are_separated, squared_distances

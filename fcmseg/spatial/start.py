@@ -7,8 +7,8 @@ import numpy as np
 
 from fcmseg.arrays import Floats
 from fcmseg.backends.protocol import Buffer
+from fcmseg.core.solver import least_gap
 from fcmseg.options import Options
-from fcmseg.solver.update import least_gap
 from fcmseg.spatial import denoise
 from fcmseg.spatial.bands import without_bands
 from fcmseg.spatial.field import CERTAIN, Field

@@ -14,6 +14,7 @@ import pytest
 import fcmseg
 from fcmseg.backends import choose_backend
 from fcmseg.backends.cuda import kernels
+from fcmseg.core.rules.hard import partition
 from tests.backends.test_passes import check_maps, check_sums, make_case
 from tests.backends.test_sweeps import make_rows
 
@@ -48,7 +49,7 @@ def test_threads_do_not_count_on_the_same_free_memory(standin_only, monkeypatch)
     with ThreadPoolExecutor(3) as pool:
         loads = list(pool.map(lambda case: choose_backend("cuda", 1).load(case[0]), cases))
     for loaded, (_, features, centers) in zip(loads, cases, strict=True):
-        assert loaded.sums(centers[None], None).unpack()[1].sum() == len(features)
+        assert partition(loaded.sums, centers)[0].sum() == len(features)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])

@@ -12,7 +12,7 @@ import pytest
 import fcmseg
 from fcmseg.backends.cuda import compiler, kernels
 from fcmseg.backends.cuda.kernels import Shape
-from fcmseg.backends.protocol import RuleKind
+from fcmseg.backends.protocol import RuleKernel
 from tests.standin import real_nvcc
 
 ARCHITECTURES = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
@@ -97,23 +97,24 @@ def common_shapes():
     others = itertools.cycle(itertools.product([True, False], kernels.VALUE_TYPES))
     architectures = itertools.cycle(ARCHITECTURES)
     every_shape = os.environ.get("FCMSEG_TEST_EVERY_SHAPE") == "1"
-    for channels, kind in itertools.product(range(1, 5), RuleKind):
+    for channels, name in itertools.product(range(1, 5), ["hard", "quadratic", "power"]):
+        kind = RuleKernel(name, channels + 1)
         if every_shape:
             cases = itertools.product(range(2, 17), ARCHITECTURES)
         else:
             cases = zip([3 * channels + 1, 16], architectures, strict=False)
         for clusters, architecture in cases:
             weighted, dtype = next(others)
-            name = f"{dtype}x{channels}-c{clusters}-{kind.name}-{weighted=}-{architecture}"
+            title = f"{dtype}x{channels}-c{clusters}-{kind.name}-{weighted=}-{architecture}"
             yield pytest.param(
-                Shape(dtype, channels, clusters), kind, weighted, architecture, id=name
+                Shape(dtype, channels, clusters), kind, weighted, architecture, id=title
             )
 
 
 @pytest.mark.parametrize(("shape", "kind", "weighted", "architecture"), list(common_shapes()))
 def test_common_shapes_stay_in_registers(compile_for_real, shape, kind, weighted, architecture):
     assert shape.fits_registers
-    is_hard = kind is RuleKind.HARD
+    is_hard = kind.name == "hard"
     for kernel in (
         kernels.membership_sums(shape, kind, weighted),
         kernels.label_samples(shape) if is_hard else kernels.map_memberships(shape, kind),
@@ -126,11 +127,13 @@ def test_common_shapes_stay_in_registers(compile_for_real, shape, kind, weighted
 def test_many_bands_stay_in_registers(compile_for_real, channels, clusters):
     shape = Shape("float32", channels, clusters)
     assert shape.fits_registers
-    kernel = kernels.membership_sums(shape, RuleKind.QUADRATIC, weighted=False)
+    kernel = kernels.membership_sums(shape, RuleKernel("quadratic", channels + 1), weighted=False)
     assert compile_for_real(kernel, "sm_90")[0] == NO_LOCAL_MEMORY
 
 
 def test_a_shape_too_large_for_registers_is_seen_to_spill(compile_for_real):
-    kernel = kernels.membership_sums(Shape("float32", 15, 17), RuleKind.QUADRATIC, weighted=False)
+    kernel = kernels.membership_sums(
+        Shape("float32", 15, 17), RuleKernel("quadratic", 16), weighted=False
+    )
     forced = kernel._replace(source="membership.cu", name="membership_sums")
     assert compile_for_real(forced, "sm_75")[0] != NO_LOCAL_MEMORY

@@ -9,6 +9,8 @@ import scipy.special
 from fcmseg.backends.cpu import CpuBackend, instruction_sets
 from fcmseg.backends.protocol import Points
 from fcmseg.bench import textbook
+from fcmseg.core.rules.fuzzy import FuzzyRule
+from fcmseg.core.rules.hard import HardRule, nearest_center
 from fcmseg.threads import Threads
 
 # Around the widths of a vector, a group of vectors, a warp, a block and a run.
@@ -39,6 +41,14 @@ def make_case(count, channels, clusters, dtype="float32", weighted=True):
     )
 
 
+def rule_of(m):
+    return HardRule() if m is None else FuzzyRule(m)
+
+
+def raw_sums(loaded, sets):
+    return loaded.sums(FuzzyRule(2.0).kernel(sets), sets)
+
+
 def sum_rounding(centers):
     """The relative error of a float32 sum with a term for each center."""
     return 2**-23 * len(centers) ** 0.5
@@ -46,25 +56,29 @@ def sum_rounding(centers):
 
 def check_sums(backend, points, features, centers, m):
     with closing(backend.load(points)) as loaded:
-        (pulled,), (pull,), (objective,) = loaded.sums(centers[None], m).unpack()
+        (means,), (objective,), (weight,) = rule_of(m).step(loaded.sums, centers[None])
     distances = textbook.squared_distances(features, centers)
     if m is None:
-        pulls = np.eye(len(centers))[distances.argmin(axis=1)]
+        shares = np.eye(len(centers))[distances.argmin(axis=1)]
     else:
-        pulls = textbook.memberships(features, centers, m) ** m
+        shares = textbook.memberships(features, centers, m) ** m
     if points.weights is not None:
-        pulls *= points.weights[:, None]
-    expected = pulls.sum(axis=0)[:, None]
+        shares *= points.weights[:, None]
+    expected = shares.sum(axis=0)[:, None]
     # The power magnifies a distance's rounding by m / (m - 1), and a membership's by m.
     tolerance = 3e-6 if m is None else 3e-6 * max(m, m / (m - 1)) + m * sum_rounding(centers)
-    np.testing.assert_allclose(pull, expected, rtol=tolerance, atol=1e-30 * expected.max())
-    assert (np.abs(pulled - pulls.T @ features) <= tolerance * expected + 1e-30).all()
-    assert objective == pytest.approx((pulls * distances).sum(), rel=tolerance, abs=0)
+    np.testing.assert_allclose(weight, expected, rtol=tolerance, atol=1e-30 * expected.max())
+    assert (np.abs(means * weight - shares.T @ features) <= tolerance * expected + 1e-30).all()
+    assert objective == pytest.approx((shares * distances).sum(), rel=tolerance, abs=0)
 
 
 def check_maps(backend, points, features, centers, m):
     with closing(backend.load(points)) as loaded:
-        found = loaded.labels(centers) if m is None else loaded.memberships(centers, m)
+        found = (
+            nearest_center(loaded, centers)
+            if m is None
+            else FuzzyRule(m).memberships(loaded, centers)
+        )
     if m is None:
         assert found.dtype == (np.uint8 if len(centers) < 256 else np.uint16)
         nearest = textbook.squared_distances(features, centers).argmin(axis=1)
@@ -112,9 +126,9 @@ def test_extreme_fuzziness(backend, m):
 def test_a_sample_on_a_center_belongs_to_it_alone(backend, m):
     points, features, _ = make_case(8, 3, 8)
     with closing(backend.load(points)) as loaded:
-        np.testing.assert_allclose(loaded.memberships(features, m), np.eye(8), atol=3e-7)
-        pull = loaded.sums(features[None], m).unpack()[1]
-    np.testing.assert_allclose(pull.ravel(), points.weights, rtol=1e-5)
+        np.testing.assert_allclose(FuzzyRule(m).memberships(loaded, features), np.eye(8), atol=3e-7)
+        weight = FuzzyRule(m).step(loaded.sums, features[None]).weights
+    np.testing.assert_allclose(weight.ravel(), points.weights, rtol=1e-5)
 
 
 @pytest.mark.parametrize("isa", instruction_sets())
@@ -122,7 +136,11 @@ def test_a_sample_on_a_center_belongs_to_it_alone(backend, m):
 def test_partition_sums(isa, m):
     points, features, centers = make_case(2311, 6, 9)
     centers[0] = features[0]
-    found = CpuBackend(Threads(2), isa).load(points).partition_sums(centers, m)
+    found = (
+        CpuBackend(Threads(2), isa)
+        .load(points)
+        .partition_sums(FuzzyRule(m).kernel(centers), centers)
+    )
     u = textbook.memberships(features, centers, m)
     expected = [points.weights @ part.sum(axis=1) for part in (u**2, scipy.special.entr(u))]
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-6 * points.weights.sum())
@@ -132,15 +150,15 @@ def test_the_first_center_wins_a_tie(backend):
     points, _, centers = make_case(500, 3, 8)
     centers[:] = centers[0]
     with closing(backend.load(points)) as loaded:
-        assert (loaded.labels(centers) == 1).all()
+        assert (nearest_center(loaded, centers) == 1).all()
 
 
 def test_sets_of_centers_are_independent(backend):
     points, _, centers = make_case(2000, 3, 8)
     sets = np.stack([centers, centers / 2, centers[::-1]])
     with closing(backend.load(points)) as loaded:
-        alone = [loaded.sums(one[None], 2.0).slots[0] for one in sets]
-        np.testing.assert_array_equal(loaded.sums(sets, 2.0).slots, alone)
+        alone = [raw_sums(loaded, one[None])[0] for one in sets]
+        np.testing.assert_array_equal(raw_sums(loaded, sets), alone)
 
 
 def test_many_samples_stay_accurate_and_repeat_exactly(backend):
@@ -150,15 +168,15 @@ def test_many_samples_stay_accurate_and_repeat_exactly(backend):
     for threads in 1, 3:
         backend.threads = Threads(threads)
         with closing(backend.load(points)) as loaded:
-            runs.append(loaded.sums(centers[None], 2.0).slots)
+            runs.append(raw_sums(loaded, centers[None]))
     np.testing.assert_array_equal(*runs)
 
 
 def test_no_samples_give_zero_sums(backend):
     points, _, centers = make_case(0, 3, 8)
     with closing(backend.load(points)) as loaded:
-        assert not loaded.sums(centers[None], 2.0).slots.any()
-        assert loaded.labels(centers).shape == (0,)
+        assert not raw_sums(loaded, centers[None]).any()
+        assert nearest_center(loaded, centers).shape == (0,)
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -206,7 +224,8 @@ def test_weights_just_under_1_add_up_as_well_on_any_vector_width(isa, m, count):
     for gap in 2.0 ** -np.arange(7, 11, 0.25):
         values, centers = np.ones((count, 1), np.float32), np.array([[0], [1 + gap]], np.float32)
         points = Points(values, None, np.zeros(1, np.float32), np.ones(1, np.float32))
-        found = CpuBackend(Threads(1), isa).load(points).sums(centers[None], m).unpack()[1][0, 1, 0]
+        loaded = CpuBackend(Threads(1), isa).load(points)
+        found = FuzzyRule(m).step(loaded.sums, centers[None]).weights[0, 1, 0]
         weight = textbook.memberships(np.ones((1, 1)), centers.astype(float), m)[0, 1] ** m
         terms = min(count, 3072) // 16  # of one sum, in a run of one channel
         lost = abs(np.full(terms, weight, np.float32).cumsum()[-1] / terms - weight)

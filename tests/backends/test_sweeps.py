@@ -5,9 +5,8 @@ import pytest
 
 from fcmseg.backends import choose_backend
 from fcmseg.backends.host import HostSweeps
-from fcmseg.samples.chunks import Chunk, Held
-from fcmseg.samples.collect import Samples
-from fcmseg.samples.draw import draw_samples
+from fcmseg.core.chunks import Chunk, Held
+from fcmseg.core.sampling import draw_samples
 from fcmseg.threads import Threads
 
 LAYOUTS = [("uint8", 5), ("uint16", 3), ("int16", 2), ("float32", 1), ("float32", 6)]
@@ -34,7 +33,7 @@ def make_rows(count, dtype, channels):
 
 
 def draw(rows, sweeps):
-    return draw_samples(Samples(Held([Chunk(rows)])), 8192, sweeps)
+    return draw_samples(Held([Chunk(rows)]), 8192, sweeps)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)

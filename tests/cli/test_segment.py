@@ -44,7 +44,7 @@ def test_every_algorithm_finds_the_stripes(algo):
     assert found["algo"] == algo
     assert ALGORITHMS[algo].spatial or len(found["thresholds"]) == 2
     assert ("entropy" in found) == (algo in ("kapur", "firefly"))
-    assert ("validity" in found) == (ALGORITHMS[algo].rule == "fuzzy")
+    assert ("validity" in found) == ALGORITHMS[algo].has_memberships
     if algo != "kapur":  # entropy does not seek gaps
         assert np.array_equal(load(f"a_{algo}3_labels.png"), np.array([1, 3, 2])[stripes()])
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
-from fcmseg.backends.protocol import Points, Rule, RuleKind
+from fcmseg.backends.protocol import Points, RuleKernel
 from fcmseg.threads import round_up
 
 THREADS = 128
@@ -25,11 +25,6 @@ VALUE_TYPES = {
     "uint16": "unsigned short",
     "int16": "short",
     "float32": "float",
-}
-RULE_TYPES = {
-    RuleKind.HARD: "HardRule",
-    RuleKind.QUADRATIC: "QuadraticRule",
-    RuleKind.POWER: "PowerRule",
 }
 
 
@@ -66,8 +61,8 @@ ADD_PARTIALS = Kernel("reduction.cu", "add_partials", "PiiP")
 TAKE_SITES = Kernel("spatial.cu", "take_sites", "PqqPqqP")
 
 
-def membership_sums(shape: Shape, kind: RuleKind, weighted: bool) -> Kernel:
-    constants = shape.constants(RULE=RULE_TYPES[kind], WEIGHTED=int(weighted))
+def membership_sums(shape: Shape, rule: RuleKernel, weighted: bool) -> Kernel:
+    constants = shape.constants(RULE=f"{rule.name.title()}Rule", WEIGHTED=int(weighted))
     if shape.fits_registers:
         parameters = f"{4 * shape.table_floats}sPPqP"
         return Kernel("membership.cu", "membership_sums", parameters, constants)
@@ -78,8 +73,8 @@ def label_samples(shape: Shape) -> Kernel:
     return Kernel("label.cu", "label_samples", "PPqP", shape.constants())
 
 
-def map_memberships(shape: Shape, kind: RuleKind) -> Kernel:
-    constants = shape.constants(RULE=RULE_TYPES[kind])
+def map_memberships(shape: Shape, rule: RuleKernel) -> Kernel:
+    constants = shape.constants(RULE=f"{rule.name.title()}Rule")
     return Kernel("membership_map.cu", "map_memberships", "PPqP", constants)
 
 
@@ -118,11 +113,11 @@ def spatial_update(argument_bytes: int, clusters: int, slots: int) -> Kernel:
     return Kernel("spatial_update.cu", "update", f"{argument_bytes}sP", constants)
 
 
-def pack_table(shape: Shape, points: Points, centers: Floats, rule: Rule) -> Array:
+def pack_table(shape: Shape, points: Points, centers: Floats, rule: RuleKernel) -> Array:
     """The `Table` of kernels/sample.cuh."""
     table = np.zeros(shape.table_floats, np.float32)
     end = 4 + shape.channels * shape.padded_clusters
-    table[:3] = rule.m, rule.exponent, rule.gain
+    table[: len(rule.constants)] = rule.constants
     table[4:end].reshape(shape.channels, -1)[:, : shape.clusters] = centers.T
     table[end : end + 2 * shape.channels] = np.concatenate([points.offset, points.scale])
     return table

@@ -11,7 +11,7 @@ from fcmseg.backends.cuda import kernels
 from fcmseg.backends.cuda.gpu import Memory
 from fcmseg.backends.cuda.kernels import THREADS, Kernel, Shape
 from fcmseg.backends.cuda.store import Store
-from fcmseg.backends.protocol import Points, Rule, Sums, label_dtype
+from fcmseg.backends.protocol import Points, RuleKernel, label_dtype
 from fcmseg.threads import blocks
 
 # How many samples a thread adds in float32: enough to hide the reduction, and still accurate.
@@ -47,26 +47,24 @@ class CudaPoints:
                 self._spans = store.spans(self._count, self._row_bytes + weight_bytes)
             next(self.pieces(), None)  # takes its room before another thread can
 
-    def sums(self, centers: Floats, m: float | None) -> Sums:
+    def sums(self, rule: RuleKernel, centers: Floats) -> Floats:
         sets, clusters, _ = centers.shape
-        rule = Rule.of(m, clusters)
-        slots = np.zeros((sets, Sums.slot_count(clusters, self._channels)))
+        slots = np.zeros((sets, rule.slots(clusters)))
         partial = np.empty(slots.shape[1])
         with self._gpu.active():
             for piece in self.pieces():
                 for total, positions in zip(slots, centers, strict=True):
                     cuda.memcpy_dtoh(partial, int(self.launch_sums(piece, positions, rule)))
                     total += partial
-        return Sums(rule.without_gain(slots), self._channels)
+        return slots
 
-    def labels(self, centers: Floats) -> Array:
+    def labels(self, rule: RuleKernel, centers: Floats) -> Array:
         labels = np.empty((self._count, 1), label_dtype(len(centers)))
         kernel = kernels.label_samples(self._shape(centers))
-        return self._fill(labels, kernel, centers, Rule.of(None, len(centers)))[:, 0]
+        return self._fill(labels, kernel, centers, rule)[:, 0]
 
-    def memberships(self, centers: Floats, m: float) -> Array:
-        rule = Rule.of(m, len(centers))
-        kernel = kernels.map_memberships(self._shape(centers), rule.kind)
+    def memberships(self, rule: RuleKernel, centers: Floats) -> Array:
+        kernel = kernels.map_memberships(self._shape(centers), rule)
         return self._fill(np.empty((self._count, len(centers)), np.float32), kernel, centers, rule)
 
     def close(self) -> None:
@@ -86,12 +84,12 @@ class CudaPoints:
                 )
             yield self._held
 
-    def launch_sums(self, piece: Piece, centers: Floats, rule: Rule) -> Memory:
+    def launch_sums(self, piece: Piece, centers: Floats, rule: RuleKernel) -> Memory:
         """Start the fused pass and its reduction. Gives the totals."""
         shape = self._shape(centers)
-        slots = Sums.slot_count(shape.clusters, shape.channels)
+        slots = rule.slots(shape.clusters)
         table = kernels.pack_table(shape, self._points, centers, rule)
-        kernel = kernels.membership_sums(shape, rule.kind, weighted=piece.weights != 0)
+        kernel = kernels.membership_sums(shape, rule, weighted=piece.weights != 0)
         grid = self._sum_blocks(kernel, piece.size, shape, slots)
         partials = self._buffer("partials", 8 * slots * grid)
         totals = self._buffer("totals", 8 * slots)
@@ -107,7 +105,7 @@ class CudaPoints:
         self._gpu.add_partials(partials, grid, slots, totals)
         return totals
 
-    def upload_table(self, centers: Floats, rule: Rule) -> Memory:
+    def upload_table(self, centers: Floats, rule: RuleKernel) -> Memory:
         table = kernels.pack_table(self._shape(centers), self._points, centers, rule)
         return self._upload("table", table)
 
@@ -117,7 +115,7 @@ class CudaPoints:
             return self._gpu.blocks_for(kernel, size // LEAST_RUN, waves)
         return min(self._gpu.blocks_for(kernel, size), max(1, MOST_PARTIAL_BYTES // (8 * slots)))
 
-    def _fill(self, result: Array, kernel: Kernel, centers: Floats, rule: Rule) -> Array:
+    def _fill(self, result: Array, kernel: Kernel, centers: Floats, rule: RuleKernel) -> Array:
         with self._gpu.active():
             table = self.upload_table(centers, rule)
             for piece in self.pieces():

@@ -34,9 +34,9 @@ class CudaSweeps:
             return np.where(keys < 0, keys ^ limits.max, keys).view(np.float32)
         return keys.astype(rows.dtype)
 
-    def deal(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
+    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
         if buckets != kernels.DEAL_BUCKETS or not (values := self._on_card(rows, weights)):
-            return self._host.deal(rows, weights, buckets)
+            return self._host.hash_sample(rows, weights, buckets)
         counts, winners = np.zeros(buckets, np.uint32), ~np.zeros(buckets, np.uint64)
         with self._gpu.active():
             tallies = self._store.upload(counts), self._store.upload(winners)

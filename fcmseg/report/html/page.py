@@ -6,7 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
-from fcmseg.features.colour import luma
+from fcmseg.core.features import luma
 from fcmseg.report.colours import class_colours
 from fcmseg.report.grid import Grid
 from fcmseg.report.html import charts, render
@@ -45,8 +45,8 @@ def _histograms(result: Result, grid: Grid, labels: Array) -> dict[str, charts.H
     kept = labels != 0
     if not kept.any():
         return {}
-    cuts = result.model.cuts
-    thresholds = cuts.thresholds if cuts else result.thresholds
+    cuts = result.model.rule.thresholds
+    thresholds = result.thresholds if cuts is None else cuts
     drawn = {}
     for name, values, centers in _quantities(result, grid, kept):
         drawn[name] = charts.histogram(values, labels[kept], centers, thresholds)
@@ -57,7 +57,7 @@ def _histograms(result: Result, grid: Grid, labels: Array) -> dict[str, charts.H
 def _quantities(result: Result, grid: Grid, kept: Mask) -> Iterator[tuple[str, Array, Floats]]:
     """The name, the shown pixels' values and the centers of each quantity to draw."""
     source, centers = result.source, result.centers
-    if source.channels > 1 and (result.model.gray or result.model.cuts):
+    if source.channels > 1 and (result.model.gray or result.model.rule.thresholds is not None):
         parts = np.array_split(grid.flat_indices()[kept], source.channels)
         greys = [luma(source.pixels[np.unravel_index(part, source.shape)]) for part in parts]
         yield "Grey value", np.concatenate(greys), luma(centers)

@@ -43,7 +43,7 @@ def build_viewer(result: Result, grid: Grid, labels: Array, colours: Array) -> V
     original, palette, note = _for_display(result, grid, labels)
     # Bytes of one kind compress better together than interleaved.
     layers = [labels.astype(np.uint8), (labels.astype(np.uint16) >> 8).astype(np.uint8)]
-    if result.model.m is not None:
+    if result.model.rule.is_fuzzy:
         layers.append(_uncertainty(result, grid, labels))
     lossless = labels.size <= LOSSLESS_PIXELS
     data = {

@@ -1,0 +1,120 @@
+"""Runs an algorithm of the table in `options` on weighted samples, and gives its model."""
+
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats
+from fcmseg.core.problem import Problem, choose_count
+from fcmseg.core.rules import Rule
+from fcmseg.core.rules.hard import partition
+from fcmseg.core.samples import Samples
+from fcmseg.core.space import choose_space
+from fcmseg.core.workspace import Workspace
+from fcmseg.errors import InputError
+from fcmseg.model import Fit, Model, PixelType, rule_type
+from fcmseg.options import AUTO_CLUSTERS, Options
+from fcmseg.threads import import_name
+
+
+@dataclass(frozen=True)
+class Classes:
+    """What an algorithm's fit function returns: its classes, in its own order."""
+
+    rule: Rule
+    centers: Floats  # in the image's units
+    state: Floats
+    fit: Fit = field(default_factory=Fit)
+
+    @classmethod
+    def at(cls, problem: Problem, centers: Floats) -> Self:
+        """Return the classes whose centers, in the image's units, were found without iterating."""
+        centers = centers.clip(problem.samples.extent.low, problem.samples.extent.high)
+        return cls(
+            problem.rule, centers, problem.rule.state(problem.space.map.to_features(centers))
+        )
+
+
+def fit(
+    samples: Samples,
+    options: Options,
+    start: Floats | None = None,
+    *,
+    pixel_type: PixelType | None = None,
+    peak: float | None = None,
+    workspace: Workspace | None = None,
+) -> Model:
+    """Return the model of the samples, which are grey already if `options.space` asks for it.
+
+    `start` is (c, d) centers in the samples' units, in place of the options' seeding and count.
+    `pixel_type` is what the model applies to, if that is not the samples' own type, and `peak` is
+    their full intensity. A `workspace` keeps the samples loaded, for labelling them afterwards.
+    """
+    if start is not None:
+        options = replace(options, clusters=len(start))
+        if start.shape[1:] != samples.extent.low.shape or not np.isfinite(start).all():
+            raise InputError(f"Each center must be {len(samples.extent.low)} finite numbers.")
+    samples, space = choose_space(samples, options, peak)
+    rule, clusters, scores, warnings = (
+        rule_type(options.algo).of(options),
+        options.clusters,
+        None,
+        [],
+    )
+    with closing(Workspace(samples.backend)) as own:
+        # Clamped samples are a copy, which no caller will label.
+        keeper = workspace if workspace and space.clamp is None else own
+        full_pass = keeper.full_pass(samples.source, space.map)
+        if clusters == "auto":
+            candidates = Problem(samples, space, options, rule, full_pass, AUTO_CLUSTERS[-1])
+            clusters, scores, stands_out = choose_count(candidates)
+            if not stands_out:
+                warnings.append(f"No number of classes stands out; {clusters} scored best.")
+        start = None if start is None else space.map.to_features(start)
+        problem = Problem(samples, space, options, rule, full_pass, clusters, start)
+        classes: Classes = import_name(f"fcmseg.algorithms.{options.algorithm.fit}")(problem)
+    if len(classes.centers) < clusters:
+        warnings.append(_why_fewer(problem, classes))
+    if not classes.fit.converged:
+        warnings.append(options.unconverged())
+    order = label_order(classes.centers)
+    return Model(
+        algo=options.algo,
+        rule=classes.rule.fitted(classes.state, order),
+        pixel_type=pixel_type or PixelType.of(samples.extent.low),
+        gray=options.space == "gray",
+        features=space.pixel_map,
+        centers=classes.centers[order],
+        feature_centers=classes.state[order, : problem.channels],
+        fit=replace(classes.fit, scores=scores, warnings=tuple(warnings)),
+    )
+
+
+def label_order(centers: Floats) -> Array:
+    """Return the centers' indices by rising mean of the channels, and by channel on a tie."""
+    # Scaled by a power of two, which keeps ties, so that the sum cannot overflow.
+    means = (centers / 2.0 ** centers.shape[1].bit_length()).sum(axis=1)
+    return np.lexsort([*centers.T[::-1], means])
+
+
+def _why_fewer(problem: Problem, classes: Classes) -> str:
+    """Return the warning of a fit that ends with fewer classes than were asked for."""
+    found, distinct = (
+        f"{len(classes.centers)} of the {problem.clusters} classes",
+        problem.samples.distinct,
+    )
+    if not classes.fit.converged:
+        return f"Only {found} have pixels so far."
+    one_per_value = distinct is not None and len(distinct.values) == len(classes.centers)
+    if one_per_value or classes.rule.thresholds is not None:
+        return f"The image's values give only {found}."
+    _, error = partition(problem.fine.sums, classes.state[:, : problem.channels])
+    rounding = problem.samples.extent.weight * (1e-6 * problem.space.span) ** 2
+    if error > rounding and (reason := classes.rule.why_centers_coincide(problem.channels)):
+        return f"Only {found} remain: {reason}"
+    return (
+        f"Only {found} can be told apart: the other values differ too little beside the "
+        "largest. If that is a fill value, leave it out with --nodata."
+    )

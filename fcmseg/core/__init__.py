@@ -1,0 +1,1 @@
+"""Clustering of weighted samples. It knows neither images nor devices."""

@@ -1,0 +1,192 @@
+"""One fit's samples, settings and feature space, with the views of them that its steps share."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fcmseg.arrays import Floats
+from fcmseg.backends.keys import has_keys, key_bits
+from fcmseg.core.chunks import working_dtype
+from fcmseg.core.features import luma
+from fcmseg.core.levels import Levels, luma_levels
+from fcmseg.core.rules import Rule
+from fcmseg.core.rules.hard import HardRule
+from fcmseg.core.samples import DRAW_SIZE, Samples, max_sorted_distinct
+from fcmseg.core.seeding import plus_plus_seeds
+from fcmseg.core.solver import Update, advance
+from fcmseg.core.space import FeatureSpace
+from fcmseg.core.summary import Summary, summarise
+from fcmseg.core.workspace import Pass
+from fcmseg.options import AUTO_CLUSTERS, Options
+from fcmseg.threads import cached_property
+
+# Starts are compared on the coarse summary; the winner settles on the fine one.
+COARSE_POINTS, COARSE_POINTS_PER_CLASS = 640, 32
+# Beyond eight hard classes, so few cells rank close rivals wrongly.
+MANY_CLASSES, COARSE_POINTS_FOR_MANY = 8, 1400
+FINE_POINTS, FINE_POINTS_PER_CLASS = 4096, 64
+# Where a full pass is dear, a finer summary saves more than it costs.
+SAMPLES_PER_FINE_POINT, MAX_FINE_POINTS_PER_CLASS = 128, 1024
+MAX_LEVELS = 1 << 16
+
+# The k-means runs that score each candidate of `--clusters auto`.
+STARTS, TRIALS, STEPS = 4, 4, 12
+# A count stands out if it beats one class, and the median candidate, by this many nats a pixel.
+PROMINENCE = 0.1
+# Unused centers wait here, beyond any sample, so that all candidates advance in one call.
+PARKED = 2.0**50
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What an algorithm's fit function is given."""
+
+    samples: Samples
+    space: FeatureSpace
+    options: Options
+    rule: Rule
+    full_pass: Pass  # over all the samples
+    clusters: int
+    start: Floats | None = None  # the centers that the caller gave, in feature space
+
+    @property
+    def channels(self) -> int:
+        return len(self.space.low)
+
+    @cached_property
+    def rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.options.seed)
+
+    @cached_property
+    def fine(self) -> Summary:
+        """The summary on which a start settles before any pass over all the samples."""
+        distinct = self.samples.distinct
+        count = self.samples.extent.pixels if distinct is None else len(distinct.values)
+        return summarise(self.samples, self.space, _fine_size(count, self.clusters))
+
+    @cached_property
+    def coarse(self) -> Summary:
+        """The summary on which starts are compared."""
+        many = not self.rule.is_fuzzy and self.clusters > MANY_CLASSES
+        size = COARSE_POINTS_FOR_MANY if many else COARSE_POINTS
+        return self.fine.reduced(self.space, max(size, COARSE_POINTS_PER_CLASS * self.clusters))
+
+    def levels(self, max_levels: int) -> Levels:
+        """Return the histogram of the one channel, or of luma, with two levels a class at least."""
+        distinct, min_levels = self.samples.distinct, 2 * self.clusters
+        if self.channels > 1 and (distinct is None or len(distinct.values) > MAX_LEVELS):
+            return luma_levels(self.samples, max_levels, min_levels)
+        if distinct is None:
+            bins = summarise(self.samples, self.space, MAX_LEVELS)
+            values, weights = self.to_values(bins.points), bins.weights
+        else:
+            values, weights = distinct.values, distinct.counts()
+        points = values if self.channels > 1 else None
+        return Levels.of(
+            luma(values), weights, points, max_levels=max_levels, min_levels=min_levels
+        )
+
+    def to_values(self, features: Floats) -> Floats:
+        """Return features in the image's units, and inside its range whatever the rounding."""
+        extent = self.samples.extent
+        return self.space.map.to_values(features).clip(extent.low, extent.high)
+
+
+class ClassCount(NamedTuple):
+    """The choice of `--clusters auto`."""
+
+    clusters: int
+    scores: dict[int, float | None]  # None for more classes than there are values
+    stands_out: bool
+
+
+def choose_count(problem: Problem) -> ClassCount:
+    """Return the best number of classes, by each candidate's k-means partition of the summary.
+
+    The score is the classification likelihood, in nats a pixel: the log likelihood of equal, round
+    Gaussian classes with each pixel given to one of them.
+    """
+    summary = problem.coarse
+    counts = np.array([1, *(count for count in AUTO_CLUSTERS if count <= len(summary.points))])
+    centers = _partitions(summary, counts, problem.rng)
+    _, errors, sizes = HardRule().step(summary.sums, centers)
+    pixels = summary.weights.sum()
+    shares = sizes[..., 0] / pixels
+    mixing = (shares * np.log(shares, out=np.zeros_like(shares), where=shares > 0)).sum(axis=1)
+    rank = _dimensions(summary)
+    # The summary hides the variance inside its cells, and float32 any that is smaller still.
+    hidden = rank * summary.cell_width**2 / 12 + (1e-6 * problem.space.span) ** 2
+    variance = (errors / pixels + hidden) / rank
+    likelihood = mixing - rank / 2 * np.log(variance / variance[0])
+    scores = dict(zip(counts[1:].tolist(), likelihood[1:].tolist(), strict=True))
+    best = max(scores, key=scores.__getitem__, default=AUTO_CLUSTERS[0])
+    rivals = [score for count, score in scores.items() if count != best]
+    bar = max(0.0, float(np.median(rivals or [0.0]))) + PROMINENCE
+    stands_out = best < AUTO_CLUSTERS[-1] and scores.get(best, 0.0) > bar
+    return ClassCount(best, {count: scores.get(count) for count in AUTO_CLUSTERS}, stands_out)
+
+
+def _partitions(summary: Summary, counts: Floats, rng: np.random.Generator) -> Floats:
+    """Return the best k-means centers for each count, padded with parked ones."""
+    # The first seeds of a k-means++ start are a start too.
+    largest = int(counts[-1])
+    seeds = plus_plus_seeds(summary.points, summary.weights, largest, STARTS, TRIALS, rng)
+    used = np.arange(largest) < counts[:, None]
+    starts = np.where(used[:, None, :, None], seeds, PARKED)
+    centers, errors = advance(Update(summary.sums, HardRule()), np.concatenate(starts), STEPS)
+    winners = errors.reshape(len(counts), STARTS).argmin(axis=1)
+    return np.asarray(centers.reshape(starts.shape)[np.arange(len(counts)), winners])
+
+
+def _dimensions(summary: Summary) -> int:
+    """Return how many directions the data varies in: grey saved as colour has one."""
+    centered = summary.points - np.average(summary.points, axis=0, weights=summary.weights)
+    variances = np.linalg.eigvalsh((centered.T * summary.weights) @ centered)
+    return max(1, int(np.count_nonzero(variances > 1e-10 * variances[-1])))
+
+
+class FitMemory(NamedTuple):
+    """The bytes that collecting and fitting hold, beside the chunks that are being worked on."""
+
+    per_distinct: int  # for each distinct 8- or 16-bit row, at the peak of the fit
+    fixed: int  # whatever their number
+    counting: int  # while chunks are counted, for each distinct row
+    table: int  # and whatever their number
+
+    def peak(self, distinct: int) -> int:
+        """Return the most that is held at once for this many distinct rows."""
+        fitting = self.fixed + self.per_distinct * distinct
+        return max(fitting, self.table + self.counting * distinct)
+
+
+def fit_memory(
+    options: Options, dtype: np.dtype[np.generic], channels: int, pixels: int, threads: int
+) -> FitMemory:
+    """Return an upper estimate of the memory that a fit of so many pixels takes."""
+    clusters = AUTO_CLUSTERS[-1] if options.clusters == "auto" else options.clusters
+    channels = 1 if options.space == "gray" else channels
+    like, copies = np.empty((0, channels), working_dtype(dtype)), 2 if options.clip else 1
+    row = like.itemsize * channels
+    summary = max(DRAW_SIZE, _fine_size(pixels, clusters), MAX_LEVELS * (channels == 1))
+    # A draw has up to twice as many buckets as are asked for, in three copies, and features.
+    fixed = (4 << 20) * (1 + threads) + summary * (channels * (6 * like.itemsize + 32) + 160)
+    fixed += 40 * clusters * clusters + 800 * clusters * channels  # distances; the solver's memory
+    if channels == 1:
+        fixed += 4 * clusters * MAX_LEVELS  # the exact k-means' table of starts
+    if options.metric != "euclidean" or options.clusters == "auto":
+        fixed += 8 * (channels + 1) ** 2 * (8 + threads)  # Gram matrices and eigenvectors
+    if not has_keys(like):
+        sorting = max_sorted_distinct(channels) * (2 + threads) * (3 * row + 48)
+        return FitMemory(0, fixed + sorting // 2, 0, sorting)
+    is_mapped = options.space == "lab" or options.metric == "mahalanobis"
+    loaded = 10 + 4 * channels * (is_mapped or bool(options.clip))
+    working = max(loaded, 18 if options.seeding in ("random", "distance") else 0)
+    table = (2 << key_bits(like)) + (16 << 20) * (copies if key_bits(like) > 16 else 0)
+    return FitMemory(copies * (row + 8) + working, fixed, copies * (row + 8), table)
+
+
+def _fine_size(samples: int, clusters: int) -> int:
+    """Return how many points the fine summary of so many samples aims at."""
+    affordable = min(samples // SAMPLES_PER_FINE_POINT, MAX_FINE_POINTS_PER_CLASS * clusters)
+    return max(FINE_POINTS, FINE_POINTS_PER_CLASS * clusters, affordable)

@@ -1,0 +1,217 @@
+"""The samples of a fit. Equal pixels have equal memberships, so they become one weighted sample."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from fcmseg.arrays import Array
+from fcmseg.backends import host
+from fcmseg.backends.keys import has_keys, key_bits, keys_of, rows_of
+from fcmseg.backends.protocol import Backend, Sweeps
+from fcmseg.core.chunks import Chunk, Held, Source, merge
+from fcmseg.core.sampling import Draw, draw_samples, quantiles
+from fcmseg.errors import InputError
+from fcmseg.threads import CACHE_VALUES, Threads, blocks, cached_property
+
+DRAW_SIZE = 8192
+# Sorting takes about 60 bytes a row, so more weighted rows than this go through a `CountTable`.
+MAX_SORTED_ROWS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The samples' total weight, and each channel's least and greatest value."""
+
+    weight: float
+    low: Array  # in the samples' own type
+    high: Array
+
+    @property
+    def pixels(self) -> int:
+        return round(self.weight)
+
+    def __or__(self, other: "Extent") -> "Extent":
+        low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
+        return Extent(self.weight + other.weight, low, high)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Valid, finite rows, and the facts about them that several steps need, each found once."""
+
+    source: Source
+    backend: Backend
+    distinct: Chunk | None = None  # all of them, ascending and weighted, if they are few enough
+    max_distinct: float = math.inf
+
+    @property
+    def threads(self) -> Threads:
+        return self.backend.threads
+
+    @cached_property
+    def sweeps(self) -> Sweeps:
+        return self.backend.sweeps()
+
+    @cached_property
+    def extent(self) -> Extent:
+        if parts := list(filter(None, self.source.map(partial(_extent, self.sweeps)))):
+            return reduce(Extent.__or__, parts)
+        raise InputError(
+            "Every pixel is left out, by the mask, nodata, transparency or non-finite values."
+        )
+
+    @cached_property
+    def draw(self) -> Draw:
+        return self.draw_of(DRAW_SIZE)
+
+    def draw_of(self, size: int) -> Draw:
+        """Return about `size` values that stand for the samples, or all if there are no more."""
+        if self.distinct is not None and len(self.distinct.values) <= size:
+            return Draw(self.distinct.values, self.distinct.counts(), self.distinct.counts())
+        return draw_samples(self.source, size, self.sweeps)
+
+    def quantile(self, share: float) -> Array:
+        """Return each channel's exact quantile. Only values that the draw puts near are sorted."""
+        draw, extent, size = self.draw, self.extent, len(self.draw.values)
+        margin = (6 * np.sqrt(size * share * (1 - share)) + 6) / size
+        low, high = quantiles(draw.values, draw.weights, share + np.array([-margin, margin]))
+        low = extent.low if share <= margin else low
+        high = extent.high if share + margin >= 1 else high
+        parts = list(self.source.map(partial(_bracket, low=low, high=high)))
+        found = np.empty_like(low)
+        for channel, pieces in enumerate(zip(*parts, strict=True)):
+            inside = merge(*(chunk for _, chunk in pieces))
+            wanted = share * extent.weight - sum(below for below, _ in pieces)
+            within = np.array([wanted / inside.counts().sum()])
+            found[channel] = quantiles(inside.values, inside.counts(), within).item()
+        return found
+
+
+def collect(rows: Source, backend: Backend, max_distinct: float = math.inf) -> Samples:
+    """Return the samples of finite rows: the distinct ones with their weights, if they are few.
+
+    `max_distinct` is how many distinct 8- or 16-bit rows of several chunks there is memory for.
+    """
+    tallies = rows.map(partial(_tally, backend, not isinstance(rows, Held)))
+    distinct = _merge_tallies(tallies, max_distinct)
+    source = rows.transformed(Chunk.compacted) if distinct is None else Held([distinct])
+    return Samples(source, backend, distinct, max_distinct)
+
+
+def collect_finite(pixels: Chunk, backend: Backend) -> tuple[Chunk, Samples]:
+    """Return the pixels with the non-finite ones marked as not valid, and their samples."""
+    samples = collect(Held([pixels]), backend)
+    # The extent is needed anyway, and shows whether there are any.
+    if np.isfinite([samples.extent.low, samples.extent.high]).all():
+        return pixels, samples
+    pixels = pixels.finite(backend.threads)
+    return pixels, collect(Held([pixels]), backend)
+
+
+class CountTable:
+    """Adds up the weights of rows that have keys, in a time that does not grow with the total."""
+
+    def __init__(self, first: Chunk) -> None:
+        # One more than a row's count, or 0 if it is absent. Colours need 2^24, hence 16 bits.
+        self._counts = np.zeros(1 << key_bits(first.values), np.uint16)
+        self._overflow = merge(first.part(slice(0)))  # the weights that do not fit there
+        self.distinct = 0
+        self.add(first)
+
+    def add(self, tally: Chunk) -> None:
+        """Add rows that are distinct from each other."""
+        for span in blocks(len(tally.values), CACHE_VALUES):
+            part = tally.part(span)
+            keys, weights = keys_of(part.values), part.counts().astype(np.float64)
+            counts = self._counts[keys]
+            self.distinct += len(keys) - int(np.count_nonzero(counts))
+            counts = np.maximum(counts, 1)
+            spills = (counts + weights >= 1 << 16) | (weights != np.floor(weights))
+            self._counts[keys] = counts + np.where(spills, 0, weights)
+            if spills.any():
+                self._overflow = merge(self._overflow, part._replace(valid=spills).compacted())
+
+    def chunk(self) -> Chunk:
+        """Return the rows that occur, ascending, with their weights."""
+        like, spilled, end = self._overflow.values, keys_of(self._overflow.values), 0
+        rows = np.empty((self.distinct, like.shape[1]), like.dtype)
+        weights = np.empty(self.distinct)
+        for span in blocks(len(self._counts), 4 * CACHE_VALUES):
+            keys = np.flatnonzero(self._counts[span] != 0) + span.start
+            start, end = end, end + len(keys)
+            weights[start:end] = self._counts[keys] - 1
+            own = slice(*np.searchsorted(spilled, [span.start, span.stop]))
+            weights[start + np.searchsorted(keys, spilled[own])] += self._overflow.counts()[own]
+            rows[start:end] = rows_of(keys, like)
+        return Chunk(rows, weights)
+
+
+def max_sorted_distinct(channels: int) -> int:
+    """Return how many distinct rows without keys are worth sorting: far above any class count."""
+    return 1 << 16 if channels == 1 else 1 << 13
+
+
+def _tally(backend: Backend, narrow: bool, chunk: Chunk) -> Chunk | None:
+    """Return a chunk's distinct valid rows with their weights, or None if they are too many.
+
+    `narrow` gives counts in the least type that holds them, for tallies that wait in a queue.
+    """
+    values, weights, valid = chunk
+    if not has_keys(values):
+        found = host.count_rows(values, valid, max_sorted_distinct(values.shape[1]))
+        return found and merge(Chunk(*found) if weights is None else chunk.compacted())
+    if weights is not None:
+        parts = map(chunk.part, blocks(len(values), MAX_SORTED_ROWS) or [slice(0)])
+        return _merge_tallies((merge(part.compacted()) for part in parts), math.inf)
+    rows, counts = backend.histogram(values.view(f"u{values.itemsize}"), valid)
+    if values.dtype.kind == "i":
+        return merge(Chunk(rows.view(values.dtype), counts))
+    if narrow:
+        return Chunk(rows.copy(), counts.astype(np.min_scalar_type(int(counts.max(initial=0)))))
+    return Chunk(rows, counts)
+
+
+def _merge_tallies(tallies: Iterable[Chunk | None], max_distinct: float) -> Chunk | None:
+    """Return the sum of the tallies, or None as soon as it has too many distinct rows."""
+    total, table = None, None
+    for tally in tallies:
+        if tally is None:
+            return None
+        if total is None and table is None:
+            total = tally
+        elif total is not None and not has_keys(tally.values):
+            total = merge(total, tally)
+            if len(total.values) > max_sorted_distinct(total.values.shape[1]):
+                return None
+        else:
+            table, total = CountTable(total) if total is not None else table, None
+            assert table is not None
+            table.add(tally)
+            if table.distinct > max_distinct:
+                return None
+    if table is not None:
+        return table.chunk()
+    return total and Chunk(total.values, total.counts().astype(np.float64, copy=False))
+
+
+def _extent(sweeps: Sweeps, chunk: Chunk) -> Extent | None:
+    if not len(chunk.values):
+        return None
+    weight = len(chunk.values) if chunk.weights is None else float(chunk.weights.sum())
+    return Extent(weight, *sweeps.bounds(chunk.values))
+
+
+def _bracket(chunk: Chunk, low: Array, high: Array) -> list[tuple[float, Chunk]]:
+    """Return each channel's weight below `low`, and its distinct values from there to `high`."""
+    found, weights = [], chunk.weights
+    for column, start, stop in zip(chunk.values.T, low, high, strict=True):
+        column = np.ascontiguousarray(column)
+        below = column < start
+        inside = ~below & (column <= stop)
+        under = np.count_nonzero(below) if weights is None else weights.sum(where=below)
+        counts = None if weights is None else weights[inside]
+        found.append((float(under), merge(Chunk(column[inside, None], counts))))
+    return found

@@ -1,0 +1,104 @@
+"""Hash sampling: a few thousand weighted values, chosen by what they are and not where they lie.
+
+Rows are hashed into buckets, and one value stands for each bucket. So the same pixels give the
+same draw, however they are cut into chunks or files.
+"""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.backends import host
+from fcmseg.backends.protocol import Sweeps
+from fcmseg.core.chunks import Chunk, Source
+
+# So many rows show which value fills a bucket, if it has a few times a bucket's share.
+VOTERS_PER_BUCKET = 16
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Weighted values that stand for all the samples."""
+
+    values: Array
+    weights: Floats  # how many pixels each value stands for
+    repeats: Floats  # how often it is known to occur itself
+
+
+@dataclass(frozen=True)
+class _Buckets:
+    """The buckets of some rows. Those of several chunks add up."""
+
+    weights: Floats
+    ranks: Floats
+    ranked: Array  # each bucket's value of least rank: a random one, by weight
+    votes: Floats  # about how often `voted` occurs, less its rivals
+    voted: Array  # the value that fills the bucket, if one does
+
+    def __add__(self, other: "_Buckets") -> "_Buckets":
+        agree = (self.voted == other.voted).all(axis=1)
+        votes = self.votes + np.where(agree, other.votes, -other.votes)
+        return _Buckets(
+            self.weights + other.weights,
+            np.minimum(self.ranks, other.ranks),
+            np.where((other.ranks < self.ranks)[:, None], other.ranked, self.ranked),
+            np.abs(votes),
+            np.where(votes[:, None] < 0, other.voted, self.voted),
+        )
+
+
+def draw_samples(source: Source, size: int, sweeps: Sweeps) -> Draw:
+    """Return about `size` weighted values of a source whose rows are all valid."""
+    fill = partial(_fill_buckets, buckets=1 << (size - 1).bit_length(), sweeps=sweeps)
+    buckets = reduce(_Buckets.__add__, filter(None, source.map(fill)))
+    weights, usual = buckets.weights, _median(buckets.weights)
+    # Uncounted repeats, such as a background, have the rank of one pixel but overfill a bucket.
+    overfull = (weights > 3 * usual + 8) & (buckets.votes > 0)
+    values = np.where(overfull[:, None], buckets.voted, buckets.ranked)
+    repeats, filled = np.where(overfull, weights - usual, 1), weights > 0
+    return Draw(values[filled], weights[filled], repeats[filled])
+
+
+def quantiles(values: Array, weights: Floats, shares: Floats) -> Array:
+    """Return, as (shares, d), each channel's least value with that share of the weight up to it."""
+    found = np.empty((len(shares), values.shape[1]), values.dtype)
+    for channel, column in enumerate(np.ascontiguousarray(values.T)):
+        order = np.argsort(column)
+        running = np.cumsum(weights[order])
+        ranks = np.searchsorted(running, shares * running[-1]).clip(max=len(order) - 1)
+        found[:, channel] = column[order[ranks]]
+    return found
+
+
+def _fill_buckets(chunk: Chunk, buckets: int, sweeps: Sweeps) -> _Buckets | None:
+    values, weights, _ = chunk
+    if not len(values):
+        return None
+    records = sweeps.hash_sample(values, weights, buckets)
+    ranked = values.take(records["row"], axis=0)
+    votes, voted = np.zeros(buckets), ranked
+    crowded = records["weight"] > 2 * _median(records["weight"]) + 8
+    if weights is None and crowded.any():
+        votes, voted = _modes(values, crowded)
+    return _Buckets(records["weight"], records["rank"], ranked, votes, voted)
+
+
+def _median(weights: Floats) -> float:
+    return float(np.partition(weights, len(weights) // 2)[len(weights) // 2])
+
+
+def _modes(values: Array, wanted: Mask) -> tuple[Floats, Array]:
+    """Return about how often each wanted bucket's commonest value occurs, and that value."""
+    voters, size = values, VOTERS_PER_BUCKET * len(wanted)
+    if len(values) > size:
+        voters = values.take(np.random.default_rng(0).integers(len(values), size=size), axis=0)
+    hashes = host.hash_rows(voters)
+    inside = np.flatnonzero(wanted[hashes % len(wanted)])
+    found, firsts, counts = np.unique(hashes[inside], return_index=True, return_counts=True)
+    votes, rows = np.zeros(len(wanted)), np.zeros(len(wanted), np.intp)
+    rising = np.argsort(counts, kind="stable")  # so that a bucket's commonest is written last
+    votes[found[rising] % len(wanted)] = counts[rising] * (len(values) / len(voters))
+    rows[found[rising] % len(wanted)] = inside[firsts[rising]]
+    return votes, voters.take(rows, axis=0)

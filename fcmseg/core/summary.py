@@ -1,0 +1,104 @@
+"""A few weighted points that stand for all the samples while the centers find their places."""
+
+import math
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+
+from fcmseg.arrays import Floats
+from fcmseg.backends.cpu import CpuBackend, CpuPoints, Grid
+from fcmseg.backends.protocol import RuleKernel
+from fcmseg.core.chunks import Chunk, Held, Source
+from fcmseg.core.features import FeatureMap
+from fcmseg.core.samples import DRAW_SIZE, Samples
+from fcmseg.core.space import FeatureSpace
+from fcmseg.threads import Threads, cached_property
+
+MAX_GRID_CHANNELS = 3
+MAX_CELLS = 1 << 20
+# With n cells along each channel, a photo occupies about n to this power, by channel count.
+OCCUPANCY_EXPONENTS = {1: 1.0, 2: 1.8, 3: 2.4}
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Weighted points in place of the samples, kept on the host, where small passes are cheap."""
+
+    points: Floats  # in feature space
+    weights: Floats
+    threads: Threads
+    complete: bool = False  # whether the points are the samples themselves
+    cell_width: float = 0.0
+
+    @cached_property
+    def loaded(self) -> CpuPoints:
+        return _load(self._chunk(), FeatureMap.identity(self.points.shape[1]), self.threads)
+
+    def sums(self, kernel: RuleKernel, parameters: Floats) -> Floats:
+        return self.loaded.sums(kernel, parameters)
+
+    def reduced(self, space: FeatureSpace, size: int) -> "Summary":
+        """Return a summary of this summary, of about `size` points."""
+        count, channels = self.points.shape
+        if count <= 1.5 * size:
+            return self
+        if channels > MAX_GRID_CHANNELS or not self.cell_width:
+            return self._thinned(size)
+        widening = (count / size) ** (1 / OCCUPANCY_EXPONENTS[channels])
+        even = round(space.span / self.cell_width / widening)
+        identity = FeatureMap.identity(channels)
+        coarse = _cell_means(Held([self._chunk()]), identity, space, max(even, 2), self.threads)
+        return coarse if len(coarse.points) >= size / 2 else self._thinned(size)
+
+    def _thinned(self, size: int) -> "Summary":
+        """Return the points at even steps of the running weight, which keeps the heavy ones."""
+        running = np.cumsum(self.weights)
+        step = running[-1] / size
+        picks = np.searchsorted(running, step * (np.arange(size) + 0.5))
+        kept, times = np.unique(picks, return_counts=True)
+        if len(kept) < size / 2:
+            return self
+        return Summary(self.points[kept], times * step, self.threads)
+
+    def _chunk(self) -> Chunk:
+        return Chunk(self.points.astype(np.float32, order="C"), self.weights)
+
+
+def summarise(samples: Samples, space: FeatureSpace, size: int) -> Summary:
+    """Return about `size` points: the means of grid cells for a few channels, a draw for more."""
+    threads, channels = samples.threads, len(space.low)
+    if samples.distinct is not None and len(samples.distinct.values) <= size:
+        points = space.map.to_features(samples.distinct.values)
+        return Summary(points, samples.distinct.counts(), threads, complete=True)
+    if channels <= MAX_GRID_CHANNELS:
+        even = round(size ** (1 / OCCUPANCY_EXPONENTS[channels]))
+        for finer in even, 2 * even:
+            if finer**channels <= MAX_CELLS:
+                summary = _cell_means(samples.source, space.map, space, finer, threads)
+                if len(summary.points) >= size / 8:
+                    return summary
+    draw = samples.draw if size <= DRAW_SIZE else samples.draw_of(size)
+    return Summary(space.map.to_features(draw.values), draw.weights, threads)
+
+
+def _cell_means(
+    source: Source, features: FeatureMap, space: FeatureSpace, even: int, threads: Threads
+) -> Summary:
+    """Return the means of the occupied cells of a grid with `even` cells across the range."""
+    width = space.span / even
+    tail = max(3, even // 16) if space.has_outliers else 0
+    rate = tail / math.log2(2 + space.reach / width)
+    grid = Grid(space.low.astype(np.float32), 1 / width, even, tail, rate)
+    sums = reduce(np.add, source.map(partial(_cell_sums, features, grid, threads)))
+    occupied = sums.take(np.flatnonzero(sums[:, -1] != 0), axis=0)
+    weights = occupied[:, -1].copy()
+    return Summary((occupied.T[:-1] / weights).T, weights, threads, cell_width=width)
+
+
+def _cell_sums(features: FeatureMap, grid: Grid, threads: Threads, chunk: Chunk) -> Floats:
+    return _load(chunk, features, threads).cell_sums(grid)
+
+
+def _load(chunk: Chunk, features: FeatureMap, threads: Threads) -> CpuPoints:
+    return CpuBackend(threads).load(features.points(chunk, threads))

@@ -1,1 +1,0 @@
-"""The map from an image's values to the well-scaled Euclidean floats that the kernels see."""

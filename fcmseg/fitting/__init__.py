@@ -1,1 +1,0 @@
-"""From samples and settings to a model."""

@@ -1,1 +1,0 @@
-"""From pixels to the samples that are clustered, and small stand-ins for those."""

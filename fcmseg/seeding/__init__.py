@@ -1,1 +1,0 @@
-"""The ways to choose starting centers, one module each."""

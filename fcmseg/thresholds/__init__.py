@@ -1,1 +1,0 @@
-"""Thresholds on one channel: the histogram, its entropy, and the exact optima."""
