@@ -58,7 +58,8 @@ test-install: $(VENV)/has-tools
 
 test-lowest: base := $(python)
 test-lowest: resolution := lowest-direct
-test-newest: base = $(shell $(uv) python list --only-installed | awk '/^cpython/ {print $$2; exit}')
+test-newest: base = $(shell $(python) -m uv python list --only-installed \
+	| awk '/^cpython/ {print $$2; exit}')
 test-newest: resolution := highest
 test-lowest test-newest: $(VENV)/has-tools
 	$(uv) venv --clear --python $(base) build/$@

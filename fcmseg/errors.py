@@ -1,5 +1,8 @@
 """The failures that a user can mend. Each message gives the cause and the remedy."""
 
+from collections.abc import Sequence
+from importlib.util import find_spec
+
 
 class FcmsegError(Exception):
     """Base class of the errors that are shown without a traceback."""
@@ -23,3 +26,20 @@ class DeviceError(FcmsegError, RuntimeError):
 
 class ClusterError(FcmsegError, RuntimeError):
     """A Dask cluster cannot be reached, or cannot do the work."""
+
+
+def require_dask_extra(need: str, *modules: str, error: type[FcmsegError] = InputError) -> None:
+    """Raise `error` unless the modules are installed. `need` is the subject of its message."""
+    if not all(map(find_spec, modules)):
+        raise error(f"{need} needs the dask extra (pip install 'fcmseg[dask]')")
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    """Return a shape as messages give it: "64 x 80"."""
+    return " x ".join(map(str, shape))
+
+
+def describe_size(size: int) -> str:
+    """Return a number of bytes as messages give it: "1.5 GB"."""
+    power = min((len(str(size)) - 1) // 3, 4)
+    return f"{size / 1000**power:.4g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"

@@ -1,22 +1,24 @@
-"""An image in memory: its pixels, which of them count, and what its axes mean."""
+"""An image: its pixels, which of them count, what its axes mean, and its rectangular windows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError, OptionError
 
 ChannelAxis = int | Literal["auto"] | None
+# A rectangular part of an image: a start and a stop for each axis of `Image.shape`.
+Window = tuple[slice, ...]
 
-MOST_AUTO_CHANNELS = 4
+MAX_AUTO_CHANNELS = 4
 
 
 @dataclass(frozen=True, eq=False)
 class Image:
-    """Pixels with the channels last, even where there is one channel."""
+    """An image's pixels, with the channels last even if there is one, and what describes them."""
 
     pixels: Array
     # One letter for each axis of `shape`: X, Y and Z are space; any other, such as T, is not.
@@ -41,6 +43,11 @@ class Image:
     @property
     def channels(self) -> int:
         return int(self.pixels.shape[-1])
+
+    def crop(self, window: Window) -> Self:
+        """Return a window of the image, without copying it."""
+        valid = None if self.valid is None else self.valid[window]
+        return replace(self, pixels=self.pixels[window], valid=valid)
 
     @classmethod
     def from_array(
@@ -67,10 +74,10 @@ class Image:
 
 
 def find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int | None:
-    """Resolve "auto" and negative numbers. None means that there is no channel axis."""
+    """Return the channel axis of an array as a number from 0, or None if it has none."""
     rank = len(shape)
     if channel_axis == "auto":
-        return rank - 1 if rank >= 3 and shape[-1] <= MOST_AUTO_CHANNELS else None
+        return rank - 1 if rank >= 3 and shape[-1] <= MAX_AUTO_CHANNELS else None
     if channel_axis is None:
         return None
     if (
@@ -83,7 +90,41 @@ def find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int 
 
 
 def default_axes(rank: int) -> str:
+    """Return the letters of unnamed axes: Z, Y and X for the last three, and T for any others."""
     return "ZYX".rjust(rank, "T")[-rank:]
+
+
+def placeholder(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return read-only zeros of this shape that take no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def header_of(image: Image, shape: tuple[int, ...] | None = None) -> Image:
+    """Return `image` with placeholder pixels and no mask, in another shape if one is given."""
+    pixels = placeholder((*(shape or image.shape), image.channels), image.pixels.dtype)
+    return replace(image, pixels=pixels, valid=None)
+
+
+def whole(shape: tuple[int, ...]) -> Window:
+    """Return the window that covers an image of this shape."""
+    return tuple(slice(0, length) for length in shape)
+
+
+def shape_of(window: Window) -> tuple[int, ...]:
+    """Return a window's length along each axis."""
+    return tuple(span.stop - span.start for span in window)
+
+
+def shifted(part: Window, window: Window) -> Window:
+    """Return a part of a window, which is given relative to it, in the image's coordinates."""
+    spans = zip(part, window, strict=True)
+    return tuple(slice(base.start + span.start, base.start + span.stop) for span, base in spans)
+
+
+def matching_window(window: Window, shape: tuple[int, ...], other: tuple[int, ...]) -> Window:
+    """Return the same window in `other`, which differs from `shape` only by axes of length 1."""
+    spans = (span for span, length in zip(window, shape, strict=True) if length > 1)
+    return tuple(next(spans) if length > 1 else slice(0, 1) for length in other)
 
 
 def _channels_last(array: Array, axis: int | None) -> Array:

@@ -17,8 +17,8 @@ LAYERS = [
     "advice memberships",
     "model measures",
     "core io",
-    "backends windows",
-    "image options extras progress",
+    "backends",
+    "image options progress",
     "threads",
     "arrays errors",
 ]
@@ -29,9 +29,10 @@ HOMES = {
     "pycuda": {"backends/cuda"},
     "dask": {"chunked"},
     "distributed": {"chunked"},
-    "tifffile": {"io"},
-    "nibabel": {"io"},
-    "zarr": {"io"},
+    "imageio": {"io/formats/imageio", "bench/scripts"},
+    "tifffile": {"io/formats/tiff", "io/formats/jpeg2000"},
+    "nibabel": {"io/formats/nifti", "io/formats/png"},
+    "zarr": {"io/formats/zarr"},
 }
 
 

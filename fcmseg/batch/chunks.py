@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import partial
 from operator import call
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,54 +20,46 @@ from fcmseg.chunked.scheduling import LocalThreads
 from fcmseg.chunked.segmentation import Segmentation
 from fcmseg.chunked.source import Passes, Piece
 from fcmseg.errors import FcmsegError
-from fcmseg.image import Image
-from fcmseg.io import Stage
-from fcmseg.io.channels import count_partial_nodata, noting_partial_nodata
-from fcmseg.io.large import LargeImage
-from fcmseg.io.tiled import open_tiled
-from fcmseg.io.tiles import Encoder, Tile
-from fcmseg.io.tiling import Tiling
+from fcmseg.image import Image, Window, header_of, placeholder, whole
+from fcmseg.io import Input, Kind, Layer, Stage, Tiling, open_writer
+from fcmseg.io.pixels import count_partial_nodata, noting_partial_nodata
 from fcmseg.model import Model, PixelType
 from fcmseg.report.colours import class_colours
 from fcmseg.result import Result
 from fcmseg.steps import check_joinable
 from fcmseg.threads import usable_cores
-from fcmseg.windows import Window, hollow, outline_of, whole
 
 # A thread that counts 24-bit colours has a table of them, and a heap that keeps what it frees.
 COLOUR_TABLE_BYTES = 56_000_000
 
 
 def segment_in_chunks(
-    job: Job, large: LargeImage, outputs: dict[str, Path], stage: Stage, site: Site
+    job: Job, large: Input, outputs: dict[str, Path], stage: Stage, site: Site
 ) -> Result:
     """Writes the `outputs` as it labels. The result has all that a report needs, and no pixels."""
-    request, image = job.request, large.outline
-    tiling = Tiling.plan(image, large.grain, site.memory, request.membership_maps)
+    request, image = job.request, large.header
+    tiling = Tiling.plan(image, large.chunk_shape, site.memory, 12 * request.membership_maps)
     passes = _passes(image, _pieces(large, tiling), tiling.work_bytes, request, site, job.threads)
     segmentation = _fit(image, passes, request, job.model, job.threads)
     labeller = segmentation.labeller
     has_gaps = labeller.extent.pixels < math.prod(image.shape)
-    open_output = partial(
-        open_tiled,
-        stage,
-        palette=labeller.palette,
-        colours=class_colours(len(labeller.palette)),
-        has_gaps=has_gaps,
-    )
+    palette, colours = labeller.palette, class_colours(len(labeller.palette))
+    layers = {
+        path: Layer(cast(Kind, kind), palette, has_gaps, colours) for kind, path in outputs.items()
+    }
     partly_filled = 0
     with ExitStack() as opened:
         sinks = [
-            opened.enter_context(open_output(kind, path, image, tiling))
-            for kind, path in outputs.items()
+            opened.enter_context(open_writer(stage, path, image, layer, tiling))
+            for path, layer in layers.items()
         ]
-        encode = partial(_encode, labeller, [sink.encoder for sink in sinks])
+        encode = partial(_encode, labeller, [sink.encode for sink in sinks])
         for parts, count in segmentation.label(encode):
             partly_filled += count
             for sink, tiles in zip(sinks, parts, strict=True):
                 sink.put(tiles)
     image = noting_partial_nodata(image, partly_filled)
-    return Result(labels=hollow(image.shape, np.uint8), **segmentation.fields(image))
+    return Result(labels=placeholder(image.shape, np.uint8), **segmentation.fields(image))
 
 
 def fit_jointly_in_chunks(jobs: Sequence[Job], request: Request, site: Site) -> Model | None:
@@ -99,12 +91,12 @@ def _cut(job: Job, memory: int) -> _Cut | None:
         return None  # reported when the job runs
     if isinstance(opened, Image):
         pieces = [Piece(whole(opened.shape), job.read)]
-        return _Cut(outline_of(opened, (1,)), pieces, job.footprint())
-    tiling = Tiling.plan(opened.outline, opened.grain, memory)
-    return _Cut(outline_of(opened.outline, (1,)), _pieces(opened, tiling), tiling.work_bytes)
+        return _Cut(header_of(opened, (1,)), pieces, job.footprint())
+    tiling = Tiling.plan(opened.header, opened.chunk_shape, memory)
+    return _Cut(header_of(opened.header, (1,)), _pieces(opened, tiling), tiling.work_bytes)
 
 
-def _pieces(large: LargeImage, tiling: Tiling) -> list[Piece]:
+def _pieces(large: Input, tiling: Tiling) -> list[Piece]:
     return [Piece(window, partial(large.read, window)) for window in tiling.windows]
 
 
@@ -134,9 +126,12 @@ def _fit(
 
 
 def _encode(
-    labeller: Labeller, encoders: list[Encoder], block: Image, window: Window, labels: Array
-) -> tuple[list[list[Tile]], int]:
+    labeller: Labeller, encoders: list[Any], block: Image, window: Window, labels: Array
+) -> tuple[list[Any], int]:
     """The block's tiles for each output, and how many of its pixels are partly nodata."""
-    memberships = partial(labeller.memberships, block)
-    tiles = [each.encode(window, labels, memberships) for each in encoders]
+
+    def memberships(part: Window) -> Array:
+        return labeller.memberships(block.crop(part))
+
+    tiles = [each(window, labels, memberships) for each in encoders]
     return tiles, count_partial_nodata(block)

@@ -11,8 +11,8 @@ from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
 from fcmseg.batch.request import Request
 from fcmseg.errors import FcmsegError, InputError
 from fcmseg.image import Image
-from fcmseg.io import TooLargeError, read_image, select_bands, stack
-from fcmseg.io.channels import count_partial_nodata, noting_partial_nodata
+from fcmseg.io import Input, NamedBytes, Selection, open_input
+from fcmseg.io.pixels import count_partial_nodata, noting_partial_nodata
 from fcmseg.model import Model
 from fcmseg.report.document import Report, plain
 
@@ -84,28 +84,40 @@ class Job:
             settings["nodata"] = str(nodata)
         return dict(plain(settings))
 
-    def read(self, memory: int | None = None) -> Image:
-        memory = self.request.memory if memory is None else memory
-        images: list[Image] = []
-        for source in self.sources:
-            taken = sum(image.pixels.nbytes for image in images)
-            images.append(self._read_source(source, memory - taken))
-        image = stack(images, [source.name for source in self.sources])
-        if bands := self.request.reading.bands:
-            image = select_bands(image, bands)
+    def open(self, with_truth: bool = False) -> Input:
+        """Return the input with its headers read."""
+        if problem := next(filter(None, (source.problem for source in self.sources)), None):
+            raise InputError(problem)
+        reading = self.request.reading
+        sources = (
+            each.path if each.content is None else NamedBytes("standard input", each.content)
+            for each in self.sources
+        )
+        return open_input(
+            Selection(
+                sources=tuple(sources),
+                series=reading.series,
+                bands=reading.bands,
+                channel_axis=reading.channel_axis,
+                nodata=reading.nodata,
+                mask=self.mask,
+                truth=self.truth if with_truth else None,
+                folder=self.folder,
+            )
+        )
+
+    def read(self, opened: Input | None = None) -> Image:
+        image = (opened or self.open()).read()
         return noting_partial_nodata(image, count_partial_nodata(image))
 
     def footprint(self) -> int:
         """The bytes that the job takes if it reads its sources whole, from their headers alone."""
-        size = 0
-        for source in (each for each in self.sources if each.is_stored):
-            try:
-                self._read_source(source, memory=0)
-            except TooLargeError as error:
-                size += error.size
-            except FcmsegError:
-                continue  # reported when the job runs
-        return MEMORY_PER_IMAGE_BYTE * size
+        if not self.is_stored or (self.mask and self.mask.is_fifo()):
+            return 0
+        try:
+            return MEMORY_PER_IMAGE_BYTE * self.open().header.pixels.nbytes
+        except FcmsegError:
+            return 0  # reported when the job runs
 
     def ownership(self) -> Ownership | None:
         """Return the job's right to its outputs' names, or None if it writes no file."""
@@ -152,20 +164,6 @@ class Job:
 
     def _own(self, template: str | None) -> Path | None:
         return None if template is None else self.sources[0].fill(template)
-
-    def _read_source(self, source: Source, memory: int) -> Image:
-        if source.problem:
-            raise InputError(source.problem)
-        reading = self.request.reading
-        return read_image(
-            self.folder / source.path if source.content is None else source.content,
-            name=source.name if source.content is None else "standard input",
-            series=reading.series,
-            channel_axis=reading.channel_axis,
-            nodata=reading.nodata,
-            mask=self.mask and self.folder / self.mask,
-            memory=memory,
-        )
 
 
 def _comparable(settings: Report) -> Report:

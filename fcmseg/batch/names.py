@@ -11,7 +11,7 @@ from fcmseg.batch.inputs import Source, is_folder, stem_with_extension
 from fcmseg.batch.request import EXTRAS, STREAM, Request
 from fcmseg.errors import OptionError
 from fcmseg.io import requested_suffix, stem
-from fcmseg.io.names import OUTPUT_FAMILIES
+from fcmseg.io.formats import OUTPUT_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Names:
         """Every file that may be written, whatever the input turns out to hold."""
         yield self.report
         for kind in "image", *extras:
-            for suffix in [".html"] if kind == "html" else OUTPUT_FAMILIES:
+            for suffix in [".html"] if kind == "html" else OUTPUT_SUFFIXES:
                 yield self.path(kind, suffix)
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from fcmseg.batch.request import EXTRAS, Writing
 from fcmseg.errors import OutputError
-from fcmseg.io.names import pair_of, stem
+from fcmseg.io.formats import pair_of, stem
 from fcmseg.report.document import Report, is_foreign, is_report
 from fcmseg.threads import cached_property
 

@@ -14,7 +14,7 @@ from fcmseg.batch.overwrite import Identity, digest, identity, place_of, refuse_
 from fcmseg.batch.request import STREAM, Request
 from fcmseg.batch.summary import Summary
 from fcmseg.errors import OptionError
-from fcmseg.io.names import is_zarr
+from fcmseg.io.formats import is_zarr
 from fcmseg.model import Model
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from fcmseg.batch.request import Request
-from fcmseg.errors import OptionError
-from fcmseg.extras import require_dask_extra
+from fcmseg.errors import OptionError, require_dask_extra
 from fcmseg.progress import Progress, unwatched
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from fcmseg.batch.overwrite import checksum
 from fcmseg.batch.request import EXTRAS, STREAM
 from fcmseg.batch.site import Site
 from fcmseg.errors import FcmsegError
-from fcmseg.image import Image
-from fcmseg.io import Stage, read_labels, staged_outputs
+from fcmseg.image import Image, whole
+from fcmseg.io import Stage, staged_outputs
 from fcmseg.io.staging import MemoryStage
 from fcmseg.report.document import Report, build_report, plain, to_document
 from fcmseg.report.truth import score
@@ -108,9 +108,10 @@ def _pack(job: Job) -> tuple[Outcome, MemoryStage]:
 
 def _segment(job: Job, stage: Stage, site: Site, check: Check) -> Outcome:
     request, started = job.request, time.perf_counter()
-    opened = open_input(job, site.memory)
-    image = opened if isinstance(opened, Image) else opened.outline
-    truth = read_labels(job.folder / job.truth, image, memory=request.memory) if job.truth else None
+    source = job.open(with_truth=True)
+    opened = open_input(job, site.memory, source)
+    image = opened if isinstance(opened, Image) else opened.header
+    truth = source.read_truth(whole(image.shape)) if job.truth else None
     outputs = name_outputs(job, image)
     check(outputs.values())
     read_seconds = time.perf_counter() - started

@@ -19,13 +19,12 @@ from fcmseg.chunked.scheduling import LocalThreads, Scheduler
 from fcmseg.chunked.segmentation import Segmentation
 from fcmseg.chunked.source import Passes, Piece
 from fcmseg.errors import InputError, OptionError
-from fcmseg.image import ChannelAxis, Image
+from fcmseg.image import ChannelAxis, Image, Window, placeholder
 from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.result import Result
 from fcmseg.steps import why_not_in_chunks
 from fcmseg.threads import Threads, cached_property
-from fcmseg.windows import Window, hollow
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -53,9 +52,9 @@ class ArrayPieces:
         if any(map(math.isnan, (*array.shape, *np.shape(mask)))):
             raise InputError("The array's chunks have unknown sizes. Call compute_chunk_sizes().")
         self.outline = Image.from_array(
-            hollow(array.shape, array.dtype),
+            placeholder(array.shape, array.dtype),
             channel_axis,
-            None if mask is None else hollow(np.shape(mask), bool),
+            None if mask is None else placeholder(np.shape(mask), bool),
         )
         axis = self.outline.channel_axis
         pixels = array[..., np.newaxis] if axis is None else da.moveaxis(array, axis, -1)

@@ -16,11 +16,10 @@ from fcmseg.chunked.labeller import Labeller, Totals
 from fcmseg.chunked.scheduling import LocalThreads
 from fcmseg.chunked.source import DaskSource, Passes
 from fcmseg.core.samples import collect
-from fcmseg.image import Image
+from fcmseg.image import Image, Window
 from fcmseg.model import Model, PixelType
 from fcmseg.options import Options
 from fcmseg.steps import fitted_objective, gather_warnings, palette_of
-from fcmseg.windows import Window
 
 Part = TypeVar("Part")
 

@@ -10,11 +10,10 @@ from dask.delayed import Delayed, delayed
 from fcmseg.chunked.devices import Usage, as_task
 from fcmseg.chunked.scheduling import Scheduler
 from fcmseg.core.chunks import Chunk
-from fcmseg.image import Image
+from fcmseg.image import Image, Window
 from fcmseg.progress import Progress, unwatched
 from fcmseg.steps import pixels_of
 from fcmseg.threads import Threads, blocks
-from fcmseg.windows import Window
 
 Part = TypeVar("Part")
 

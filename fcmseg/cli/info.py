@@ -24,7 +24,7 @@ def info() -> None:
     from fcmseg.backends import describe_devices
     from fcmseg.batch.memory import default_budget
     from fcmseg.cli.terminal import open_console, say
-    from fcmseg.io.request import describe_size
+    from fcmseg.errors import describe_size
 
     versions = {
         "fcmseg": __version__,

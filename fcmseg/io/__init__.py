@@ -1,47 +1,41 @@
-"""Reads files as `Image`s and writes results in the format that they came in.
+"""Reads image files, whole or in windows, and writes results in the format that they came in.
 
-    image = read_image(path, mask=mask_path)
-    suffix = output_suffix(image, "image")
-    with staged_outputs() as stage:
-        with stage.open(folder / f"{stem(path)}_fcm8{suffix}") as stream:
-            write_segmented(stream, suffix, image, labels, palette)
+    opened = open_input(Selection(sources=(path,), mask=mask_path))
+    opened.load()
+    tiling = Tiling.plan(opened.header, opened.chunk_shape, memory)
+    layer = Layer("image", palette, has_gaps)
+    with staged_outputs() as stage, open_writer(stage, out, opened.header, layer, tiling) as sink:
+        for window in tiling.windows:
+            sink.put(sink.encode(window, label(opened.read(window)), memberships))
 
-Everything here is thread-safe. A format's library is imported when it is first needed.
+`formats` holds the table of formats. A format's module and library are imported at first use.
 """
 
-from fcmseg.io.channels import select_bands, stack
-from fcmseg.io.names import IMAGE_SUFFIXES, requested_suffix, stem, suffix_of
-from fcmseg.io.read import Nodata, read_image, read_labels, read_mask
-from fcmseg.io.request import NotInChunksError, TooLargeError
+from fcmseg.io.formats import IMAGE_SUFFIXES, OUTPUT_SUFFIXES, requested_suffix, stem, suffix_of
+from fcmseg.io.input import Input, NamedBytes, Nodata, Selection, open_input, read_image
 from fcmseg.io.staging import Stage, staged_outputs
-from fcmseg.io.write import (
-    Kind,
-    output_suffix,
-    write_labels,
-    write_memberships,
-    write_preview,
-    write_segmented,
-)
+from fcmseg.io.tiling import Tiling
+from fcmseg.io.writer import Kind, Layer, Sink, open_writer, output_suffix, writer_bytes
 
 __all__ = [
     "IMAGE_SUFFIXES",
+    "OUTPUT_SUFFIXES",
+    "Input",
     "Kind",
+    "Layer",
+    "NamedBytes",
     "Nodata",
-    "NotInChunksError",
+    "Selection",
+    "Sink",
     "Stage",
-    "TooLargeError",
+    "Tiling",
+    "open_input",
+    "open_writer",
     "output_suffix",
     "read_image",
-    "read_labels",
-    "read_mask",
     "requested_suffix",
-    "select_bands",
-    "stack",
     "staged_outputs",
     "stem",
     "suffix_of",
-    "write_labels",
-    "write_memberships",
-    "write_preview",
-    "write_segmented",
+    "writer_bytes",
 ]

@@ -1,21 +1,31 @@
-"""What readers keep for writers."""
+"""What readers keep for writers, and the units of voxel sizes."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fcmseg.arrays import Floats
 from fcmseg.image import Image
+from fcmseg.io.formats import NPY, Format
 
-# Code, type, count, value, and whether only the first page has it, as tifffile takes them.
+# A TIFF tag as tifffile takes it: code, type, count, value, and whether only page 1 has it.
 Tag = tuple[int, int, int, Any, bool]
+
+INCH = 2  # TIFF's code for this unit of resolution
+MICROMETRE = "\N{MICRO SIGN}m"
+# Inches are missing on purpose: ImageJ makes them out of a scanner's or a screen's DPI.
+_METRES = {"pm": 1e-12, "Å": 1e-10, "nm": 1e-9, MICROMETRE: 1e-6, "mm": 1e-3, "cm": 1e-2, "m": 1.0}
+_MICROMETRE_SPELLINGS = r"(?i)microns?|micromet(er|re)s?|(u|\u03bc|\\u00b5|\\u03bc)m"
 
 
 @dataclass(frozen=True, eq=False)
 class Metadata:
     """The `metadata` of an `Image` that came from a file."""
 
-    family: Literal["picture", "tiff", "nifti", "npy", "zarr"]
+    format: Format
+    # The outputs' suffix, where it is not the usual one of the format.
+    suffix: str | None = None
     rgb: bool = False
     icc: bytes | None = None
     nodata: float | None = None
@@ -34,16 +44,44 @@ class Metadata:
     # A Zarr array's names for the same axes.
     axis_names: tuple[str, ...] = ()
     nifti_header: Any = None
-    is_zipped: bool = False
 
 
 def metadata_of(image: Image) -> Metadata:
-    """An image that came from no file is treated as an array."""
-    return image.metadata if isinstance(image.metadata, Metadata) else Metadata("npy")
+    """Return the image's metadata. An image that came from no file is treated as a .npy array."""
+    return image.metadata if isinstance(image.metadata, Metadata) else Metadata(NPY)
+
+
+def with_metadata(image: Image, **fields: Any) -> Image:
+    """Return `image` with these fields of its metadata replaced."""
+    return replace(image, metadata=replace(metadata_of(image), **fields))
 
 
 def matching_profile(image: Image, channels: int) -> bytes | None:
-    """The ICC profile, if it still describes an output with this many channels."""
+    """Return the image's ICC profile, if it still describes an output with this many channels."""
     icc = metadata_of(image).icc
     space = {1: b"GRAY", 3: b"RGB "}.get(channels)
     return icc if icc and channels == image.channels and icc[16:20] == space else None
+
+
+def millimetres(image: Image) -> tuple[float, ...] | None:
+    """Return the image's spacing in millimetres, or None unless it is a true length."""
+    if image.spacing is None or image.unit not in _METRES:
+        return None
+    return tuple(step * _METRES[image.unit] * 1000 for step in image.spacing)
+
+
+def with_spacing(image: Image, steps: Mapping[str, tuple[float, str]]) -> Image:
+    """Return `image` with a spacing in the unit of X, if every axis of space has a true length.
+
+    `steps` gives a length and its unit by the letter of the axis.
+    """
+    known = {}
+    for axis, (length, unit) in steps.items():
+        name = MICROMETRE if re.fullmatch(_MICROMETRE_SPELLINGS, str(unit)) else unit
+        if length > 0 and name in _METRES:
+            known[axis] = length, name
+    if "X" not in known or not (set(image.axes) & set("XYZ")) <= set(known):
+        return image
+    unit = known["X"][1]
+    lengths = {axis: step * (_METRES[name] / _METRES[unit]) for axis, (step, name) in known.items()}
+    return replace(image, spacing=tuple(lengths.get(axis, 1.0) for axis in image.axes), unit=unit)

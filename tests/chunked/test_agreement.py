@@ -9,7 +9,8 @@ import tifffile
 import zarr
 
 from fcmseg.chunked import segmentation
-from fcmseg.io import read_image, tiff_writer
+from fcmseg.io import read_image
+from fcmseg.io.formats.tiff import writer as tiff_writer
 from tests.chunked.helpers import SHAPE, TIGHT, assert_agree, both_ways, disc, scene, stored, tiled
 from tests.cli.helpers import files, report, reports, save, segment
 
@@ -138,7 +139,7 @@ def test_arrays_keep_their_order_of_axes():
 
 @pytest.mark.parametrize(("dtype", "classes"), [("uint8", 255), ("uint8", 256), ("uint16", 300)])
 def test_many_classes_with_gaps_in_a_bigtiff(dtype, classes, monkeypatch):
-    monkeypatch.setattr(tiff_writer, "_LARGEST_CLASSIC_BYTES", 1000)
+    monkeypatch.setattr(tiff_writer, "_MAX_CLASSIC_BYTES", 1000)
     tiled("a.tif", np.resize(np.arange(classes, dtype=dtype), SHAPE))
     tiled("mask.tif", disc())
     _, chunked = both_ways("a.tif", "--algo", "kmeans", "-c", classes, "--mask", "mask.tif")

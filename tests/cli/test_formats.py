@@ -9,9 +9,10 @@ import pytest
 import rasterio
 import tifffile
 
-from fcmseg.io import read_image, read_labels
+from fcmseg.io import read_image
 from tests.cli.helpers import COMMAND, report, reports, save, stripes
 from tests.data import outside_data
+from tests.io.helpers import read_labels
 
 
 def test_ordinary_files_give_their_expected_values(subtests):

@@ -11,10 +11,12 @@ from tests.cli.helpers import files, photo, python, segment
 # Stops in the middle of the label map, when the segmented image has been written.
 STALL_IN_MID_WRITE = """
 import resource, signal, threading
-import fcmseg.batch.outputs
 from fcmseg.cli import main
+from fcmseg.io.formats.png import PngWriter
 
-def stall(stream, *arguments):
+def stall(self, stream, canvas, write=PngWriter.write):
+    if self.layer.kind != "labels":
+        return write(self, stream, canvas)
     stream.write(b"half a file")
     stream.flush()
     print("writing", flush=True)
@@ -23,7 +25,7 @@ def stall(stream, *arguments):
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 for number in signal.SIGINT, signal.SIGQUIT, signal.SIGHUP:
     signal.signal(number, signal.SIG_DFL)
-fcmseg.batch.outputs.write_labels = stall
+PngWriter.write = stall
 main()
 """
 FILL_THE_DISK = """

@@ -1,23 +1,29 @@
 """Small inputs, and stand-ins for a fit, that the tests of reading and writing share."""
 
 import io
+import pickle
 import struct
 import zlib
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import PIL.Image
 import pillow_heif
 import tifffile
 
+from fcmseg.image import shifted, whole
 from fcmseg.io import (
+    Layer,
+    Selection,
+    Tiling,
+    open_input,
+    open_writer,
     output_suffix,
-    read_image,
-    write_labels,
-    write_memberships,
-    write_segmented,
+    staged_outputs,
 )
-from fcmseg.io.read import explained, open_windows, with_nodata
-from fcmseg.windows import whole
+from fcmseg.io.input import SideInput
+from fcmseg.io.tiling import Windows
 
 
 def noise(*shape, dtype=np.uint8, top=None, seed=0):
@@ -80,12 +86,25 @@ def appended(*pages, **options):
     return stream.getvalue()
 
 
-def read_in_windows(path):
-    windows = open_windows(path)
-    if windows is None:
-        return read_image(path)
-    with explained(str(path)):
-        return with_nodata(windows.read(whole(windows.outline.shape)), "auto")
+def read_in_windows(path, **fields):
+    """The image put together from two windows along each axis."""
+    opened = open_input(Selection(sources=(path,), **fields))
+    opened.load()
+    header = opened.header
+    pixels, valid = np.empty(header.pixels.shape, header.pixels.dtype), np.ones(header.shape, bool)
+    for window in Windows(header.shape, tuple(-(-length // 2) for length in header.shape)):
+        part = opened.read(window)
+        pixels[window], valid[window] = part.pixels, True if part.valid is None else part.valid
+    return replace(header, pixels=pixels, valid=None if valid.all() else valid)
+
+
+def read_side_input(role, path, image):
+    side = SideInput(role, Selection(sources=(), **{role: path}))
+    side.align([image])
+    return side.read(whole(image.shape))
+
+
+read_labels, read_mask = partial(read_side_input, "truth"), partial(read_side_input, "mask")
 
 
 def kept(image):
@@ -107,25 +126,28 @@ def memberships_for(labels, classes):
 
 def save_segmented(folder, image, labels, palette, requested=None):
     suffix = output_suffix(image, "image", channels=palette.shape[1], requested=requested)
-    return _save(folder / "segmented", suffix, write_segmented, image, labels, palette)
+    layer = Layer("image", palette, not labels.all())
+    return save(folder / f"segmented{suffix}", image, layer, labels)
 
 
 def save_labels(folder, image, labels):
     colours = noise(int(labels.max()), 3)
-    return _save(
-        folder / "labels", output_suffix(image, "labels"), write_labels, image, labels, colours
-    )
+    layer = Layer("labels", colours, not labels.all(), colours)
+    return save(folder / f"labels{output_suffix(image, 'labels')}", image, layer, labels)
 
 
 def save_memberships(folder, image, labels, values):
-    classes = values.shape[-1]
-    pieces = iter(np.array_split(values.reshape(-1, classes), 7))
-    suffix = output_suffix(image, "memberships")
-    return _save(folder / "memberships", suffix, write_memberships, image, labels, pieces, classes)
+    layer = Layer("memberships", noise(values.shape[-1], 1), not labels.all())
+    path = folder / f"memberships{output_suffix(image, 'memberships')}"
+    return save(path, image, layer, labels, values.__getitem__)
 
 
-def _save(path, suffix, write, *arguments):
-    path = path.with_suffix(suffix)
-    with path.open("wb") as stream:
-        write(stream, suffix, *arguments)
+def save(path, image, layer, labels, memberships=None, tiling=None):
+    """Write an output. In windows, the encoder and its parts pass through pickle."""
+    tiling = tiling or Tiling.whole(image.shape)
+    sent = (lambda value: pickle.loads(pickle.dumps(value))) if tiling.is_tiled else lambda x: x
+    with staged_outputs() as stage, open_writer(stage, path, image, layer, tiling) as sink:
+        for window in tiling.windows:
+            within = partial(lambda window, part: memberships(shifted(part, window)), window)
+            sink.put(sent(sent(sink.encode)(window, labels[window], within)))
     return path

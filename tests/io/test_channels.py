@@ -3,8 +3,9 @@ import pytest
 
 from fcmseg.errors import InputError
 from fcmseg.image import Image
-from fcmseg.io import select_bands, stack
-from tests.io.helpers import noise
+from fcmseg.io import NamedBytes, Selection, open_input
+from fcmseg.io.pixels import select_bands, stack
+from tests.io.helpers import noise, npy
 
 
 def test_bands_count_from_1_and_keep_their_order():
@@ -24,5 +25,6 @@ def test_a_stack_keeps_every_value_and_only_the_pixels_that_all_have():
 
 
 def test_a_stack_needs_one_shape():
-    with pytest.raises(InputError, match=r"b\.png has the shape 5 x 4"):
-        stack([Image.from_array(noise(4, 5)), Image.from_array(noise(5, 4))], ["a.png", "b.png"])
+    sources = NamedBytes("a.npy", npy(noise(4, 5))), NamedBytes("b.npy", npy(noise(5, 4)))
+    with pytest.raises(InputError, match=r"b\.npy has the shape 5 x 4"):
+        open_input(Selection(sources=sources)).read()

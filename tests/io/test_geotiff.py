@@ -7,14 +7,14 @@ from rasterio.rpc import RPC
 from rasterio.transform import Affine
 
 from fcmseg.errors import InputError
-from fcmseg.io import read_image, select_bands, stack
-from fcmseg.io.read import open_windows
-from fcmseg.windows import whole
+from fcmseg.io import Selection, open_input, read_image
+from fcmseg.io.pixels import select_bands
 from tests.io.helpers import (
     classify,
     kept,
     memberships_for,
     noise,
+    read_in_windows,
     save_labels,
     save_memberships,
     save_segmented,
@@ -166,13 +166,12 @@ def test_masks_and_stacked_inputs_must_lie_on_the_same_ground(tmp_path, elsewher
     with pytest.raises(InputError, match=r"b\.tif is on another grid"):
         read_image(path, mask=other)
     with pytest.raises(InputError, match="another grid"):
-        stack([read_image(path), read_image(other)])
+        open_input(Selection(sources=(path, other))).load()
 
 
 def read_both_ways(path):
     """The image read whole, and through windows."""
-    windows = open_windows(path)
-    return read_image(path), windows.read(whole(windows.outline.shape))
+    return read_image(path), read_in_windows(path)
 
 
 LERC_LAYOUTS = [
@@ -188,10 +187,11 @@ def test_lerc_keeps_nan(tmp_path, layout, count, holed):
     bands = noise(count, 40, 50, dtype=np.float32)
     bands[:holed, :20, 5:40] = np.nan
     path = geotiff(tmp_path / "a.tif", bands, **layout)
-    with rasterio.open(path) as file:
-        # Where only some bands are NaN, older versions of GDAL store the lowest float instead.
-        lowest = np.finfo(np.float32).min
-        bands[file.read() == lowest] = lowest
+    if 0 < holed < count:
+        with rasterio.open(path) as file:
+            # Where only some bands are NaN, older versions of GDAL store the lowest float instead.
+            lowest = np.finfo(np.float32).min
+            bands[file.read() == lowest] = lowest
     for image in read_both_ways(path):
         assert np.array_equal(np.moveaxis(image.pixels, -1, 0), bands, equal_nan=True)
 

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from fcmseg.errors import InputError
-from fcmseg.io import read_image, read_labels
+from fcmseg.io import read_image
 from tests.io.helpers import (
     classify,
     memberships_for,
     noise,
+    read_labels,
     save_labels,
     save_memberships,
     save_segmented,

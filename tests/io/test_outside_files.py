@@ -7,12 +7,13 @@ import pytest
 import rasterio
 
 from fcmseg.errors import InputError
-from fcmseg.io import read_image, read_labels
+from fcmseg.io import read_image
 from tests.data import outside_data
 from tests.io.helpers import (
     classify,
     kept,
     memberships_for,
+    read_labels,
     save_labels,
     save_memberships,
     save_segmented,

@@ -11,9 +11,9 @@ import PIL.Image
 import pytest
 
 from fcmseg.errors import InputError
-from fcmseg.io import TooLargeError, read_image, read_labels, read_mask
+from fcmseg.io import NamedBytes, Selection, open_input, read_image
 from tests.data import ROOT
-from tests.io.helpers import encoded, exif, heic, noise, npy, png, tiff
+from tests.io.helpers import encoded, exif, heic, noise, npy, png, read_labels, read_mask, tiff
 
 RGB = noise(64, 80, 3)
 INSIDE = noise(64, 80) > 128
@@ -34,7 +34,19 @@ def indexed(indices, table):
 @pytest.fixture(scope="module")
 def files():
     """An image of 64 by 80 with three channels, in each format."""
-    by_pillow = ["JPEG", "PNG", "GIF", "BMP", "WEBP", "AVIF", "JPEG2000", "PPM"]
+    by_pillow = [
+        "JPEG",
+        "PNG",
+        "GIF",
+        "BMP",
+        "WEBP",
+        "AVIF",
+        "JPEG2000",
+        "PPM",
+        "TGA",
+        "PCX",
+        "QOI",
+    ]
     return {name: encoded(RGB, name, speed=10) for name in by_pillow} | {
         "PNG16": imagecodecs.png_encode(RGB * np.uint16(257)),
         "HEIC": heic(RGB),
@@ -64,18 +76,25 @@ def test_a_truncated_file_is_an_error_that_names_it(tmp_path, files, share, capf
     assert capfd.readouterr() == ("", "")
 
 
-def test_the_budget_is_checked_against_the_decoded_size(files):
-    for data in files.values():
-        size = read_image(data).pixels.nbytes
-        assert read_image(data, memory=size).pixels.nbytes == size
-        with pytest.raises(TooLargeError, match="--memory") as caught:
-            read_image(data, memory=size - 1)
-        assert caught.value.size == size
+def test_the_header_gives_the_decoded_size(files):
+    for name, data in files.items():
+        header, image = (
+            open_input(Selection(sources=(NamedBytes(name, data),))).header,
+            read_image(data),
+        )
+        assert (header.pixels.shape, header.pixels.dtype) == (
+            image.pixels.shape,
+            image.pixels.dtype,
+        )
+        assert not any(header.pixels.strides)
 
 
-def test_a_huge_header_is_refused_before_decoding():
-    with pytest.raises(TooLargeError, match=r"huge\.png declares .* 30 GB; .* is 2 GB"):
-        read_image(png(100_000, 100_000, 8, 2, [b""]), name="huge.png", memory=2 * 10**9)
+def test_a_huge_picture_is_opened_without_decoding(tmp_path):
+    path = stored(tmp_path, png(40_000, 50_000, 1, 0, [noise(300_000).tobytes()]))
+    opened = open_input(Selection(sources=(path,)))
+    assert opened.header.shape == (50_000, 40_000)
+    assert opened.decode_bytes > opened.held_bytes == 2 * 10**9
+    assert "overlay is not a TIFF, .npy or Zarr image" in opened.obstacle
 
 
 def test_threads_read_what_one_thread_does(files):
@@ -162,20 +181,22 @@ def test_label_maps_give_numbers(tmp_path):
         read_labels(stored(tmp_path, npy(labels / 2)), image)
 
 
-def test_a_photo_loads_no_other_formats_library(files):
-    script = (
-        "import io, sys, fcmseg.io as fio\n"
-        "image = fio.read_image(sys.stdin.buffer.read())\n"
-        "labels = image.pixels[..., 0] % 2 + 1\n"
-        "fio.write_segmented(io.BytesIO(), '.png', image, labels, image.pixels[0, :2])\n"
-        "print(*sys.modules)"
-    )
-    run = subprocess.run(
-        [sys.executable, "-c", script],
-        input=files["JPEG"],
-        capture_output=True,
-        check=True,
-        cwd=ROOT,
-    )
-    heavy = {"tifffile", "imagecodecs", "nibabel", "pillow_heif", "PIL.WebPImagePlugin"}
-    assert heavy.isdisjoint(run.stdout.decode().split())
+@pytest.mark.parametrize(("name", "own"), [("PNG", {"png"}), ("JPEG", {"jpeg", "png"})])
+def test_a_photo_loads_no_other_format(files, name, own):
+    script = """
+import pathlib, sys
+from fcmseg.io import Layer, Tiling, open_writer, read_image
+from fcmseg.io.staging import MemoryStage
+image = read_image(sys.stdin.buffer.read())
+layer, tiling = Layer("image", image.pixels[0, :2], False), Tiling.whole(image.shape)
+with open_writer(MemoryStage(), pathlib.Path("a.png"), image, layer, tiling) as sink:
+    sink.put(sink.encode(tiling.windows[0], image.pixels[..., 0] % 2 + 1, None))
+print(*sys.modules)
+"""
+    command = [sys.executable, "-c", script]
+    run = subprocess.run(command, input=files[name], capture_output=True, check=True, cwd=ROOT)
+    modules = run.stdout.decode().split()
+    heavy = {"tifffile", "imagecodecs", "imageio", "nibabel", "pillow_heif", "PIL.WebPImagePlugin"}
+    assert heavy.isdisjoint(modules)
+    formats = {each.split(".")[3] for each in modules if each.startswith("fcmseg.io.formats.")}
+    assert formats == {"pillow", *own}

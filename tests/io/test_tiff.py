@@ -10,9 +10,7 @@ import tifffile
 
 from fcmseg.errors import InputError
 from fcmseg.io import read_image
-from fcmseg.io.read import open_windows
-from fcmseg.windows import whole
-from tests.io.helpers import appended, encoded, noise, tiff
+from tests.io.helpers import appended, encoded, noise, read_in_windows, tiff
 
 MICROMETRE = "\N{MICRO SIGN}m"
 
@@ -197,6 +195,6 @@ def test_imagej_signed_values_lose_their_offset(tmp_path, order):
     path, stored = tmp_path / "ct.tif", (hounsfield + np.int32(2**15)).astype(np.uint16)
     metadata = {"cf": 0, "c0": -32768.0, "c1": 1.0, "vunit": "Gray Value"}
     path.write_bytes(tiff(stored, imagej=True, byteorder=order, metadata=metadata))
-    for image in read_image(path), open_windows(path).read(whole((2, 2))):
+    for image in read_image(path), read_in_windows(path):
         assert image.pixels.dtype == np.int16
         assert np.array_equal(image.pixels[..., 0], hounsfield)

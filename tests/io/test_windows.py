@@ -7,12 +7,9 @@ import pytest
 import rasterio
 import tifffile
 
-from fcmseg.image import Image
-from fcmseg.io import read_image
-from fcmseg.io.large import LargeImage, Selection
-from fcmseg.io.tiling import Tiling
+from fcmseg.image import Image, header_of, shape_of
+from fcmseg.io import Selection, Tiling, open_input, read_image
 from fcmseg.threads import blocks
-from fcmseg.windows import outline_of, shape_of
 from tests.io.helpers import kept, noise
 
 RGB, GREY, VOLUME = noise(45, 70, 3), noise(45, 70, dtype="uint16"), noise(5, 45, 70)
@@ -42,9 +39,11 @@ TIFFS = {
 
 def assert_windows_match(path, **how):
     whole = read_image(path, **how)
-    large = LargeImage(Selection(paths=(path,), memory=10**6, **how))
+    large = open_input(Selection(sources=(path,), **how))
+    assert (large.held_bytes, large.decode_bytes, large.obstacle) == (0, 0, None)
+    large.load()
     for name in "shape", "axes", "spacing", "peak", "channel_axis", "notices":
-        assert getattr(large.outline, name) == getattr(whole, name), name
+        assert getattr(large.header, name) == getattr(whole, name), name
     sides = (2, 2, 19, 27)[-len(whole.shape) :]
     for window in itertools.product(*map(blocks, whole.shape, sides)):
         part = large.read(window)
@@ -94,7 +93,7 @@ def test_the_mask_of_a_thin_volume(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("shape", "grain"),
+    ("shape", "chunk_shape"),
     [
         ((20_000, 20_001), (512, 512)),
         ((20_000, 300_001), (1, 300_001)),
@@ -103,11 +102,11 @@ def test_the_mask_of_a_thin_volume(tmp_path):
         ((90_001, 33, 35), (1, 1, 1)),
     ],
 )
-def test_blocks_keep_to_the_budget_and_hold_whole_tiles(shape, grain):
-    image = outline_of(Image.from_array(RGB), shape)
-    tiling = Tiling.plan(image, grain, 300_000_000)
+def test_blocks_keep_to_the_budget_and_hold_whole_tiles(shape, chunk_shape):
+    image = header_of(Image.from_array(RGB), shape)
+    tiling = Tiling.plan(image, chunk_shape, 300_000_000)
     assert tiling.work_bytes <= 150_000_000
     assert sum(np.prod(shape_of(window)) for window in tiling.windows) == np.prod(shape)
-    for block, tile, length in zip(tiling.block[-2:], tiling.tile, shape[-2:], strict=True):
+    for block, tile, length in zip(tiling.window_shape[-2:], tiling.tile, shape[-2:], strict=True):
         assert tile % 16 == 0
         assert block == length or block % tile == 0

@@ -15,15 +15,9 @@ from hypothesis import strategies as st
 
 from fcmseg.errors import OutputError
 from fcmseg.image import Image
-from fcmseg.io import (
-    output_suffix,
-    read_image,
-    read_labels,
-    select_bands,
-    write_memberships,
-    write_preview,
-    write_segmented,
-)
+from fcmseg.io import Layer, output_suffix, read_image
+from fcmseg.io.formats.png import montage, write_colours
+from fcmseg.io.pixels import select_bands
 from tests.io.helpers import (
     classify,
     encoded,
@@ -31,6 +25,8 @@ from tests.io.helpers import (
     memberships_for,
     noise,
     npy,
+    read_labels,
+    save,
     save_labels,
     save_memberships,
     save_segmented,
@@ -157,7 +153,7 @@ def test_voxel_size_passes_between_formats(tmp_path):
     suffix=st.sampled_from([".tif", ".ome.tif", ".npy", ".nii"]),
     has_gaps=st.booleans(),
 )
-def test_any_shape_and_dtype_reads_back(shape, channels, dtype, suffix, has_gaps):
+def test_any_shape_and_dtype_reads_back(tmp_path_factory, shape, channels, dtype, suffix, has_gaps):
     image = Image.from_array(np.zeros((*shape, channels), dtype), channel_axis=-1)
     try:
         output_suffix(image, "image", requested=suffix)
@@ -165,9 +161,8 @@ def test_any_shape_and_dtype_reads_back(shape, channels, dtype, suffix, has_gaps
         suffix = ".npy"
     labels, palette = classify(image)
     labels.flat[1:2] *= not has_gaps
-    stream = io.BytesIO()
-    write_segmented(stream, suffix, image, labels, palette)
-    output = read_image(stream.getvalue(), channel_axis=-1 if suffix == ".npy" else "auto")
+    path = save_segmented(tmp_path_factory.getbasetemp(), image, labels, palette, suffix)
+    output = read_image(path, channel_axis=-1 if suffix == ".npy" else "auto")
     valid = labels.ravel() > 0
     assert (output.pixels.dtype, output.channels) == (dtype, channels)
     assert np.array_equal(
@@ -193,9 +188,7 @@ def test_the_bytes_repeat(tmp_path, suffix, monkeypatch):
     image = read_image(PHOTO)
     first = save_segmented(tmp_path, image, *classify(image), suffix).read_bytes()
     monkeypatch.setattr(time, "time", lambda: 1e9)
-    stream = io.BytesIO()
-    write_segmented(stream, suffix, image, *classify(image))
-    assert stream.getvalue() == first
+    assert save_segmented(tmp_path, image, *classify(image), suffix).read_bytes() == first
 
 
 @pytest.mark.parametrize("suffix", [".tif", ".ome.tif", ".nii", ".npy"])
@@ -203,10 +196,13 @@ def test_memberships_are_never_held_whole(tmp_path, suffix):
     labels, classes = np.ones((500, 500), np.uint8), 32
     image = Image.from_array(labels)
 
+    path, layer = tmp_path / f"memberships{suffix}", Layer("memberships", noise(classes, 1), False)
+    rows = np.broadcast_to(
+        np.arange(500, dtype=np.float32)[:, None, None] // 5, (500, 500, classes)
+    )
+
     def write():
-        pieces = (np.full((2500, classes), row, np.float32) for row in range(100))
-        with (tmp_path / "memberships").open("wb") as stream:
-            write_memberships(stream, suffix, image, labels, pieces, classes)
+        save(path, image, layer, labels, lambda window: rows[window].copy())
 
     write()  # Imports the writer, which would count towards the peak.
     tracemalloc.start()
@@ -214,13 +210,13 @@ def test_memberships_are_never_held_whole(tmp_path, suffix):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < labels.size * classes * 4 / 5
-    output = read_image(tmp_path / "memberships", channel_axis=-1 if suffix == ".npy" else "auto")
+    output = read_image(path, channel_axis=-1 if suffix == ".npy" else "auto")
     assert np.array_equal(output.pixels.reshape(100, -1).mean(axis=1), np.arange(100))
 
 
 def preview(image, labels, colours):
     stream = io.BytesIO()
-    write_preview(stream, image, labels, colours)
+    write_colours(stream, montage(image, labels), colours)
     return np.asarray(PIL.Image.open(stream).convert("RGBA"))
 
 

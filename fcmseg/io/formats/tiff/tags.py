@@ -1,14 +1,15 @@
-"""What a GeoTIFF says about its place on the ground."""
+"""Reads what GeoTIFF, ImageJ and OME tags say of an image's place and voxel size."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from fcmseg.arrays import Floats
+from fcmseg.arrays import Array, Floats
 from fcmseg.image import Image
-from fcmseg.io.metadata import Tag, metadata_of
+from fcmseg.io.metadata import MICROMETRE, Tag, metadata_of, with_metadata, with_spacing
 
 NODATA_TAG = 42113
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
@@ -31,13 +32,27 @@ _STRETCHED_CODES = (3395, 3785, 3832, 3857, 3994, 4087, 32662, 32663)
 _STRETCHED_METHODS = (7, 17)
 _STRETCHED_NAMES = r"(?i)(pseudo|web|world|popular visualisation)[ _-]*mercator|auxiliary.sphere"
 
+_IMAGEJ_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "fps")
+_OME_TIME_UNITS = {
+    spelling: unit
+    for unit, others in {
+        "ms": "msec",
+        "s": "sec seconds",
+        "min": "minutes",
+        "h": "hr hours",
+    }.items()
+    for spelling in (unit, *others.split())
+}
+_OME_KEYS = ("PhysicalSize", "TimeIncrement")
+
 
 def is_georeferenced(page: Any) -> bool:
+    """Return whether a tifffile page has any GeoTIFF tag."""
     return any(code in page.tags for code in GEO_TAGS)
 
 
 def georeferenced(image: Image, page: Any) -> Image:
-    """`image` with the georeferencing of a tifffile page, if that has any."""
+    """Return `image` with the georeferencing of a tifffile page, if that has any."""
     tags = tuple(_copy(page.tags[code]) for code in GEO_TAGS if code in page.tags)
     if not tags:
         return image
@@ -45,9 +60,7 @@ def georeferenced(image: Image, page: Any) -> Image:
     affine = _affine(page, keys)
     code = keys.get("ProjectedCSTypeGeoKey", keys.get("GeographicTypeGeoKey", _USER_DEFINED))
     crs = None if code == _USER_DEFINED else int(code)
-    image = replace(
-        image, metadata=replace(metadata_of(image), geotags=tags, affine=affine, crs=crs)
-    )
+    image = with_metadata(image, geotags=tags, affine=affine, crs=crs, suffix=".tif")
     metres = _true_metres(keys, crs)
     if affine is None or metres is None or image.axes != "YX":
         return image
@@ -58,7 +71,8 @@ def georeferenced(image: Image, page: Any) -> Image:
 
 
 def read_nodata(page: Any) -> float | None:
-    """From the tag's text, since tifffile gives 0 for a value that it cannot cast."""
+    """Return GDAL's nodata value, if the page has one."""
+    # From the tag's text, since tifffile gives 0 for a value that it cannot cast.
     text = page.tags.valueof(NODATA_TAG)
     try:
         # Whole numbers stay exact beyond 53 bits.
@@ -68,6 +82,7 @@ def read_nodata(page: Any) -> float | None:
 
 
 def _copy(tag: Any) -> Tag:
+    """Return a tag that was read in the form in which it is written."""
     value = tag.value
     if isinstance(value, str):
         # The keys point into this text by offset, so it is copied byte for byte.
@@ -77,7 +92,7 @@ def _copy(tag: Any) -> Tag:
 
 
 def _affine(page: Any, keys: dict[str, Any]) -> Floats | None:
-    """From (row, column, 1) at a pixel's corner to (x, y, 1)."""
+    """Return the matrix from (row, column, 1) at a pixel's corner to (x, y, 1), if there is one."""
     scale, tie, matrix = map(page.tags.valueof, (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION))
     if matrix is not None:
         affine = np.reshape(matrix, (4, 4))[np.ix_((0, 1, 3), (1, 0, 3))].astype(np.float64)
@@ -94,7 +109,7 @@ def _affine(page: Any, keys: dict[str, Any]) -> Floats | None:
 
 
 def _true_metres(keys: dict[str, Any], crs: int | None) -> float | None:
-    """The length of a map unit, if it is much the same length on the ground everywhere."""
+    """Return a map unit in metres, if it is much the same length on the ground everywhere."""
     names = f"{keys.get('GTCitationGeoKey')} {keys.get('PCSCitationGeoKey')}"
     if (
         keys.get("GTModelTypeGeoKey") != _PROJECTED
@@ -104,3 +119,47 @@ def _true_metres(keys: dict[str, Any], crs: int | None) -> float | None:
     ):
         return None
     return _METRES.get(keys.get("ProjLinearUnitsGeoKey", 9001 if crs in _UTM_CODES else 0))
+
+
+def with_imagej_calibration(image: Image, description: Mapping[str, Any]) -> Image:
+    """Return `image` with the voxel size and frame interval of an ImageJ description."""
+    calibration = {key: description[key] for key in _IMAGEJ_KEYS if key in description}
+    metadata = replace(metadata_of(image), dialect="imagej", calibration=calibration)
+    unit = calibration.get("unit", "")
+    # ImageJ leaves out a slice spacing of 1.
+    steps = {"Z": (abs(calibration.get("spacing", 1.0)), calibration.get("zunit", unit))}
+    if metadata.resolution:
+        steps["X"] = (1 / metadata.resolution[0], unit)
+        steps["Y"] = (1 / metadata.resolution[1], calibration.get("yunit", unit))
+    return with_spacing(replace(image, metadata=metadata), steps)
+
+
+def with_imagej_sign(array: Array, description: Mapping[str, Any]) -> Array:
+    """Return as int16 the signed data, such as CT, that ImageJ saves unsigned with an offset."""
+    line = tuple(description.get(key) for key in ("cf", "c0", "c1"))
+    if array.dtype != np.uint16 or line != (0, -(2**15), 1):
+        return array
+    return (array ^ np.uint16(2**15)).view(np.int16)
+
+
+def with_ome_calibration(image: Image, xml: str, series: int) -> Image:
+    """Return `image` with the voxel size and frame interval of one series in OME-XML."""
+    from xml.etree import ElementTree
+
+    pixels = ElementTree.fromstring(xml).findall("{*}Image/{*}Pixels")[series].attrib
+    calibration = {key: value for key, value in pixels.items() if key.startswith(_OME_KEYS)}
+    steps = {
+        axis: (float(pixels[key]), pixels.get(f"{key}Unit", MICROMETRE))
+        for axis in "XYZ"
+        if (key := f"PhysicalSize{axis}") in pixels
+    }
+    image = with_metadata(image, dialect="ome", calibration=calibration, suffix=".ome.tif")
+    return with_spacing(image, steps)
+
+
+def ome_frame_interval(imagej: Mapping[str, Any]) -> dict[str, Any]:
+    """Return OME's keys for the time between frames, from an ImageJ file's calibration."""
+    unit = _OME_TIME_UNITS.get(str(imagej.get("tunit", "sec")))
+    if not (unit and imagej.get("finterval")):
+        return {}
+    return {"TimeIncrement": imagej["finterval"], "TimeIncrementUnit": unit}

@@ -1,0 +1,72 @@
+"""Reads the two kinds of HEIF file, HEIC and AVIF, at their full depth."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from fcmseg.arrays import Array
+from fcmseg.image import Image
+from fcmseg.io.formats.pillow import PillowReader, read_orientation
+from fcmseg.io.metadata import Metadata
+from fcmseg.io.pixels import as_picture, picture_header, upright
+from fcmseg.io.reader import Reader, Request
+
+
+class HeicReader(Reader):
+    """Reads one picture of a HEIC file, whole. libheif turns it upright."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        picture, _ = self._open()
+        self._largest, self.has_mask = 2 ** picture.info["bit_depth"] - 1, picture.has_alpha
+        self._metadata = Metadata(request.format, icc=picture.info.get("icc_profile"))
+        shape = (*picture.size[::-1], len(picture.mode.partition(";")[0]))
+        dtype = np.min_scalar_type(self._largest)
+        self.header = picture_header(shape, dtype, self.has_mask, self._largest, self._metadata)
+        # The decoder's planes, and libheif's conversion of them.
+        self.work_bytes = 2 * request.size + 3 * math.prod(shape) * dtype.itemsize
+
+    def decode(self) -> Image:
+        picture, notices = self._open()
+        # A copy, since libheif owns the decoded buffer.
+        pixels = np.atleast_3d(np.array(picture))
+        return as_picture(pixels, self.has_mask, self._largest, self._metadata, notices)
+
+    def _open(self) -> tuple[Any, tuple[str, ...]]:
+        """Return the chosen picture, not yet decoded, and any notice. The primary one is first."""
+        import pillow_heif
+
+        with self.request.open() as stream:
+            file = pillow_heif.open_heif(stream, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+        primary_first = sorted(range(len(file)), key=lambda index: index != file.primary_index)
+        index, notices = self.request.choose(len(file))
+        return file[primary_first[index]], notices
+
+
+class AvifReader(PillowReader):
+    """Reads AVIF through Pillow, and through imagecodecs beyond 8 bits."""
+
+    plugins = ("AVIF",)
+
+    def inspect(self, file: Any) -> None:
+        with self.request.open() as stream:
+            if box := re.search(rb"av1C..(.)", stream.read(4096), re.DOTALL):
+                self.bits = {0x40: 10, 0x60: 12}.get(box[1][0] & 0x60, 8)
+
+    def decoder_bytes(self, file: Any, frames: int) -> int:
+        # The decoder's planes, libavif's conversion of them, and that again as bytes.
+        planes = self.request.size + 12 * file.width * file.height
+        return super().decoder_bytes(file, frames) + int(planes)
+
+    def decode_frames(self, file: Any, frames: range, mode: str) -> Array:
+        if self.bits == 8:
+            return super().decode_frames(file, frames, mode)
+
+        import imagecodecs
+
+        with self.request.open() as stream:
+            pixels = imagecodecs.avif_decode(stream.read())
+        shape = (len(frames), *np.shape(pixels)[len(frames) > 1 :][:2], -1)
+        return upright(np.reshape(pixels, shape), read_orientation(file))

@@ -1,0 +1,222 @@
+"""Reads and writes NIfTI-1, NIfTI-2 and Analyze. Axes stay in nibabel's order: X, Y, Z."""
+
+import gzip
+import io
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import nibabel
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from fcmseg.arrays import Array, Mask
+from fcmseg.errors import InputError
+from fcmseg.image import Image, find_channel_axis, header_of, whole
+from fcmseg.io.formats import pair_of
+from fcmseg.io.metadata import Metadata, millimetres
+from fcmseg.io.pixels import packed, split_alpha
+from fcmseg.io.reader import MAX_DEFLATE_RATIO, RawArray, Reader, Request, too_short
+from fcmseg.io.writer import Canvas, Writer
+from fcmseg.threads import blocks
+
+# nibabel prints each flaw that it mends in a header.
+logging.getLogger("nibabel.global").setLevel(logging.CRITICAL)
+
+# By the header's code for its unit. Brain tools take an unstated unit for millimetres.
+_MILLIMETRES = {1: 1000.0, 3: 0.001}
+_MAX_NIFTI1_SIDE = 32767
+# A channel is turned into NIfTI's order in this many slabs, to bound the memory.
+_SLABS = 4
+
+
+class NiftiReader(Reader):
+    """Reads a volume whole. Axes beyond the third are channels."""
+
+    def __init__(self, request: Request) -> None:
+        pair = pair_of(request.source) if isinstance(request.source, Path) else ()
+        if pair and not pair[1].exists():
+            raise InputError(f"{pair[0]} is only a header. Put {pair[1].name} beside it.")
+        super().__init__(replace(request, source=pair[1]) if pair else request)
+        with self.request.open() as stream:
+            self._is_zipped = not pair and stream.read(2) == b"\x1f\x8b"
+        with self._open() as stream:
+            volume = nibabel.load(pair[0]) if pair else _read_header(stream, request.name)
+        request.choose(1)
+        self._describe(volume, _single_file_header(volume) if pair else volume.header)
+
+    def _describe(self, volume: Any, header: Any) -> None:
+        """Set the reader's fields from a nibabel image, and refuse one that cannot be read."""
+        request, shape, dtype = self.request, volume.shape, volume.get_data_dtype()
+        self._stored = RawArray(volume.dataobj.offset, shape[::-1], dtype)
+        if self._stored.end > request.size * (MAX_DEFLATE_RATIO if self._is_zipped else 1):
+            raise too_short()
+        if dtype.kind == "c":
+            raise InputError(f"{request.name} holds complex numbers. Save their magnitude.")
+        if dtype.names is None and request.channel_axis != "auto":
+            _check_channel_axis(shape, request)
+        self._scaling = volume.dataobj.slope, volume.dataobj.inter
+        rank = min(len(shape), 3)
+        corner, _ = self._arrange(np.zeros((1,) * rank + shape[rank:], dtype))
+        # Analyze does not say where a volume lies.
+        is_placed = volume.header.get("sform_code") or volume.header.get("qform_code")
+        scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+        affine = np.diag([scale, scale, scale, 1]) @ volume.affine
+        image = Image(
+            corner,
+            "XYZ"[:rank],
+            spacing=tuple(np.linalg.norm(affine[:3, :rank], axis=0).tolist()),
+            unit="mm",
+            channel_axis=rank if dtype.names or len(shape) > rank else None,
+            metadata=Metadata(
+                request.format,
+                suffix=".nii.gz" if self._is_zipped else None,
+                rgb=dtype.names is not None and corner.shape[-1] == 3,
+                affine=affine if is_placed else None,
+                nifti_header=header,
+            ),
+        )
+        self.header = header_of(image, shape[:rank])
+        self.has_mask = len(dtype.names or ()) == 4
+        self.work_bytes = math.prod(shape) * dtype.itemsize * (1 + self.has_mask)
+
+    def decode(self) -> Image:
+        # nibabel would take all the memory that the header asks for before it finds a file short.
+        array = np.empty(self._stored.shape, self._stored.dtype)
+        data = array.reshape(-1).view(np.uint8)
+        with self._open() as stream:
+            stream.seek(self._stored.offset)
+            for span in blocks(len(data), 1 << 20):
+                if stream.readinto(data[span]) < span.stop - span.start:
+                    raise too_short()
+            stream.seek(0, io.SEEK_END)  # Only reading to the end tests gzip's checksum.
+        pixels, valid = self._arrange(array.T)
+        return replace(self.header, pixels=pixels, valid=valid)
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        """Yield a stream of the file's uncompressed bytes."""
+        with self.request.open() as stream:
+            yield gzip.GzipFile(fileobj=stream) if self._is_zipped else stream
+
+    def _arrange(self, array: Array) -> tuple[Array, Mask | None]:
+        """Return stored voxels scaled and with channels last, and where alpha is not 0."""
+        rank, valid = min(array.ndim, 3), None
+        slope, intercept = self._scaling
+        if array.dtype.names is not None:
+            array = structured_to_unstructured(array)
+            if array.shape[-1] == 4 and array.ndim == rank + 1:
+                array, valid = split_alpha(array)
+        elif (slope, intercept) != (1, 0):
+            array = array.astype(np.float64, order="C")
+            array *= slope
+            array += intercept
+        return packed(array).reshape(*array.shape[:rank], -1), valid
+
+
+def _read_header(stream: Any, name: str) -> Any:
+    """Return the nibabel image of a single file, with no voxel read."""
+    head = stream.read(348)
+    stream.seek(0)
+    if head[344:] != b"n+1\0" and head[4:8] != b"n+2\0":
+        raise InputError(f"{name} is compressed, and holds no whole NIfTI volume. Unpack it first.")
+    kind = nibabel.Nifti1Image if head[344:] == b"n+1\0" else nibabel.Nifti2Image
+    return kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
+
+
+def _single_file_header(volume: Any) -> Any:
+    """Return the header of a pair as a .nii file has it, which is what the outputs are."""
+    kind: Any = (
+        nibabel.Nifti2Image if isinstance(volume, nibabel.Nifti2Pair) else nibabel.Nifti1Image
+    )
+    return kind.from_image(volume).header
+
+
+def _check_channel_axis(shape: tuple[int, ...], request: Request) -> None:
+    """Refuse a channel axis among the first three, which the affine ties to space."""
+    axis = find_channel_axis(shape, request.channel_axis)
+    if axis != (len(shape) - 1 if len(shape) > 3 else None):
+        raise InputError(
+            f"In the NIfTI file {request.name}, three axes are space and any further ones are "
+            "channels. Leave out --channel-axis."
+        )
+
+
+class NiftiWriter(Writer):
+    """Writes a volume under the source's header, one channel at a time."""
+
+    def held_bytes(self) -> int:
+        *sides, depth = self.header.shape
+        slab = math.prod(sides) * -(-depth // _SLABS)
+        voxel_bytes = self.layer.pixel_bytes if self._is_rgb else self.layer.dtype.itemsize
+        # Drawing RGB widens the labels to indices.
+        slab_bytes = slab * (voxel_bytes + 8 * self._is_rgb)
+        return super().held_bytes() + self.gathered_bytes() + slab_bytes
+
+    def write(self, stream: BinaryIO, canvas: Canvas) -> None:
+        *sides, depth = self.header.shape
+        slabs = [(*whole(tuple(sides)), span) for span in blocks(depth, -(-depth // _SLABS))]
+        # No name and no time in the gzip header, so that the bytes repeat.
+        zipped = gzip.GzipFile("", "wb", 1, stream, mtime=0) if ".gz" in self.suffix else None
+        with zipped or nullcontext(stream) as target:
+            self._nifti_header().write_to(target)
+            for index in range(1 if self._is_rgb else self.layer.channels):
+                for slab in slabs:
+                    if self._is_rgb:
+                        _write_voxels(target, canvas.pixels(slab).view("V3")[..., 0])
+                    else:
+                        _write_voxels(target, canvas.channel(index, slab))
+
+    @property
+    def _is_like_source(self) -> bool:
+        return self.layer.kind == "image" and self.layer.channels == self.header.channels
+
+    @property
+    def _is_rgb(self) -> bool:
+        return self.source.nifti_header is not None and self.source.rgb and self._is_like_source
+
+    def _nifti_header(self) -> Any:
+        """Return the output's header: the source's own, if it has one, with the layer's type."""
+        source, layer, shape = self.source.nifti_header, self.layer, self.header.shape
+        header = _new_header(self.header) if source is None else source.as_byteswapped("=")
+        if layer.channels > 1 and not self._is_rgb:
+            shape = (*(*shape, 1, 1)[:3], layer.channels)
+        if source is not None and self._is_like_source:
+            own = source.get_data_shape()
+            shape = own if math.prod(own[3:]) == layer.channels else shape
+        steps = header["pixdim"].copy()
+        header.set_data_shape(shape)
+        # Setting the shape resets the steps of the unused axes, which the affine may still need.
+        header["pixdim"][:4] = steps[:4]
+        if not self._is_like_source:
+            header["pixdim"][4:] = 1
+        header.set_data_dtype("RGB" if self._is_rgb else layer.dtype)
+        header.set_slope_inter(1, 0)
+        header.set_intent("label" if layer.kind == "labels" else "none")
+        header["cal_min"] = header["cal_max"] = 0
+        header.extensions.clear()
+        header.set_data_offset(header.single_vox_offset)
+        return header
+
+
+def _write_voxels(target: Any, voxels: Array) -> None:
+    """Write voxels in NIfTI's order, in which the first axis is the quickest."""
+    for plane in np.atleast_2d(voxels.T):
+        target.write(plane.tobytes())
+
+
+def _new_header(image: Image) -> Any:
+    """Return a header with the voxel size of an image from another format."""
+    is_long = max(image.shape) > _MAX_NIFTI1_SIDE
+    header: Any = nibabel.Nifti2Header() if is_long else nibabel.Nifti1Header()
+    spacing = millimetres(image)
+    steps = (*(spacing or ()), 1, 1, 1)[:3]
+    affine = np.diag([*steps, 1.0])
+    header.set_qform(affine, "aligned")
+    header.set_sform(affine, "aligned")
+    header.set_xyzt_units("mm" if spacing else "unknown")
+    return header

@@ -1,0 +1,203 @@
+"""Reads PNG at its full depth, and writes it with a palette where one serves. Previews are PNG."""
+
+import io
+import math
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+import PIL.Image
+
+from fcmseg.arrays import Array
+from fcmseg.image import Image
+from fcmseg.io.formats.pillow import PillowReader, read_orientation
+from fcmseg.io.metadata import INCH, matching_profile, metadata_of
+from fcmseg.io.pixels import upright, with_alpha
+from fcmseg.io.reader import MAX_DEFLATE_RATIO, too_short
+from fcmseg.io.writer import Canvas, Writer
+from fcmseg.threads import blocks
+
+# The chunks that shape the pixels. Pillow tests checksums only up to the first IDAT.
+_PIXEL_CHUNKS = (b"IDAT", b"fdAT", b"fcTL", b"eXIf", b"tRNS")
+_CHANNELS_BY_COLOUR_TYPE = {2: 3, 4: 2, 6: 4}
+_PALETTE_ENTRIES = 256
+_HEADER_BYTES = 33
+_MAX_SLICES = 16
+# Classes form runs, and matching only runs is both quick and compact.
+_COMPRESSION = {"compress_level": 1, "compress_type": zlib.Z_RLE}
+
+
+class PngReader(PillowReader):
+    """Reads PNG and APNG through Pillow, and through imagecodecs at 16 bits."""
+
+    plugins = ("PNG",)
+
+    def inspect(self, file: Any) -> None:
+        with self.request.open() as stream:
+            self.bits, colour_type = stream.read(_HEADER_BYTES)[24:26]
+        row_bits = file.width * self.bits * _CHANNELS_BY_COLOUR_TYPE.get(colour_type, 1)
+        # Each row starts with the number of its filter.
+        self._raw_bytes = file.height * (1 + -(-row_bits // 8))
+        if self._raw_bytes > MAX_DEFLATE_RATIO * self.request.size:
+            raise too_short()
+
+    def decoder_bytes(self, file: Any, frames: int) -> int:
+        return self.request.size if self.bits > 8 else super().decoder_bytes(file, frames)
+
+    def decode_frames(self, file: Any, frames: range, mode: str) -> Array:
+        has_exif = False
+        for kind, data in self._chunks():
+            has_exif |= kind == b"eXIf"
+            if kind == b"tRNS" and file.mode in ("1", "L"):
+                # All versions of Pillow scale the pixels to 8 bits, but only some scale this key.
+                key = int.from_bytes(data[:2])
+                file.info["transparency"] = key * 255 // (2**self.bits - 1) % 256
+        if self.bits > 8:
+            if not has_exif:
+                file.info["exif"] = b""  # Or Pillow would decode the file to look for the block.
+            return upright(self._decode_16_bits(len(frames)), read_orientation(file))
+        pixels = super().decode_frames(file, frames, mode)
+        # Where the data ends early, Pillow leaves the last rows blank without a word.
+        rows = np.asarray(file.crop((0, max(file.height - 2, 0), file.width, file.height)))
+        if not all(row.any() for row in rows) and self._inflated_bytes() < self._raw_bytes:
+            raise too_short()
+        return pixels
+
+    def _decode_16_bits(self, frames: int) -> Array:
+        """Return the stored values, as (frames, Y, X, channels)."""
+        import imagecodecs
+
+        decode = imagecodecs.apng_decode if frames > 1 else imagecodecs.png_decode
+        with self.request.open() as stream:
+            pixels = decode(stream.read())
+        return np.reshape(pixels, (frames, *np.shape(pixels)[frames > 1 :][:2], -1))
+
+    def _chunks(self) -> Iterator[tuple[bytes, bytes]]:
+        """Yield the type and data of each chunk that shapes the pixels, and test its checksum."""
+        with self.request.open() as stream:
+            stream.seek(8)
+            while len(head := stream.read(8)) == 8 and (kind := head[4:]) != b"IEND":
+                length = int.from_bytes(head[:4])
+                if kind not in _PIXEL_CHUNKS:
+                    stream.seek(length + 4, io.SEEK_CUR)
+                    continue
+                data = stream.read(length)
+                if zlib.crc32(data, zlib.crc32(kind)).to_bytes(4) != stream.read(4):
+                    raise ValueError(f"its {kind.decode()} chunk fails its checksum")
+                yield kind, data
+
+    def _inflated_bytes(self) -> int:
+        """Return the length of the first frame's data when uncompressed."""
+        inflater = zlib.decompressobj()
+        parts = (data for kind, data in self._chunks() if kind == b"IDAT")
+        pieces = (data[span] for data in parts for span in blocks(len(data), 4096))
+        return sum(len(inflater.decompress(piece)) for piece in pieces)
+
+
+class PngWriter(Writer):
+    """Writes a segmented picture, transparent where pixels are left out, or its labels in grey."""
+
+    def held_bytes(self) -> int:
+        layer = self.layer
+        if layer.kind == "labels":
+            pixel_bytes = layer.dtype.itemsize
+        else:
+            pixel_bytes = colour_bytes(layer.palette, layer.has_gaps)
+        return self.gathered_bytes() + math.prod(self.header.shape) * pixel_bytes
+
+    def write(self, stream: BinaryIO, canvas: Canvas) -> None:
+        resolution = self.source.resolution
+        dpi = resolution[:2] if resolution and resolution[2] == INCH else None
+        if self.layer.kind == "image":
+            icc = matching_profile(self.header, self.layer.channels)
+            write_colours(stream, canvas.labels, self.layer.palette, icc_profile=icc, dpi=dpi)
+        else:
+            labels = canvas.labels.astype(self.layer.dtype, copy=False)
+            PIL.Image.fromarray(labels).save(stream, "PNG", dpi=dpi, **_COMPRESSION)
+
+
+def colour_bytes(colours: Array, has_gaps: bool) -> int:
+    """Return the memory that `write_colours` takes for each pixel, besides the labels."""
+    if _fits_palette(colours, has_gaps):
+        return 2
+    channels = colours.shape[1] + has_gaps
+    # Pillow pads pixels of several channels to 4 bytes, and imagecodecs reserves a second copy.
+    return int(channels + (4 if channels > 1 else 1) if colours.itemsize == 1 else 4 * channels)
+
+
+def _fits_palette(colours: Array, has_gaps: bool) -> bool:
+    """Return whether the colours are 8-bit RGB, and few enough for a PNG's palette."""
+    is_8_bit_rgb = colours.dtype == np.uint8 and colours.shape[1] == 3
+    return bool(is_8_bit_rgb and len(colours) + has_gaps <= _PALETTE_ENTRIES)
+
+
+def write_colours(stream: BinaryIO, labels: Array, colours: Array, **extras: Any) -> None:
+    """Write a plane of labels as a PNG: label k in row k - 1 of `colours`, and 0 transparent."""
+    has_gaps = bool(labels.min() == 0)
+    if _fits_palette(colours, has_gaps):
+        _indexed(labels, colours, has_gaps).save(stream, "PNG", **extras, **_COMPRESSION)
+        return
+    pixels = np.pad(with_alpha(colours) if has_gaps else colours, ((1, 0), (0, 0)))[labels]
+    if colours.dtype == np.uint8:
+        picture = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+        picture.save(stream, "PNG", **extras, **_COMPRESSION)
+    else:
+        _write_16_bits(stream, pixels, extras.get("icc_profile"))
+
+
+def _indexed(labels: Array, colours: Array, has_gaps: bool) -> PIL.Image.Image:
+    """Return the labels as a palette picture, whose entry 0 is transparent if there are gaps."""
+    indices = labels if has_gaps else labels - 1
+    picture = PIL.Image.fromarray(indices.astype(np.uint8, copy=False))
+    picture.putpalette(bytes(3 * has_gaps) + colours.tobytes())
+    if has_gaps:
+        picture.info["transparency"] = 0
+    return picture
+
+
+def _write_16_bits(stream: BinaryIO, pixels: Array, icc: bytes | None) -> None:
+    """Write 16-bit pixels, which Pillow cannot, with a profile, which imagecodecs cannot."""
+    import imagecodecs
+
+    png = imagecodecs.PNG
+    data = memoryview(
+        imagecodecs.png_encode(pixels, 1, strategy=png.STRATEGY.RLE, filter=png.FILTER.SUB)
+    )
+    stream.write(data[:_HEADER_BYTES])
+    if icc:
+        chunk = b"iCCP" + b"ICC Profile\0\0" + zlib.compress(icc)
+        stream.write(
+            struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        )
+    stream.write(data[_HEADER_BYTES:])
+
+
+def montage(header: Image, labels: Array) -> Array:
+    """Return the plane of labels that a preview shows: for a volume, a sheet of its slices."""
+    metadata = metadata_of(header)
+    if metadata.format.is_anatomical:
+        labels = _axial(labels, metadata.affine)
+    labels = np.atleast_2d(labels)
+    if labels.ndim == 2:
+        return labels
+    height, width = labels.shape[-2:]
+    # Only slices that hold a class are shown.
+    filled = np.argwhere(labels.any(axis=(-2, -1)))
+    count = min(len(filled), _MAX_SLICES)
+    columns = math.ceil(math.sqrt(count))
+    sheet = np.zeros((math.ceil(count / columns), height, columns, width), labels.dtype)
+    for place in range(count):
+        index = filled[(2 * place + 1) * len(filled) // (2 * count)]
+        sheet[place // columns, :, place % columns] = labels[tuple(index)]
+    return sheet.reshape(-1, columns * width)
+
+
+def _axial(labels: Array, affine: Array | None) -> Array:
+    """Return axial slices from the feet up: the front at the top, the subject's right at right."""
+    if affine is not None and labels.ndim == 3 and min(labels.shape) > 1:
+        from nibabel.orientations import apply_orientation, io_orientation
+
+        labels = apply_orientation(labels, io_orientation(affine))
+    return np.flip(np.atleast_2d(labels.squeeze().T), axis=-2)

@@ -1,0 +1,311 @@
+"""Finds the images in a TIFF file, checks that they are whole, and reads their stored samples."""
+
+import itertools
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+import tifffile
+
+from fcmseg.arrays import Array
+from fcmseg.image import Window, shape_of
+from fcmseg.io.formats.tiff.tags import GEO_TAGS, NODATA_TAG
+from fcmseg.io.pixels import full_scale, packed
+from fcmseg.io.reader import RawArray, open_source, too_short
+from fcmseg.io.tiling import Windows
+
+_ICC_TAG = 34675
+_FIRST_PRIVATE_TAG = 32768
+# tifffile's names for series whose pages no metadata ties together.
+_LOOSE_KINDS = ("generic", "shaped", "uniform")
+
+
+@dataclass
+class Series:
+    """One image: a series as tifffile found it, or several that are pages of one stack."""
+
+    parts: list[Any]
+    # GDAL's masks, which are pages of their own.
+    masks: list[Any] = field(default_factory=list)
+
+    @property
+    def page(self) -> Any:
+        return self.parts[0].keyframe
+
+    @property
+    def axes(self) -> str:
+        return str(self.parts[0].axes if len(self.parts) == 1 else "I" + self.page.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if len(self.parts) == 1:
+            return tuple(self.parts[0].shape)
+        return (sum(part.size for part in self.parts) // self.page.size, *self.page.shape)
+
+    def decode(self) -> Array:
+        """Return all the samples. The file must be open."""
+        if len(self.parts) == 1:
+            return np.reshape(self.parts[0].asarray(), self.shape)
+        array = np.empty(self.shape, self.page.dtype)
+        pages = (
+            page for part in self.parts for page in part.asarray().reshape(-1, *array.shape[1:])
+        )
+        for index, page in enumerate(pages):
+            array[index] = page
+        return array
+
+
+def find_series(tiff: Any) -> list[Series]:
+    """Return the file's images, without their masks, thumbnails and lower resolutions."""
+    # Where pages are loose, tifffile takes any smaller one for a lower resolution.
+    parts = [
+        level
+        for series in tiff.series
+        for level in (series.levels if series.kind == "generic" else [series])
+        if not level.keyframe.is_subifd or level is series
+    ]
+    masks = [part for part in parts if part.keyframe.is_mask]
+    parts = [part for part in parts if not part.keyframe.is_mask]
+    found: list[Series] = []
+    for part in [part for part in parts if not part.keyframe.is_reduced] or parts:
+        if found and _continues(found[-1].parts[-1], part):
+            found[-1].parts.append(part)
+        else:
+            found.append(Series([part], masks if not found else []))
+    return found
+
+
+def _continues(last: Any, part: Any) -> bool:
+    """Return whether two series are loose pages of one kind, as appending to a file leaves."""
+
+    def kind_of_page(series: Any) -> tuple[object, ...]:
+        page = series.keyframe
+        return page.shape, page.dtype, page.photometric, page.bitspersample
+
+    def is_loose(series: Any) -> bool:
+        is_one_page = series.size == series.keyframe.size
+        return series.kind in _LOOSE_KINDS and (is_one_page or series.kind == "generic")
+
+    return is_loose(last) and is_loose(part) and kind_of_page(last) == kind_of_page(part)
+
+
+def check_pages_are_whole(tiff: Any) -> None:
+    """Raise if the chain of pages leaves the file, where tifffile only logs it."""
+    if not len(tiff.pages):
+        raise EOFError("it has no page")
+    if tiff.is_scanimage:  # Its offsets overflow, so tifffile works out where the pages are.
+        return
+    layout, offset = tiff.tiff, tiff.pages.first.offset
+    with suppress(struct.error):
+        for _ in range(len(tiff.pages)):
+            (count,) = _read(tiff, offset, layout.tagnoformat)
+            end = offset + layout.tagnosize + count * layout.tagsize
+            (offset,) = _read(tiff, end, layout.offsetformat)
+            if not offset:
+                return
+    raise EOFError("some of its pages are missing")
+
+
+def check_data_is_whole(series: Series) -> None:
+    """Raise if any pixels, or any tag that says what they mean, lie past the end of the file."""
+    for part in (*series.parts, *series.masks):
+        _check_tags(part.keyframe)
+        described = part.parent.imagej_metadata or {}
+        if part.kind != "imagej" and described.get("images", 1) > len(part.parent.pages):
+            raise EOFError("some of its slices are missing")
+        # Pages that are stored end to end need not be parsed one by one.
+        if part.dataoffset is not None:
+            _end_of_data(part.keyframe)
+            ends = [(part.dataoffset + part.nbytes, part.parent)]
+        else:
+            ends = [(_end_of_data(page), page.parent) for page in part]
+        if any(end > tiff.filehandle.size for end, tiff in ends):
+            raise too_short()
+
+
+def _end_of_data(page: Any) -> int:
+    """Return the offset at which a page's tiles or strips end. Raises if it lists too few."""
+    key = page.keyframe
+    is_one_run = key.is_final and sum(page.databytecounts) >= key.nbytes
+    if len(page.dataoffsets) < math.prod(key.chunked) and not is_one_run:
+        raise EOFError("some of its tiles or strips are missing")
+    return int(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))))
+
+
+def _check_tags(page: Any) -> None:
+    """Raise if tifffile dropped a tag that matters because its value lies outside the file."""
+    tiff, layout = page.parent, page.parent.tiff
+    (count,) = _read(tiff, page.offset, layout.tagnoformat)
+    for index in range(count if len(page.tags) < count else 0):
+        offset = page.offset + layout.tagnosize + index * layout.tagsize
+        code, kind = _read(tiff, offset, layout.tagformat1)
+        matters = code < _FIRST_PRIVATE_TAG or code in (*GEO_TAGS, NODATA_TAG, _ICC_TAG)
+        if matters and code not in page.tags and kind in tifffile.TIFF.DATA_FORMATS:
+            length, place = _read(tiff, offset + 4, layout.tagformat2)
+            if length and any(place):
+                raise EOFError(f"tag {code} lies past the end of the file")
+
+
+def _read(tiff: Any, offset: int, layout: str) -> tuple[Any, ...]:
+    """Return the numbers at an offset of the file, by their `struct` layout."""
+    tiff.filehandle.seek(offset)
+    return struct.unpack(layout, tiff.filehandle.read(struct.calcsize(layout)))
+
+
+class _Page(NamedTuple):
+    """Where a page's segments, which are its tiles or strips, lie."""
+
+    source: Path | bytes
+    offsets: Array
+    sizes: Array
+    jpeg_tables: bytes | None
+
+
+class StoredSeries:
+    """Reads windows of a series, in its own axes, by decoding only the segments that they touch.
+
+    It keeps no file open, so threads share no lock. tifffile's Zarr view would need the dask extra.
+    """
+
+    def __init__(self, series: Series, source: Path | bytes) -> None:
+        first, self._key = series.parts[0], series.page
+        self._dtype = np.dtype(first.parent.byteorder + self._key.dtype.char)
+        self.shape = series.shape
+        self.chunk_shape = (1,) * len(self.shape)
+        self.segment_bytes = 0
+        # False if the pages are unlike each other or do not follow the axes.
+        self.is_regular = True
+        self._raw = None
+        if len(series.parts) == 1 and first.dataoffset is not None:
+            self._pages = [_locate(self._key, source)]
+            self._raw = RawArray(first.dataoffset, self.shape, self._dtype)
+            return
+        self._pages = [_locate(page, source) for part in series.parts for page in part]
+        # A page's axes are separate samples, depth, rows, columns and interleaved samples.
+        page_shape = self._key.shaped
+        self._places = _places(self.shape, page_shape)
+        self._leading = min(self._places.values(), default=len(self.shape))
+        self.is_regular = (
+            all(part.keyframe.hash == self._key.hash for part in series.parts)
+            and all(self.shape[place] == page_shape[axis] for axis, place in self._places.items())
+            and len(self._pages) == math.prod(self.shape[: self._leading])
+        )
+        self._is_raw = all(part.keyframe.is_final for part in series.parts)
+        self._decode = self._key.decode
+        self._segment = _segment_shape(self._key)
+        if not self._is_raw:
+            lengths = {place: self._segment[axis] for axis, place in self._places.items()}
+            self.chunk_shape = tuple(min(lengths.get(i, 1), n) for i, n in enumerate(self.shape))
+            self.segment_bytes = math.prod(self._segment) * self._dtype.itemsize
+
+    def read(self, window: Window) -> Array:
+        """Return a window's samples, in the machine's byte order."""
+        if self._raw is not None:
+            with open_source(self._pages[0].source) as stream:
+                return packed(self._raw.read(stream, window))
+        inner = tuple(
+            window[self._places[axis]] if axis in self._places else slice(0, 1) for axis in range(5)
+        )
+        numbers = np.arange(len(self._pages)).reshape(self.shape[: self._leading])
+        numbers = numbers[window[: self._leading]].ravel()
+        values = np.empty((len(numbers), *shape_of(inner)), self._key.dtype)
+        for number, part in zip(numbers, values, strict=True):
+            page = self._pages[number]
+            with open_source(page.source) as stream:
+                if self._is_raw:
+                    raw = RawArray(int(page.offsets[0]), self._key.shaped, self._dtype)
+                    part[...] = raw.read(stream, inner)
+                else:
+                    self._fill(part, stream, page, inner)
+        return values.reshape(shape_of(window))
+
+    def _fill(self, part: Array, stream: BinaryIO, page: _Page, window: Window) -> None:
+        """Decode the segments that a window of one page touches into `part`."""
+        counts = Windows(self._key.shaped, self._segment).grid
+        strides = [math.prod(counts[axis + 1 :]) for axis in range(len(counts))]
+        for overlaps in itertools.product(*map(_overlaps, window, self._segment, strides)):
+            terms, target, source = zip(*overlaps, strict=True)
+            index = sum(terms)
+            if not (page.offsets[index] and page.sizes[index]):
+                part[target] = self._key.nodata  # A sparse file leaves it out.
+                continue
+            stream.seek(page.offsets[index])
+            decoded = self._decode(
+                stream.read(page.sizes[index]),
+                index,
+                jpegtables=page.jpeg_tables,
+                jpegheader=self._key.jpegheader,
+            )
+            part[target] = decoded[0][source[1:]]
+
+
+def _locate(page: Any, source: Path | bytes) -> _Page:
+    """Return where a page's segments lie. The pages of an OME image may be in other files."""
+    source = source if isinstance(source, bytes) else Path(page.parent.filehandle.path)
+    return _Page(source, np.array(page.dataoffsets), np.array(page.databytecounts), page.jpegtables)
+
+
+def _places(shape: tuple[int, ...], page_shape: tuple[int, ...]) -> dict[int, int]:
+    """Return, for each axis of a page that is longer than 1, the series' axis that it is."""
+    inner = [axis for axis, length in enumerate(page_shape) if length > 1]
+    outer = [axis for axis, length in enumerate(shape) if length > 1]
+    return dict(zip(reversed(inner), reversed(outer), strict=False))
+
+
+def _segment_shape(page: Any) -> tuple[int, ...]:
+    """Return the shape of a page's tiles or strips, in the page's five axes."""
+    if page.is_tiled:
+        return 1, page.tiledepth, page.tilelength, page.tilewidth, page.shaped[4]
+    return 1, 1, page.rowsperstrip, page.imagewidth, page.shaped[4]
+
+
+def _overlaps(span: slice, side: int, stride: int) -> Iterator[tuple[int, slice, slice]]:
+    """Yield, along one axis, the segments that a span touches.
+
+    Each comes as its term of the segment's index, and the shared range in the span and in itself.
+    """
+    for place in range(span.start // side, -(-span.stop // side)):
+        origin = place * side
+        start, stop = max(span.start, origin), min(span.stop, origin + side)
+        target = slice(start - span.start, stop - span.start)
+        yield place * stride, target, slice(start - origin, stop - origin)
+
+
+def restore_lerc_masks(page: Any) -> None:
+    """Give a LERC page a decoder that applies its masks, which tifffile drops.
+
+    GDAL stores NaN and transparency in those masks alone, so without them both would read as 0.
+    """
+    if page.compression != tifffile.COMPRESSION.LERC:
+        return
+    locate = page.decode
+
+    def decode(data: bytes | None, index: int, **_: Any) -> tuple[Array | None, Any, Any]:
+        _nothing, place, shape = locate(None, index)
+        return None if data is None else _decode_lerc(data, shape), place, shape
+
+    page.decode = decode
+
+
+def _decode_lerc(data: bytes, shape: tuple[int, ...]) -> Array:
+    """Return a LERC segment with its masks applied. `shape` is depth, rows, columns and samples."""
+    import imagecodecs
+
+    values, masks = imagecodecs.lerc_decode(data, masks=True)
+    depth, _, columns, samples = shape
+    if masks is not None and masks.ndim == 3:
+        # Bands with masks of their own are stored one after another.
+        values, masks = np.moveaxis(values, 0, -1), np.moveaxis(masks, 0, -1)
+    elif masks is not None:
+        values, masks = np.atleast_3d(values), np.atleast_3d(masks)
+    if masks is not None and values.dtype.kind == "f":
+        values = np.where(masks, values, np.nan)
+    if values.dtype == np.uint8 and np.atleast_3d(values).shape[-1] == samples - 1:
+        alpha = np.full(values.shape[:2], full_scale(values.dtype), np.uint8)
+        values = np.dstack([values, alpha if masks is None else alpha * masks[..., 0]])
+    return np.reshape(values, (depth, -1, columns, samples))

@@ -1,0 +1,186 @@
+"""What a format's reader is given and must offer, and the parts that several readers share."""
+
+import io
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any, BinaryIO
+
+import numpy as np
+
+from fcmseg.arrays import Array
+from fcmseg.errors import InputError
+from fcmseg.image import ChannelAxis, Image, Window, placeholder, shape_of, shifted, whole
+from fcmseg.io.formats import FORMATS, Format, one_of
+from fcmseg.io.metadata import Metadata
+from fcmseg.io.pixels import packed
+from fcmseg.io.tiling import Windows
+
+# Deflate, as in PNG and gzip, cannot expand its input by more than this.
+MAX_DEFLATE_RATIO = 1032
+# Reading through a gap of this size is quicker than a seek and another call.
+_MAX_GAP_BYTES = 1 << 14
+_BATCH_BYTES = 1 << 19
+
+
+@dataclass(frozen=True)
+class Request:
+    """A file or its content, and how to read it."""
+
+    source: Path | bytes
+    name: str
+    format: Format
+    series: int | None = None
+    channel_axis: ChannelAxis = "auto"
+    # Masks and label maps are numbers: a colour table only decorates them.
+    as_numbers: bool = False
+
+    @property
+    def size(self) -> int:
+        """The file's length in bytes."""
+        return len(self.source) if isinstance(self.source, bytes) else self.source.stat().st_size
+
+    def open(self) -> BinaryIO:
+        """Return a new stream at the start of the file, so that threads share none."""
+        return open_source(self.source)
+
+    def choose(self, count: int) -> tuple[int, tuple[str, ...]]:
+        """Return the index of the image to read among `count` unrelated ones, and any notice."""
+        if self.series is None:
+            notice = (
+                f"The file holds {count} images, and the first was read. "
+                f"Choose one with --series, from 1 to {count}."
+            )
+            return 0, (notice,) if count > 1 else ()
+        if not 1 <= self.series <= count:
+            raise InputError(
+                f"{self.name} has no series {self.series}: it holds {count}. "
+                "--series counts from 1."
+            )
+        return self.series - 1, ()
+
+
+def open_source(source: Path | bytes) -> BinaryIO:
+    """Return a seekable stream over a file or its content."""
+    return io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+
+
+def too_short() -> EOFError:
+    """Return the error for a file whose header promises more pixels than follow it."""
+    return EOFError("it is too short for the size that it declares")
+
+
+class Reader:
+    """Reads one file. A subclass reads the header when it is made, and keeps no file open.
+
+    It may raise any exception for a damaged file; the caller names the file.
+    """
+
+    # Its pixels take no memory. It may be provisional until `settle` or `decode`.
+    header: Image
+    # Whether the file can mark pixels as left out, so that the image has a `valid` array.
+    has_mask = False
+    # The memory that decoding needs besides its result: for the whole image, or else one chunk.
+    work_bytes = 0
+    # The shape of the parts that are decoded as one. None if there is only `decode`.
+    chunk_shape: tuple[int, ...] | None = None
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+
+    def decode(self) -> Image:
+        """Return the whole image."""
+        return self.read(whole(self.header.shape))
+
+    def read(self, window: Window) -> Image:
+        """Return one window of the image, if there is a `chunk_shape`. Thread-safe."""
+        raise NotImplementedError
+
+    def settle(self) -> None:
+        """Make `header` exact for reading in windows, if that takes a look at some pixels."""
+
+    def obstacle(self) -> str:
+        """Return a clause that says why there is no `chunk_shape`."""
+        names = one_of(row.name for row in FORMATS if row.has_windows)
+        return f"{self.request.name} is not a {names} image"
+
+
+class ArrayReader(Reader):
+    """Reads a format that stores a plain array. A subclass calls `describe` and has `fetch`."""
+
+    def describe(self, shape: Any, dtype: Any, chunks: Any, channel_axis: ChannelAxis) -> None:
+        """Set `header` and `chunk_shape` from the stored array's. Booleans become 0 and 1."""
+        is_boolean = dtype.kind == "b"
+        pixels = placeholder(shape, np.uint8 if is_boolean else dtype.newbyteorder("="))
+        header = Image.from_array(pixels, channel_axis)
+        metadata = Metadata(self.request.format)
+        self.header = replace(header, peak=1.0 if is_boolean else None, metadata=metadata)
+        self.chunk_shape = tuple(n for axis, n in enumerate(chunks) if axis != header.channel_axis)
+
+    def fetch(self, window: Window) -> Array:
+        """Return a window of the stored array, in its own order of axes."""
+        raise NotImplementedError
+
+    def read(self, window: Window) -> Image:
+        header, axis = self.header, self.header.channel_axis
+        stored = self.fetch(with_channels(window, axis, slice(0, header.channels)))
+        pixels = Image.from_array(stored, axis).pixels
+        return replace(header, pixels=packed(pixels.astype(header.pixels.dtype, copy=False)))
+
+
+def with_channels(axes: tuple[Any, ...], axis: int | None, channels: Any) -> tuple[Any, ...]:
+    """Return a shape or a window with the entry for its channels put in at `axis`, if any."""
+    return axes if axis is None else (*axes[:axis], channels, *axes[axis:])
+
+
+@dataclass(frozen=True)
+class RawArray:
+    """An array that lies in a file uncompressed, in C order.
+
+    It is not memory-mapped, since mapped pages count against a limit on memory.
+    """
+
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def end(self) -> int:
+        """The offset just past the last value."""
+        return self.offset + math.prod(self.shape) * self.dtype.itemsize
+
+    def read(self, stream: Any, window: Window) -> Array:
+        """Return a window's values, in the stored byte order."""
+        values = np.empty(shape_of(window), self.dtype)
+        cut = self._last_cut_axis(window)
+        pitch = math.prod(self.shape[cut:]) * self.dtype.itemsize
+        if cut and pitch <= _MAX_GAP_BYTES:
+            for part in Windows.in_c_order(values.shape[:cut], _BATCH_BYTES // pitch):
+                wide = self.read(stream, shifted(part, window[:cut]) + whole(self.shape[cut:]))
+                values[part] = wide[whole(wide.shape[:cut]) + window[cut:]]
+            return values
+        for start, run in self._runs(window, values):
+            stream.seek(start)
+            if stream.readinto(run) < len(run):
+                raise too_short()
+        return values
+
+    def write(self, stream: IO[bytes], window: Window, data: bytes) -> None:
+        """Put a window's values, given as bytes in C order, at their places in the file."""
+        for start, run in self._runs(window, np.frombuffer(data, np.uint8)):
+            stream.seek(start)
+            stream.write(run)
+
+    def _last_cut_axis(self, window: Window) -> int:
+        """Return the last axis that the window does not span, from which its bytes run unbroken."""
+        return max((i for i, n in enumerate(shape_of(window)) if n < self.shape[i]), default=0)
+
+    def _runs(self, window: Window, values: Array) -> Any:
+        """Return, for each unbroken run of a window, its offset and its bytes within `values`."""
+        cut, starts = self._last_cut_axis(window), np.array(self.offset)
+        for axis, span in enumerate(window[: cut + 1]):
+            step = math.prod(self.shape[axis + 1 :]) * self.dtype.itemsize
+            indices = np.arange(span.start, span.stop if axis < cut else span.start + 1)
+            starts = np.add.outer(starts, step * indices)
+        runs = values.reshape(starts.size, -1).view(np.uint8)
+        return zip(starts.ravel().tolist(), runs, strict=True)

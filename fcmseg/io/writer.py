@@ -1,0 +1,338 @@
+"""Chooses the format of an output, and writes it a window at a time.
+
+Labels are 1 to c, and 0 where a pixel was left out.
+"""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import IO, Any, BinaryIO, Literal, NamedTuple
+
+import numpy as np
+
+from fcmseg.arrays import Array
+from fcmseg.errors import OutputError, describe_shape, require_dask_extra
+from fcmseg.image import Image, Window, shifted, whole
+from fcmseg.io.formats import NPY, OUTPUT_SUFFIXES, PNG, TIFF, suffix_of
+from fcmseg.io.metadata import metadata_of
+from fcmseg.io.pixels import stored_value
+from fcmseg.io.reader import RawArray, with_channels
+from fcmseg.io.staging import Stage
+from fcmseg.io.tiling import Tiling, Windows
+
+Kind = Literal["image", "labels", "memberships"]
+# Returns (*shape, c) float32 for a part of a window, which is given relative to that window.
+Memberships = Callable[[Window], Array]
+# A window of a stored array, and its encoded values.
+Tile = tuple[Window, bytes]
+
+# An image in memory is drawn in pieces of this size, which stay in the cache.
+PIECE_BYTES = 1 << 18
+# Each call for memberships has a fixed cost, so they come in a few larger pieces.
+_MEMBERSHIP_PIECES, _MAX_MEMBERSHIP_BYTES = 32, 1 << 24
+
+
+def output_suffix(
+    header: Image,
+    kind: Kind | Literal["preview"],
+    *,
+    channels: int | None = None,
+    requested: str | None = None,
+    to_stream: bool = False,
+) -> str:
+    """Return the suffix of an output: the source's own format, if that can hold it.
+
+    `channels` is the segmented image's count, where that differs from the source's. `requested`
+    is the user's suffix, and is refused if it cannot hold the output. A stream takes no folder.
+    """
+    if kind == "preview":
+        return PNG.output_suffixes[0]
+    dtype = np.dtype({"labels": "uint16", "memberships": "float32"}.get(kind, header.pixels.dtype))
+    count = (channels or header.channels) if kind == "image" else 1
+
+    def holds(suffix: str) -> bool:
+        return OUTPUT_SUFFIXES[suffix].holds(len(header.shape), count, dtype)
+
+    source = metadata_of(header)
+    own = source.suffix or (source.format if source.format.writer else PNG).output_suffixes[0]
+    own = NPY.output_suffixes[0] if to_stream and OUTPUT_SUFFIXES[own].is_folder else own
+    natural = next(filter(holds, (own, TIFF.output_suffixes[0], NPY.output_suffixes[0])))
+    if requested is not None and not holds(requested):
+        raise OutputError(
+            f"A {requested} file cannot hold {describe_shape((*header.shape, count))} values of "
+            f"{dtype.name}. Use {natural}."
+        )
+    row = OUTPUT_SUFFIXES[requested or natural]
+    if row.extra_library:
+        require_dask_extra(f"Writing {row.name}", row.extra_library)
+    return requested or natural
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """Says what an output shows of each pixel: its class's value, its label or its memberships."""
+
+    kind: Kind
+    # The classes' values in the segmented image's dtype, (c, channels). Every kind has them.
+    palette: Array
+    # Whether any pixel of the image is left out.
+    has_gaps: bool
+    # For labels: the colour table of a TIFF, (c, 3) uint8.
+    colours: Array | None = None
+    # What left-out pixels hold. The format's writer sets it.
+    fill: Any = 0
+
+    @property
+    def channels(self) -> int:
+        if self.kind == "labels":
+            return 1
+        return int(self.palette.shape[1] if self.kind == "image" else self.palette.shape[0])
+
+    @property
+    def label_dtype(self) -> np.dtype[Any]:
+        return np.min_scalar_type(len(self.palette))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        if self.kind == "image":
+            # By name, since Zarr does not know C's long long, which tifffile gives for int64.
+            return np.dtype(self.palette.dtype.name)
+        return self.label_dtype if self.kind == "labels" else np.dtype(np.float32)
+
+    @property
+    def pixel_bytes(self) -> int:
+        return self.channels * self.dtype.itemsize
+
+    @cached_property
+    def table(self) -> Array:
+        """The segmented image's value for each label, from 0."""
+        gap = np.full((1, self.channels), self.fill, self.dtype)
+        return np.concatenate([gap, self.palette], dtype=self.dtype)
+
+    def draw(self, labels: Array, memberships: Callable[[], Array]) -> Array:
+        """Return the values of the pixels that have these labels, with channels last."""
+        if self.kind == "image":
+            return self.table.take(labels, axis=0)
+        if self.kind == "labels":
+            return labels.astype(self.dtype, copy=False)[..., np.newaxis]
+        values = memberships()
+        if self.has_gaps:
+            values = np.where(labels[..., np.newaxis] == 0, np.float32(self.fill), values)
+        return values
+
+    def declares_nodata(self, preferred: float | None) -> bool:
+        """Return whether a format that can name a nodata value should, given the source's."""
+        return self.has_gaps or preferred is not None or self.kind == "labels"
+
+    def with_nodata(self, preferred: float | None) -> "Layer | None":
+        """Return the layer with a `fill` that no class has, or None if 8 bits leave none."""
+        if self.kind != "image":
+            return replace(self, fill=np.array(np.nan if self.dtype.kind == "f" else 0, self.dtype))
+        if self.dtype.kind == "f":
+            usual: list[float] = [np.nan]
+        else:
+            limits = np.iinfo(self.dtype)
+            usual = [limits.min, limits.max, *range(limits.min, limits.min + self.palette.size + 1)]
+        taken = set(self.palette.flat)
+        for candidate in itertools.chain([] if preferred is None else [preferred], usual):
+            value = stored_value(candidate, self.dtype)
+            if value is not None and value[()] not in taken:
+                return replace(self, fill=value)
+        return None
+
+
+class Sink(NamedTuple):
+    """Takes one output's windows in C order: `put(encode(window, labels, memberships))`."""
+
+    # May run in any thread or process. It pickles, and so does its result if `Tiling.is_tiled`.
+    encode: Callable[[Window, Array, Memberships], Any]
+    # Runs in the process that opened the writer.
+    put: Callable[[Any], None]
+
+
+def open_writer(
+    stage: Stage, path: Path, header: Image, layer: Layer, tiling: Tiling
+) -> AbstractContextManager[Sink]:
+    """Return a context that writes `path` to the stage, in the format that its suffix names."""
+    return _writer(path, header, layer, tiling).open(stage)
+
+
+def writer_bytes(path: Path, header: Image, layer: Layer, tiling: Tiling) -> int:
+    """Return the memory that `open_writer` takes at its peak, besides the work on one window.
+
+    Only the shape and dtype of the layer's palette count, so it can be asked before the fit.
+    """
+    return _writer(path, header, layer, tiling).held_bytes()
+
+
+def _writer(path: Path, header: Image, layer: Layer, tiling: Tiling) -> "Writer":
+    row = OUTPUT_SUFFIXES[suffix_of(path)]
+    assert row.writer
+    writer: Writer = row.load(row.writer)(path, header, layer, tiling)
+    return writer
+
+
+class Writer:
+    """Writes one file. A subclass has `write`, and `open_tiled` if it need not gather windows."""
+
+    def __init__(self, path: Path, header: Image, layer: Layer, tiling: Tiling) -> None:
+        self.path, self.header, self.layer, self.tiling = path, header, layer, tiling
+        self.suffix, self.source = suffix_of(path), metadata_of(header)
+
+    def write(self, stream: BinaryIO, canvas: "Canvas") -> None:
+        """Write the whole file, from an image whose labels are all in memory."""
+        raise NotImplementedError
+
+    def held_bytes(self) -> int:
+        """Return the memory that `open` takes at its peak. This counts the pieces of a canvas."""
+        return 0 if self.tiling.is_tiled else 3 * _piece_bytes(self.layer, self.header.shape)
+
+    def gathered_bytes(self) -> int:
+        """Return the memory of the labels that this class's `open_tiled` gathers."""
+        is_gathered = self.tiling.is_tiled and self.layer.kind != "memberships"
+        return is_gathered * math.prod(self.header.shape) * self.layer.label_dtype.itemsize
+
+    @contextmanager
+    def open(self, stage: Stage) -> Iterator[Sink]:
+        """Yield the sink for the tiling's windows."""
+
+        def put(part: tuple[Window, Array, Memberships]) -> None:
+            with stage.open(self.path) as stream, Canvas(self.layer, *part[1:]) as canvas:
+                self.write(stream, canvas)
+
+        if self.tiling.is_tiled:
+            with self.open_tiled(stage) as sink:
+                yield sink
+        else:
+            yield Sink(lambda *part: part, put)
+
+    @contextmanager
+    def open_tiled(self, stage: Stage) -> Iterator[Sink]:
+        """Yield a sink that gathers labels in memory, or memberships on disk, and then writes."""
+        is_fuzzy = self.layer.kind == "memberships"
+        # With memberships the labels are never touched, so they take no memory.
+        labels = np.zeros(self.header.shape, self.layer.label_dtype)
+        with stage.open(self.path) as stream, Canvas(self.layer, labels, None) as canvas:
+            put = canvas.spill if is_fuzzy else labels.__setitem__
+            yield Sink(partial(_encode_for_canvas, self.layer), lambda part: put(*part))
+            self.write(stream, canvas)
+
+    def array_channel_axis(self) -> int | None:
+        """Return the channel axis of a stored array: a segmented array's own, or else the last."""
+        layer, axis = self.layer, self.header.channel_axis
+        if layer.kind == "image" and self.source.format.is_array and axis is not None:
+            return axis if layer.channels > 1 or self.header.channels == 1 else None
+        has_axis = layer.kind == "memberships" or layer.channels > 1
+        return len(self.header.shape) if has_axis else None
+
+
+def _encode_for_canvas(
+    layer: Layer, window: Window, labels: Array, memberships: Memberships
+) -> tuple[Window, Array]:
+    """Return a window with what is gathered of it: its memberships, or else its labels."""
+    if layer.kind != "memberships":
+        return window, labels
+    return window, layer.draw(labels, partial(memberships, whole(labels.shape)))
+
+
+def _piece_bytes(layer: Layer, shape: tuple[int, ...]) -> int:
+    """Return the size of the pieces in which a canvas draws a layer."""
+    if layer.kind != "memberships":
+        return PIECE_BYTES
+    share = math.prod(shape) * layer.pixel_bytes // _MEMBERSHIP_PIECES
+    return min(max(share, 4 * PIECE_BYTES), _MAX_MEMBERSHIP_BYTES)
+
+
+class Canvas(ExitStack):
+    """Draws any part of a layer, for an image whose labels are all in memory.
+
+    Memberships that are drawn one class at a time pass through a temporary file, which is removed
+    when the context ends. Without `memberships`, the caller must `spill` them all first.
+    """
+
+    def __init__(self, layer: Layer, labels: Array, memberships: Memberships | None) -> None:
+        super().__init__()
+        self.layer, self.labels, self._memberships = layer, labels, memberships
+        self._piece_pixels = _piece_bytes(layer, labels.shape) // layer.pixel_bytes
+        self._spilled = RawArray(0, (layer.channels, *labels.shape), layer.dtype)
+
+    def pixels(self, window: Window) -> Array:
+        """Return a window's values, with channels last."""
+        memberships: Any = self._memberships
+        return self.layer.draw(self.labels[window], lambda: memberships(window))
+
+    def channel(self, index: int, window: Window) -> Array:
+        """Return one channel of a window."""
+        if self.layer.kind == "image":
+            return np.asarray(self.layer.table[:, index][self.labels[window]])
+        if self.layer.kind == "labels":
+            return self.pixels(window)[..., 0]
+        if self._memberships is not None:
+            for part in Windows.in_c_order(self.labels.shape, self._piece_pixels):
+                self.spill(part, self.pixels(part))
+            self._memberships = None
+        return np.asarray(self._spilled.read(self._file, (slice(index, index + 1), *window))[0])
+
+    def spill(self, window: Window, values: Array) -> None:
+        """Put a window's memberships in the temporary file, one class after another."""
+        for index, plane in enumerate(np.moveaxis(values, -1, 0)):
+            self._spilled.write(self._file, (slice(index, index + 1), *window), plane.tobytes())
+
+    def pieces(self, channel_axis: int | None, rows: int | None = None) -> Iterator[Array]:
+        """Yield all values in the C order of an array that has its channels as `channel_axis`.
+
+        With `rows`, a piece is whole planes, or starts at a multiple of that many rows of one.
+        """
+        shape, size = self.labels.shape, self._piece_pixels
+        if rows and size < math.prod(shape[-2:]):
+            size = max(size // (rows * shape[-1]), 1) * rows * shape[-1]
+        if channel_axis in (None, len(shape)):
+            yield from map(self.pixels, Windows.in_c_order(shape, size))
+            return
+        for outer in Windows.in_c_order(shape[:channel_axis], 1):
+            for index in range(self.layer.channels):
+                for inner in Windows.in_c_order(shape[channel_axis:], size):
+                    yield self.channel(index, outer + inner)
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        import tempfile
+
+        return self.enter_context(tempfile.TemporaryFile())
+
+
+@dataclass(frozen=True)
+class TileEncoder:
+    """Cuts a labelled window into the tiles of a stored array, and encodes each."""
+
+    layer: Layer
+    # Where the stored array has its channels, if it has such an axis, and its tiles' shape.
+    channel_axis: int | None
+    tile: tuple[int, ...]
+    # Compresses a tile. Without it, tiles at the edges are not padded to the full shape.
+    compress: Callable[[bytes], bytes] | None = None
+
+    def __call__(self, window: Window, labels: Array, memberships: Memberships) -> list[Tile]:
+        values = self.layer.draw(labels, partial(memberships, whole(labels.shape)))
+        axis = self.channel_axis
+        window = with_channels(window, axis, slice(0, self.layer.channels))
+        values = values[..., 0] if axis is None else np.moveaxis(values, -1, axis)
+        parts = Windows(values.shape, self.tile)
+        return [(shifted(part, window), self._encode(values[part])) for part in parts]
+
+    def place(self, window: Window) -> tuple[int, ...]:
+        """Return a tile's indices in the grid of tiles."""
+        return tuple(span.start // side for span, side in zip(window, self.tile, strict=True))
+
+    def _encode(self, values: Array) -> bytes:
+        if self.compress is None:
+            return values.tobytes()
+        if values.shape != self.tile:
+            values = np.pad(
+                values, [(0, side - n) for side, n in zip(self.tile, values.shape, strict=True)]
+            )
+        return self.compress(values.tobytes())
