@@ -1,5 +1,7 @@
 """What a fit finds: all that is needed to label another image the same way."""
 
+import base64
+import zlib
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -22,6 +24,8 @@ from fcmseg.threads import import_name
 MAX_DIRECT_CLUSTERS = 16
 # A table of labels for every possible row of this many bits stays in the cache.
 MAX_LISTED_BITS = 16
+# The spatial kernels hold a pixel's bin in 16 bits.
+MAX_BINS = 1 << 16
 
 
 class PixelType(NamedTuple):
@@ -63,6 +67,56 @@ class Fit:
         return None if self.entropy_reached is None else self.entropy_reached.thresholds
 
 
+class ClassHistograms(NamedTuple):
+    """The likelihood term of `sfcm`, in feature space and label order."""
+
+    levels: Floats  # (channels, bins), rising; the last level in use is repeated to fill a row
+    counts: Array  # (channels, classes, bins)
+    redundancy: Floats  # what each channel's log-likelihood is divided by
+    filters: int  # the denoising passes that the first classes need
+
+
+class SpatialTerm(NamedTuple):
+    """What a model needs beside its centers, where neighbours have a say in a pixel's class."""
+
+    strength: float  # of the Potts prior, in nats
+    bias: bool  # whether each image's own bias field is divided out
+    # None where only the centers were stored, as by 0.1.0: each image then gives its own.
+    histograms: ClassHistograms | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the term in JSON's types, with its tables compressed and in Base64."""
+        stored: dict[str, Any] = {"strength": self.strength, "bias": self.bias}
+        if (tables := self.histograms) is not None:
+            stored["histograms"] = {
+                "bins": tables.levels.shape[1],
+                "levels": _pack(tables.levels, "<f8"),
+                "counts": _pack(tables.counts, "<i8"),
+                "redundancy": tables.redundancy.tolist(),
+                "filters": tables.filters,
+            }
+        return stored
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], classes: int, channels: int) -> "SpatialTerm":
+        """Return what `to_dict` stored, or raise KeyError, TypeError or ValueError."""
+        strength = float(finite_array(stored["strength"], ()))
+        if strength < 0 or not isinstance(stored["bias"], bool):
+            raise ValueError("its spatial term has a negative strength, or no true or false bias")
+        if "histograms" not in stored:
+            return cls(strength, stored["bias"])
+        tables = stored["histograms"]
+        bins, filters = int(tables["bins"]), int(tables["filters"])
+        if not 2 <= bins <= MAX_BINS or bins.bit_count() != 1 or filters < 0:
+            raise ValueError(f"its histograms have {bins} bins and {filters} filters")
+        levels = _unpack(tables["levels"], "<f8", (channels, bins))
+        counts = _unpack(tables["counts"], "<i8", (channels, classes, bins))
+        redundancy = finite_array(tables["redundancy"], (channels,))
+        if np.diff(levels).min() < 0 or counts.min() < 0 or redundancy.min() < 1:
+            raise ValueError("its histograms hold impossible numbers")
+        return cls(strength, stored["bias"], ClassHistograms(levels, counts, redundancy, filters))
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
     """Fitted classes in label order, and the rule that gives a pixel to one of them."""
@@ -74,8 +128,13 @@ class Model:
     features: FeatureMap
     centers: Floats  # in the image's units
     feature_centers: Floats
-    by_value: bool = True  # False where neighbours had a say too, so that no rule gives the labels
+    spatial: SpatialTerm | None = None
     fit: Fit | None = None  # None once stored
+
+    @property
+    def by_value(self) -> bool:
+        """Whether a pixel's class follows from its value alone, without its neighbours."""
+        return self.spatial is None
 
     @property
     def thresholds(self) -> Floats | None:
@@ -147,6 +206,7 @@ class Model:
             "centers": self.centers.tolist(),
             "feature_centers": self.feature_centers.tolist(),
             **self.rule.to_dict(),
+            **({"spatial": self.spatial.to_dict()} if self.spatial else {}),
         }
 
     @classmethod
@@ -166,6 +226,9 @@ class Model:
         rule = rule_type(algo).from_dict(stored, shape)
         if stored["rule"] != rule.to_dict()["rule"]:
             raise ValueError(f"its rule is {stored['rule']!r}")
+        if "spatial" in stored and not ALGORITHMS[algo].spatial:
+            raise ValueError(f"{algo} has no spatial term")
+        spatial = SpatialTerm.from_dict(stored["spatial"], *shape) if "spatial" in stored else None
         return cls(
             algo=algo,
             rule=rule,
@@ -174,6 +237,7 @@ class Model:
             features=FeatureMap.from_dict(stored["features"], shape[1]),
             centers=finite_array(stored["centers"], shape),
             feature_centers=finite_array(stored["feature_centers"], shape),
+            spatial=spatial,
         )
 
 
@@ -181,3 +245,20 @@ def rule_type(algo: str) -> type[Rule]:
     """Return the class of an algorithm's rule."""
     found: type[Rule] = import_name(f"fcmseg.core.rules.{ALGORITHMS[algo].rule}")
     return found
+
+
+def _pack(array: Array, dtype: str) -> str:
+    """Return an array's values as `dtype`, compressed with zlib and in Base64."""
+    return base64.b64encode(zlib.compress(array.astype(dtype).tobytes())).decode()
+
+
+def _unpack(text: str, dtype: str, shape: tuple[int, ...]) -> Array:
+    """Return the array that `_pack` stored. Raise ValueError unless it is finite and whole."""
+    size, stream = np.dtype(dtype).itemsize * int(np.prod(shape)), zlib.decompressobj()
+    try:
+        data = stream.decompress(base64.b64decode(text), size + 1)
+    except zlib.error as error:
+        raise ValueError("a table of it cannot be decompressed") from error
+    if len(data) != size or not stream.eof:
+        raise ValueError(f"a table of shape {shape} is missing")
+    return finite_array(np.frombuffer(data, dtype).reshape(shape), shape).astype(dtype)

@@ -1,1 +1,1 @@
-"""Spatial fuzzy clustering: `sfcm`. docs/spatial.md states the model. Knows no device."""
+"""Builds the `Result` of a spatial fit in memory."""

@@ -2,6 +2,7 @@
 
 from time import perf_counter
 
+from fcmseg.algorithms.spatial.fit import fit_spatially
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.samples import Samples
@@ -9,7 +10,6 @@ from fcmseg.image import Image
 from fcmseg.measures import Measures
 from fcmseg.options import Options
 from fcmseg.result import Result
-from fcmseg.spatial.fit import fit_spatially
 from fcmseg.steps import gather_warnings, palette_of
 
 
@@ -20,7 +20,8 @@ def segment_spatially(
     found = fit_spatially(image, pixels, survey, options, backend)
     if found is None:
         return None
-    model, fit, labels, memberships = found
+    model, labels, memberships = found
+    assert model.fit is not None
     fitted = perf_counter()
     palette = palette_of(model, image)
     measures = Measures.of(pixels, labels, palette, survey.extent, survey.sweeps)
@@ -31,7 +32,7 @@ def segment_spatially(
         labels=labels.reshape(image.shape),
         palette=palette,
         measures=measures,
-        objective=fit.history[-1],
+        objective=model.fit.history[-1],
         fuzzy=memberships,
         seconds={"fit": fitted - started, "label": perf_counter() - fitted},
         warnings=gather_warnings(image, options, model, None, measures),

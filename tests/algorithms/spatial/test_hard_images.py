@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter
 from fcmseg import segment
 from fcmseg.bench import phantoms, pictures
 from fcmseg.bench.phantoms import as_bytes, gaussian, grey, salt_and_pepper
-from tests.spatial.scoring import accuracy, least_dice
+from tests.algorithms.spatial.scoring import accuracy, least_dice
 
 Y, X = np.indices((96, 96))
 CHANCE = np.random.default_rng(7).random(X.shape)

@@ -10,8 +10,8 @@ import pytest
 from fcmseg import segment
 from fcmseg.bench import phantoms
 from fcmseg.bench.phantoms import as_bytes, gaussian, grey, salt_and_pepper, shaded, speckle
+from tests.algorithms.spatial.scoring import accuracy
 from tests.data import SAMPLE_IMAGES, outside_data
-from tests.spatial.scoring import accuracy
 
 TARGETS = [
     (gaussian, 0.03, 99.89),

@@ -1,0 +1,158 @@
+"""Small images that stand for inputs of any size: a stack of patches, and a strided overview.
+
+Each takes one pass over an input, does not depend on how its windows are cut, and knows no model.
+"""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice
+from typing import NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from fcmseg.arrays import Array, Mask
+from fcmseg.backends.lattice import Lattice
+from fcmseg.image import Image, Window
+
+Part = TypeVar("Part")
+
+PATCH_AXES = "ZYX"
+# A patch's pixels with their padding. Where few would fit in memory, they are made smaller.
+MAX_PATCH, MIN_PATCH, MIN_PATCHES = 4096, 256, 64
+
+
+class Input(Protocol):
+    """An image that is read in windows."""
+
+    @property
+    def header(self) -> Image:
+        """The whole image, with pixels that take no memory."""
+
+    def map(self, work: Callable[[Image, Window], Part]) -> Iterable[Part]:
+        """Return the results of `work` on each window's pixels and position, in order."""
+
+
+class Piece(NamedTuple):
+    """The part of a patch, or of an overview, that lies in one window."""
+
+    window: Window
+    pixels: Array
+    valid: Mask
+
+
+def sample_patches(
+    inputs: Sequence[Input],
+    size: int,
+    convert: Callable[[int, Piece], Array],
+    valid_pixels: int = 1,
+) -> Image | None:
+    """Return patches of all the inputs as the frames of one image, or None if no pixel is valid.
+
+    They are the non-empty cells of lowest priority on a fixed grid, about `size` pixels in all.
+    `convert` gives float32 pixels for a piece of the input of that number. `valid_pixels`, the
+    inputs' total if it is known, lets windows keep back the cells that cannot be chosen.
+    """
+    headers = [source.header for source in inputs]
+    sides = _patch_sides(headers, min(max(size // MIN_PATCHES, MIN_PATCH), MAX_PATCH))
+    shape = tuple(sides[name] for name in PATCH_AXES)
+    lattice = Lattice.of(shape, PATCH_AXES, None)
+    count = max(size // math.prod(lattice.padded if lattice.rank else shape), 1)
+    max_priority = 2 * count * math.prod(shape) / valid_pixels
+    chosen: dict[tuple[float, int, tuple[int, ...]], list[Piece]] = {}
+    for number, source in enumerate(inputs):
+        cell = tuple(sides.get(name, 1) for name in source.header.axes)
+        for pieces in source.map(partial(_first_cells, number, cell, count, max_priority)):
+            for priority, index, piece in pieces:
+                chosen.setdefault((priority, number, index), []).append(piece)
+            chosen = {key: chosen[key] for key in heapq.nsmallest(count, chosen)}
+    if not chosen:
+        return None
+    pixels, valid = None, np.zeros((len(chosen), *shape), bool)
+    for frame, key in enumerate(list(chosen)):
+        for piece in chosen.pop(key):
+            values, axes = convert(key[1], piece), headers[key[1]].axes
+            if pixels is None:
+                pixels = np.zeros((*valid.shape, values.shape[-1]), np.float32)
+            grid = dict(zip(axes, np.mgrid[piece.window], strict=True))
+            z, y, x = (grid.get(name, 0) % sides[name] for name in PATCH_AXES)
+            at = np.full(piece.valid.shape, frame), z, y, x
+            pixels[at], valid[at] = values, piece.valid
+    assert pixels is not None
+    # The neighbours' weights follow the spacing of the first input that has the most axes.
+    first = max(headers, key=lambda header: Lattice.of(header.shape, header.axes, None).rank)
+    steps = dict(zip(first.axes, first.spacing or (), strict=False))
+    return Image(pixels, "T" + PATCH_AXES, valid, (1, *(steps.get(name, 1) for name in PATCH_AXES)))
+
+
+def overview(source: Input, size: int) -> tuple[Image, tuple[int, ...]]:
+    """Return every n-th pixel along each axis, `size` pixels at most, and each axis's n."""
+    header = source.header
+    shape, steps = list(header.shape), [1] * len(header.shape)
+    while math.prod(shape) > size:
+        axis = shape.index(max(shape))
+        steps[axis] += steps[axis] // 16 + 1
+        shape[axis] = math.ceil(header.shape[axis] / steps[axis])
+    pixels, valid = np.zeros((*shape, header.channels), header.pixels.dtype), np.zeros(shape, bool)
+    for piece in source.map(partial(_strided, steps)):
+        pixels[piece.window], valid[piece.window] = piece.pixels, piece.valid
+    return Image(pixels, header.axes, valid), tuple(steps)
+
+
+def _patch_sides(headers: Sequence[Image], size: float) -> dict[str, int]:
+    """Return a patch's extent along each axis of space: as near a cube as the inputs allow."""
+    lengths = [dict(zip(header.axes, header.shape, strict=True)) for header in headers]
+    sides = {name: max(each.get(name, 1) for each in lengths) for name in PATCH_AXES}
+    long_axes = sorted((name for name in sides if sides[name] > 1), key=sides.__getitem__)
+    for done, name in enumerate(long_axes):
+        # One short of a round number, since a pixel of padding follows.
+        sides[name] = min(sides[name], round(size ** (1 / (len(long_axes) - done))) - 1)
+        size /= sides[name] + 1
+    return sides
+
+
+def _first_cells(
+    number: int, cell: Sequence[int], count: int, max_priority: float, image: Image, window: Window
+) -> list[tuple[float, tuple[int, ...], Piece]]:
+    """Return the priority, index and pixels of a window's `count` first non-empty grid cells."""
+    first, last = (np.array([[span.start, span.stop - 1] for span in window]).T) // cell
+    indices = np.indices(last - first + 1).reshape(len(cell), -1).T + first
+    # Roberts's low-discrepancy sequence spreads the lowest priorities over the grid.
+    ratio = np.roots([1, *[0] * (len(cell) - 1), -1, -1]).real.max()
+    steps = ratio ** -np.arange(1.0, len(cell) + 1)
+    priorities = (number * math.sqrt(2) + (indices * steps).sum(axis=1)) % 1
+
+    def pieces() -> Iterator[tuple[float, tuple[int, ...], Piece]]:
+        for row in np.argsort(priorities)[: np.count_nonzero(priorities <= max_priority)]:
+            index = tuple(indices[row].tolist())
+            spans = [
+                slice(max(at * side, span.start), min(at * side + side, span.stop))
+                for at, side, span in zip(index, cell, window, strict=True)
+            ]
+            inside = (
+                slice(a.start - b.start, a.stop - b.start)
+                for a, b in zip(spans, window, strict=True)
+            )
+            piece = _cut(image, tuple(inside), tuple(spans))
+            if piece.valid.any():
+                yield float(priorities[row]), index, piece
+
+    return list(islice(pieces(), count))
+
+
+def _strided(steps: Sequence[int], image: Image, window: Window) -> Piece:
+    """Return the part of an overview in a window: the pixels at multiples of `steps`."""
+    axes = list(zip(window, steps, strict=True))
+    inside = tuple(slice(-span.start % step, None, step) for span, step in axes)
+    place = (
+        slice(math.ceil(span.start / step), math.ceil(span.stop / step)) for span, step in axes
+    )
+    return _cut(image, inside, tuple(place))
+
+
+def _cut(image: Image, inside: Window, place: Window) -> Piece:
+    """Return a copy of a part of `image`, which keeps no window alive, to be put at `place`."""
+    pixels = image.pixels[inside].copy()
+    finite = np.asarray(np.isfinite(pixels).all(axis=-1))
+    return Piece(place, pixels, finite if image.valid is None else finite & image.valid[inside])

@@ -1,0 +1,299 @@
+"""Fits `sfcm` to patches of any number of inputs, and labels an input window by window."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fcmseg.algorithms.spatial import bytes_a_pixel, halo, max_halo
+from fcmseg.algorithms.spatial.bias import BiasField
+from fcmseg.algorithms.spatial.fit import (
+    black_level,
+    build_model,
+    can_smooth,
+    draw_probe,
+    fit_field,
+    histograms_of,
+    load_features,
+)
+from fcmseg.algorithms.spatial.histograms import Bins
+from fcmseg.algorithms.spatial.mean_field import (
+    MeanField,
+    MeanFieldFit,
+    SpatialMemberships,
+    ramped,
+)
+from fcmseg.algorithms.spatial.probe import Probe, squared_distances
+from fcmseg.algorithms.spatial.sampling import Input, Piece, overview, sample_patches
+from fcmseg.algorithms.spatial.start import despeckle, find_start
+from fcmseg.arrays import Array, Floats
+from fcmseg.backends.lattice import Lattice
+from fcmseg.backends.protocol import Backend
+from fcmseg.backends.spatial_passes import GainTerms, Planes
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.features import FeatureMap, to_gray
+from fcmseg.core.rules.fuzzy import FuzzyRule
+from fcmseg.core.samples import Samples
+from fcmseg.core.solver import least_gap
+from fcmseg.core.space import choose_space
+from fcmseg.errors import InputError
+from fcmseg.image import Image, Window
+from fcmseg.model import ClassHistograms, Model
+from fcmseg.options import AUTO_CLUSTERS, Options
+from fcmseg.threads import Threads
+
+# The planes of the patches, or of an overview, take at most so many bytes and pixels.
+SAMPLE_BYTES, MAX_SAMPLE_PIXELS = 22_000_000, 1 << 20
+# A model of centers alone learns its histograms in so few updates that its classes cannot drift.
+LEARNING_UPDATES = 4
+# A bias field absorbs an image's overall brightness within this factor of the model's.
+MAX_BRIGHTNESS_RATIO = 2.0
+# Labelling takes more updates under a strong prior, which moves boundaries further. The strength
+# is ramped up over this share of them.
+MIN_UPDATES, UPDATES_PER_NAT, RAMP_SHARE = 8, 2.5, 2 / 3
+
+
+def fit_sampled(
+    inputs: Sequence[Input], options: Options, survey: Samples, backend: Backend
+) -> Model | None:
+    """Return one model for all the inputs, or None where plain FCM is the answer.
+
+    `survey` is of all their samples. Each input is read once, or twice under `--bias`.
+    """
+    header = inputs[0].header
+    if not can_smooth(survey, options) or not any(any(max_halo(each.header)) for each in inputs):
+        return None
+    features = choose_space(survey, options, header.peak)[1].pixel_map
+    sampler = _Sampler(features, options, backend)
+    fields = _at_one_brightness([sampler.shading(source) for source in inputs])
+    probe = sampler.patches(inputs, fields, survey.extent.pixels)
+    fitted = fit_field(probe, options) if probe else None
+    if fitted is None:
+        return None
+    # The energy is scaled from the patches to all the pixels.
+    scale = survey.extent.pixels / int(fitted.sizes.sum())
+    fitted.history = [energy * scale for energy in fitted.history]
+    return build_model(fitted, header, features, survey, options)[0]
+
+
+@dataclass(frozen=True, eq=False)
+class Labeller:
+    """Labels windows of one input by a fixed number of local passes, so that they have no seams."""
+
+    model: Model
+    lattice: Lattice  # of the whole input, so that all windows share the neighbours' weights
+    bias: BiasField | None
+    bins: Bins
+    costs: Floats
+    filters: int  # the passes that denoise the copy from which the first classes are taken
+    strengths: tuple[float, ...]  # of each mean-field update
+    halo: tuple[int, ...]
+
+    def label(
+        self, image: Image, window: Window, backend: Backend
+    ) -> tuple[Array, SpatialMemberships]:
+        """Return the labels and memberships of `image`, which is the input's pixels in `window`.
+
+        They are those of the whole input, except within `halo` of an edge that is not the input's.
+        """
+        model, centers, threads = self.model, self.model.feature_centers, backend.threads
+        planes = Planes(backend.spatial(), _resized(self.lattice, image.shape))
+        stencil = planes.lattice.stencil()
+        values = load_features(planes, _rows(image, model.gray, threads), model.features, threads)
+        gain = _gain(self.bias, self.lattice, window, model.features) if self.bias else None
+        guide = despeckle(planes, values) if self.filters else values
+        codes = planes.zeros(values.shape[0], np.uint16)
+        planes.encode(values, self.bins.edges, gain, codes)
+        for _ in range(self.filters - 1):
+            planes.blur(stencil, guide, values)
+            guide, values = values, guide
+        # Blurred values fall between the levels, which may be few.
+        between = np.linspace(centers.min(axis=0), centers.max(axis=0), self.bins.levels.shape[1])
+        bins = Bins.covering(np.vstack([self.bins.levels.T, between]), len(centers))
+        guide_codes = planes.zeros(values.shape[0], np.uint16)
+        planes.encode(guide, bins.edges, gain, guide_codes)
+        del values, guide  # before the memberships take their room
+        field = MeanField(planes, centers, bins, guide_codes)
+        for strength in self.strengths:
+            field.update(stencil, strength, self.costs, codes)
+        assert isinstance(model.rule, FuzzyRule)
+        memberships = field.output(np.arange(len(centers)), model.rule.m, threads.count)
+        return memberships.labels.reshape(image.shape), memberships
+
+
+def prepare(model: Model, source: Input, backend: Backend) -> Labeller:
+    """Return the labeller of one input under a model that has a spatial term.
+
+    The input is read once for a bias field, and once if the model has no histograms.
+    """
+    term, header, centers = model.spatial, source.header, model.feature_centers
+    assert term is not None
+    model.check_fits(header.pixels)
+    options = Options(
+        algo=model.algo,
+        clusters=max(len(centers), 2),
+        smoothing="auto" if term.strength else 0,
+        bias=term.bias,
+        space="gray" if model.gray else "native",
+    )
+    sampler = _Sampler(model.features, options, backend)
+    shading = sampler.shading(source)
+    bias = shading.field_for(centers) if shading else None
+    histograms = term.histograms or sampler.histograms(source, bias, centers, term.strength)
+    passes = max(max_halo(header))
+    filters = min(histograms.filters, passes // 2)
+    updates = min(passes - filters, max(MIN_UPDATES, round(UPDATES_PER_NAT * term.strength)))
+    strengths = tuple(ramped(term.strength, n / updates / RAMP_SHARE) for n in range(updates))
+    bins = Bins(histograms.levels)
+    costs = bins.costs(histograms.counts, histograms.redundancy)
+    reach = halo(header, filters + updates)
+    return Labeller(model, _lattice(header), bias, bins, costs, filters, strengths, reach)
+
+
+class _Shading(NamedTuple):
+    """One input's bias field, and the classes that were found with it."""
+
+    field: BiasField
+    centers: Floats
+    sizes: Array
+    black: Floats
+
+    def log_brightness(self, centers: Floats) -> float:
+        """Return the logarithm of the factor that best takes `centers` to this input's classes."""
+        own, target = self.centers - self.black, centers - self.black
+        energy = np.square(target).sum(axis=1)
+
+        def fit(ratio: float) -> tuple[float, float]:
+            nearest = squared_distances(ratio * target, own).argmin(axis=0)
+            products = self.sizes @ (own * target[nearest]).sum(axis=1)
+            ratio = products / (self.sizes @ energy[nearest] or 1) or 1
+            ratio = min(max(ratio, 1 / MAX_BRIGHTNESS_RATIO), MAX_BRIGHTNESS_RATIO)
+            return self.sizes @ np.square(own - ratio * target[nearest]).sum(axis=1), ratio
+
+        # The second start suits an input that has every class, and the first one that does not.
+        _, ratio = min(fit(1), fit(float(np.linalg.norm(own) / (np.linalg.norm(target) or 1))))
+        return float(np.log(ratio))
+
+    def field_for(self, centers: Floats, shift: float = 0.0) -> BiasField:
+        """Return the field that brings the classes to `centers`, times `exp(shift)`."""
+        return replace(self.field, level=self.field.level + self.log_brightness(centers) - shift)
+
+
+def _at_one_brightness(shadings: Sequence[_Shading | None]) -> list[BiasField | None]:
+    """Return the inputs' bias fields, with levels that bring all to their mean brightness."""
+    found = [each for each in shadings if each]
+    if not found:
+        return [None] * len(shadings)
+    # An input that lacks a class has halved another, so its centers lie close.
+    best = max(found, key=lambda each: (len(each.centers), least_gap(each.centers))).centers
+    shift = float(np.mean([each.log_brightness(best) for each in found]))
+    return [each.field_for(best, shift) if each else None for each in shadings]
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    """Makes the estimates that need a pass over an input, in one model's feature space."""
+
+    features: FeatureMap
+    options: Options
+    backend: Backend
+
+    def shading(self, source: Input) -> _Shading | None:
+        """Return the bias field of an input's overview, or None if it is to have none."""
+        if not self.options.bias or not any(max_halo(source.header)):
+            return None
+        image, steps = overview(source, self._size(source.header))
+        pixels = self._rows(image)
+        if pixels.valid is None or not pixels.valid.any():
+            return None
+        lattice = _resized(_lattice(source.header), image.shape)
+        strides = np.take(steps, lattice.order[-lattice.rank :])
+        lattice = replace(lattice, spacing=tuple(strides * lattice.spacing))
+        probe = draw_probe(
+            lattice, pixels, self.features, self.options.seed, self.backend, lean=True
+        )
+        fitted = fit_field(probe, self.options, black_level(self.features))
+        if fitted is None or (bias := fitted.start.features.bias) is None:
+            return None
+        field, filled = replace(bias.field, box=bias.field.box * strides[:, None]), fitted.sizes > 0
+        return _Shading(field, fitted.centers[filled], fitted.sizes[filled], bias.black)
+
+    def patches(
+        self, inputs: Sequence[Input], fields: Sequence[BiasField | None], valid_pixels: int = 1
+    ) -> Probe | None:
+        """Return a probe of patches of the inputs, with each one's bias field divided out."""
+
+        def convert(number: int, piece: Piece) -> Array:
+            header, shape = inputs[number].header, piece.valid.shape
+            rows = self._rows(
+                replace(header, pixels=np.nan_to_num(piece.pixels, posinf=0, neginf=0))
+            )
+            values = self.features.to_features(rows.values).reshape(*shape, -1)
+            if field := fields[number]:
+                lattice = _resized(_lattice(header), shape)
+                terms = _gain(field, lattice, piece.window, self.features)
+                log_gain = np.broadcast_to(terms.rows @ terms.columns, lattice.shape)
+                gain = np.exp2(lattice.restore(log_gain))[..., np.newaxis]
+                values = (values - terms.black) / gain + terms.black
+            return np.asarray(values * piece.valid[..., np.newaxis])
+
+        image = sample_patches(inputs, self._size(inputs[0].header), convert, valid_pixels)
+        if image is None:
+            return None
+        identity, pixels = (
+            FeatureMap.identity(image.channels),
+            Chunk.of_pixels(image.pixels, image.valid),
+        )
+        return draw_probe(
+            _lattice(image), pixels, identity, self.options.seed, self.backend, lean=True
+        )
+
+    def histograms(
+        self, source: Input, bias: BiasField | None, centers: Floats, strength: float
+    ) -> ClassHistograms:
+        """Return the histograms that the classes with these centers have in an input."""
+        options = replace(self.options, smoothing=strength, max_iter=LEARNING_UPDATES)
+        probe = self.patches([source], [bias])
+        if probe is None:
+            raise InputError("Every pixel is left out, by the mask, nodata or non-finite values.")
+        start = find_start(probe, options, lambda *_: centers, None, repair=False)
+        assert start is not None
+        return histograms_of(MeanFieldFit(start, options), np.arange(len(centers)))
+
+    def _rows(self, image: Image) -> Chunk:
+        return _rows(image, self.options.space == "gray", self.backend.threads)
+
+    def _size(self, header: Image) -> int:
+        """Return how many pixels of such an image a sample may have."""
+        clusters = AUTO_CLUSTERS[-1] if self.options.clusters == "auto" else self.options.clusters
+        pixel = bytes_a_pixel(len(self.features.offset), clusters)
+        pixel += header.channels * header.pixels.itemsize
+        return min(SAMPLE_BYTES // pixel, MAX_SAMPLE_PIXELS)
+
+
+def _rows(image: Image, gray: bool, threads: Threads) -> Chunk:
+    """Return a row for each pixel, grey if asked, with those that are not finite left out."""
+    pixels = Chunk.of_pixels(image.pixels, image.valid)
+    return (to_gray(pixels, threads) if gray else pixels).finite(threads)
+
+
+def _lattice(header: Image) -> Lattice:
+    """Return an image's lattice. One without space gets an axis of it, a pixel long."""
+    lattice = Lattice.of(header.shape, header.axes, header.spacing)
+    return (
+        lattice
+        if lattice.rank
+        else Lattice((*header.shape, 1), (*lattice.order, len(header.shape)), (1.0,))
+    )
+
+
+def _resized(lattice: Lattice, shape: tuple[int, ...]) -> Lattice:
+    """Return the lattice of a window of this shape, with the same axes of space."""
+    return replace(lattice, image_shape=shape + lattice.image_shape[len(shape) :])
+
+
+def _gain(field: BiasField, lattice: Lattice, window: Window, features: FeatureMap) -> GainTerms:
+    """Return a bias field over a window of its input, in the form that the kernels take."""
+    spans = [window[axis] for axis in lattice.order[-lattice.rank :]]
+    return field.on_grid(spans, black_level(features))

@@ -1,0 +1,76 @@
+"""Arrays as inputs that are read in windows, and their labelling with a halo."""
+
+import itertools
+import pickle
+from dataclasses import replace
+
+import numpy as np
+
+from fcmseg.algorithms.spatial.windowed import fit_sampled, prepare
+from fcmseg.backends.cpu import CpuBackend
+from fcmseg.core.chunks import Held
+from fcmseg.core.samples import collect
+from fcmseg.image import Image
+from fcmseg.options import Options
+from fcmseg.steps import pixels_of
+from fcmseg.threads import Threads
+
+CPU = CpuBackend(Threads(1))
+
+
+def shipped(value):
+    """Return `value` as another process would receive it."""
+    return pickle.loads(pickle.dumps(value))
+
+
+class Cut:
+    """An image or array in windows of one shape, which counts the passes over it."""
+
+    def __init__(self, image, window_shape=None, mask=None):
+        self.image = image if isinstance(image, Image) else Image.from_array(image, mask=mask)
+        pixels, shape = self.image.pixels, self.image.shape
+        self.header = replace(
+            self.image, pixels=np.broadcast_to(pixels.dtype.type(), pixels.shape), valid=None
+        )
+        spans = [
+            [slice(start, min(start + step, length)) for start in range(0, length, step)]
+            for length, step in zip(shape, window_shape or shape, strict=True)
+        ]
+        self.windows, self.passes = list(itertools.product(*spans)), 0
+
+    def read(self, window):
+        valid = None if self.image.valid is None else self.image.valid[window]
+        return replace(self.image, pixels=self.image.pixels[window], valid=valid)
+
+    def map(self, work):
+        self.passes += 1
+        return (shipped(shipped(work)(self.read(window), window)) for window in self.windows)
+
+
+def survey_of(inputs, gray):
+    rows = [pixels_of(each.image, gray, CPU.threads) for each in inputs]
+    return collect(Held(rows), CPU)
+
+
+def fit(inputs, clusters=3, backend=CPU, **settings):
+    options = Options(algo="sfcm", clusters=clusters, **settings)
+    return fit_sampled(inputs, options, survey_of(inputs, options.space == "gray"), backend)
+
+
+def apply(model, source, backend=CPU):
+    """Return the labels and memberships of `source`, put together from its padded windows."""
+    labeller, shape = shipped(prepare(model, source, backend)), source.image.shape
+    labels, maps = np.zeros(shape, int), np.zeros((*shape, len(model.centers)), np.float32)
+    for window in source.windows:
+        padded = tuple(
+            slice(max(span.start - halo, 0), min(span.stop + halo, length))
+            for span, halo, length in zip(window, labeller.halo, shape, strict=True)
+        )
+        inner = tuple(
+            slice(span.start - outer.start, span.stop - outer.start)
+            for span, outer in zip(window, padded, strict=True)
+        )
+        found, memberships = labeller.label(source.read(padded), padded, backend)
+        labels[window] = found[inner]
+        maps[window] = memberships.at(slice(None)).reshape(*found.shape, -1)[inner]
+    return labels, maps
