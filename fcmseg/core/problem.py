@@ -170,7 +170,7 @@ def fit_memory(
     row = like.itemsize * channels
     summary = max(DRAW_SIZE, _fine_size(pixels, clusters), MAX_LEVELS * (channels == 1))
     # A draw has up to twice as many buckets as are asked for, in three copies, and features.
-    fixed = (4 << 20) * (1 + threads) + summary * (channels * (6 * like.itemsize + 32) + 160)
+    fixed = (4 << 20) * (1 + threads) + summary * (channels * (6 * like.itemsize + 24) + 100)
     fixed += 40 * clusters * clusters + 800 * clusters * channels  # distances; the solver's memory
     if channels == 1:
         fixed += 4 * clusters * MAX_LEVELS  # the exact k-means' table of starts
@@ -182,8 +182,8 @@ def fit_memory(
     is_mapped = options.space == "lab" or options.metric == "mahalanobis"
     loaded = 10 + 4 * channels * (is_mapped or bool(options.clip))
     working = max(loaded, 18 if options.seeding in ("random", "distance") else 0)
-    table = (2 << key_bits(like)) + (16 << 20) * (copies if key_bits(like) > 16 else 0)
-    return FitMemory(copies * (row + 8) + working, fixed, copies * (row + 8), table)
+    table = (2 << key_bits(like)) + (1 << key_bits(like)) + (4 << 20)  # with a chunk's histogram
+    return FitMemory(copies * (row + 8) + working, fixed, (copies - 1) * (row + 8) + 5, table)
 
 
 def _fine_size(samples: int, clusters: int) -> int:

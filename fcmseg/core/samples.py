@@ -134,18 +134,18 @@ class CountTable:
             if spills.any():
                 self._overflow = merge(self._overflow, part._replace(valid=spills).compacted())
 
-    def chunk(self) -> Chunk:
-        """Return the rows that occur, ascending, with their weights."""
-        like, spilled, end = self._overflow.values, keys_of(self._overflow.values), 0
-        rows = np.empty((self.distinct, like.shape[1]), like.dtype)
-        weights = np.empty(self.distinct)
-        for span in blocks(len(self._counts), 4 * CACHE_VALUES):
+    def drain(self) -> Chunk:
+        """Return the rows that occur, ascending, with their weights. The table is used up."""
+        like, spilled, start = self._overflow.values, keys_of(self._overflow.values), self.distinct
+        rows, weights = np.empty((start, like.shape[1]), like.dtype), np.empty(start)
+        for span in reversed(blocks(len(self._counts), 2 * CACHE_VALUES)):
             keys = np.flatnonzero(self._counts[span] != 0) + span.start
-            start, end = end, end + len(keys)
+            start, end = start - len(keys), start
             weights[start:end] = self._counts[keys] - 1
             own = slice(*np.searchsorted(spilled, [span.start, span.stop]))
             weights[start + np.searchsorted(keys, spilled[own])] += self._overflow.counts()[own]
             rows[start:end] = rows_of(keys, like)
+            self._counts.resize(span.start, refcheck=False)
         return Chunk(rows, weights)
 
 
@@ -193,7 +193,7 @@ def _merge_tallies(tallies: Iterable[Chunk | None], max_distinct: float) -> Chun
             if table.distinct > max_distinct:
                 return None
     if table is not None:
-        return table.chunk()
+        return table.drain()
     return total and Chunk(total.values, total.counts().astype(np.float64, copy=False))
 
 

@@ -39,7 +39,11 @@ void with_key_layout(const Rows& pixels, Work work) {
 class Histogram {
  public:
   explicit Histogram(int bits)
-      : directory_(std::size_t{1} << (bits - kLineBits)), lines_(new Line[directory_.size() + 1]) {
+      : directory_(std::size_t{1} << (bits - kLineBits)),
+        // Aligned by hand: glibc cannot reuse an aligned block for the next one of its size.
+        storage_(new char[(directory_.size() + 2) * sizeof(Line)]),
+        lines_(reinterpret_cast<Line*>(
+            storage_.get() + -reinterpret_cast<std::uintptr_t>(storage_.get()) % sizeof(Line))) {
     lines_[0] = Line{};
   }
 
@@ -49,7 +53,7 @@ class Histogram {
     const Index count = pixels.shape(0);
     with_key_layout(pixels, [&](const auto* values, auto channels) {
       std::uint32_t* directory = directory_.data();
-      Line* lines = lines_.get();
+      Line* lines = lines_;
       for (Index i = 0; i < count; ++i) {
         if (keep != nullptr && !keep[i]) continue;
         const unsigned key = pixel_key<channels>(values + i * channels);
@@ -176,7 +180,8 @@ class Histogram {
   }
 
   std::vector<std::uint32_t> directory_;  // 0, an empty line, until the line is opened.
-  std::unique_ptr<Line[]> lines_;
+  std::unique_ptr<char[]> storage_;
+  Line* lines_;
   std::uint32_t used_ = 0;
   std::vector<unsigned> carries_;
 };

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
-from fcmseg.core.chunks import Chunk, merge
-from fcmseg.core.samples import CountTable
+from fcmseg.backends import choose_backend
+from fcmseg.core.chunks import Chunk, Reread, merge
+from fcmseg.core.samples import CountTable, collect
 
 
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("i1", 2), ("i2", 1), ("u2", 1)])
@@ -17,5 +18,24 @@ def test_the_table_adds_up_as_sorting_does_beyond_32_bits(dtype, channels):
         table.add(tally)
     expected = merge(*tallies)
     assert table.distinct == len(expected.values)
-    for ours, theirs in zip(table.chunk()[:2], expected[:2], strict=True):
+    for ours, theirs in zip(table.drain()[:2], expected[:2], strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def test_the_table_keeps_fractions_of_a_count():
+    rows = np.array([[0, 0, 1], [200, 3, 4], [255, 255, 255]], np.uint8)
+    table = CountTable(Chunk(rows, np.array([1e-30, 2.5, 65535])))
+    table.add(Chunk(rows[1:], np.array([3, 1], np.uint8)))
+    assert table.drain().weights.tolist() == [1e-30, 5.5, 65536]
+
+
+def test_counting_gives_up_as_soon_as_the_colours_are_too_many():
+    read = []
+
+    def noise():
+        for seed in range(100):
+            read.append(seed)
+            yield Chunk(np.random.default_rng(seed).integers(0, 256, (1000, 3), np.uint8))
+
+    assert collect(Reread(noise), choose_backend(), 2500).distinct is None
+    assert read == [0, 1, 2]

@@ -1,0 +1,71 @@
+"""What a fit of many windows holds, against what `fit_memory` says."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+PEAK = r"""
+import json, re, sys
+import numpy as np
+from fcmseg.algorithms import fit
+from fcmseg.backends import choose_backend
+from fcmseg.core.chunks import Chunk, Held, Reread
+from fcmseg.core.problem import fit_memory
+from fcmseg.core.samples import collect
+from fcmseg.options import Options
+
+channels, rows, windows, settings = json.loads(sys.argv[1])
+options, backend = Options(max_iter=2, **settings), choose_backend("cpu", 2)
+
+def chunks():
+    for seed in range(windows):
+        values = np.random.default_rng(seed).integers(0, 256, (rows, channels), np.uint8)
+        values[:, -1] &= 0xF8  # 2^21 colours, spread over the whole table
+        yield Chunk(values)
+
+def status(key):
+    return 1024 * int(re.search(key + r":\s+(\d+)", open("/proc/self/status").read())[1])
+
+small = Chunk(np.arange(900).reshape(-1, 3).astype(np.uint8))
+fit(collect(Held([small]), backend), Options(metric="mahalanobis"))  # loads the libraries
+before = status("VmRSS")
+samples = collect(Reread(chunks), backend, 1 << 21)
+fit(samples, options)
+distinct = len(samples.distinct.values) if samples.distinct else 0
+memory = fit_memory(options, np.dtype(np.uint8), channels, rows * windows, 2)
+print(distinct, status("VmHWM") - before, memory.peak(distinct))
+"""
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def measure(*case):
+    output = subprocess.check_output([sys.executable, "-c", PEAK, json.dumps(case)])
+    return map(int, output.split())
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"algo": algo} for algo in ("fcm", "ifcm", "kapur", "firefly")),
+        {"init": "random", "clusters": "auto"},
+        {"space": "lab", "metric": "mahalanobis"},
+        {"clip": 0.1},
+    ],
+    ids=str,
+)
+def test_two_million_colours_take_under_90_mb(settings):
+    distinct, peak, estimate = measure(3, 1 << 18, 32, settings)
+    assert distinct > 2_000_000
+    assert peak < 90e6
+    assert peak < estimate < 1.5 * peak
+
+
+def test_mahalanobis_keeps_no_matrix_for_each_span():
+    _, peak, estimate = measure(400, 10_000, 1, {"metric": "mahalanobis", "clusters": 2})
+    _, longer, _ = measure(400, 50_000, 1, {"metric": "mahalanobis", "clusters": 2})
+    window = 400 * (1 + 4)  # the bytes of a row and its features; its matrices would take 3,900
+    assert peak < estimate + 10_000 * window
+    assert longer - peak < 40_000 * window * 1.2
