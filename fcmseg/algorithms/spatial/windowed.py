@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fcmseg.algorithms.spatial import bytes_a_pixel, halo, max_halo
-from fcmseg.algorithms.spatial.bias import BiasField
+from fcmseg.algorithms.spatial.bias import MAX_LOG_GAIN, BiasField
 from fcmseg.algorithms.spatial.fit import (
     black_level,
     build_model,
@@ -226,25 +226,23 @@ class _Sampler:
 
         def convert(number: int, piece: Piece) -> Array:
             header, shape = inputs[number].header, piece.valid.shape
-            rows = self._rows(
-                replace(header, pixels=np.nan_to_num(piece.pixels, posinf=0, neginf=0))
-            )
+            valid = piece.valid[..., np.newaxis]
+            # A pixel that is left out may hold any value, even one whose features overflow.
+            rows = self._rows(replace(header, pixels=np.where(valid, piece.pixels, False)))
             values = self.features.to_features(rows.values).reshape(*shape, -1)
             if field := fields[number]:
                 lattice = _resized(_lattice(header), shape)
                 terms = _gain(field, lattice, piece.window, self.features)
-                log_gain = np.broadcast_to(terms.rows @ terms.columns, lattice.shape)
-                gain = np.exp2(lattice.restore(log_gain))[..., np.newaxis]
-                values = (values - terms.black) / gain + terms.black
-            return np.asarray(values * piece.valid[..., np.newaxis])
+                log_gain = np.broadcast_to(np.log(2) * terms.rows @ terms.columns, lattice.shape)
+                gain = np.exp(lattice.restore(log_gain).clip(-MAX_LOG_GAIN, MAX_LOG_GAIN))
+                values = (values - terms.black) / gain[..., np.newaxis] + terms.black
+            return np.asarray(values * valid)
 
         image = sample_patches(inputs, self._size(inputs[0].header), convert, valid_pixels)
         if image is None:
             return None
-        identity, pixels = (
-            FeatureMap.identity(image.channels),
-            Chunk.of_pixels(image.pixels, image.valid),
-        )
+        identity = FeatureMap.identity(image.channels)
+        pixels = Chunk.of_pixels(image.pixels, image.valid)
         return draw_probe(
             _lattice(image), pixels, identity, self.options.seed, self.backend, lean=True
         )

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from fcmseg import segment
-from fcmseg.algorithms.spatial import fit_bytes, label_bytes, max_halo
+from fcmseg.algorithms.spatial import fit_bytes, label_bytes, max_halo, windowed
+from fcmseg.algorithms.spatial.bias import BiasField
 from fcmseg.algorithms.spatial.sampling import overview, sample_patches
 from fcmseg.algorithms.spatial.windowed import fit_sampled, prepare
 from fcmseg.api import segment_image
@@ -277,3 +278,16 @@ def test_cuda_leaves_no_seams_and_agrees_with_the_cpu():
     cut, whole = (apply(model, Cut(pixels, shape), cuda)[0] for shape in ((64, 20), None))
     np.testing.assert_array_equal(cut, whole)
     assert np.mean(whole == apply(model, Cut(pixels))[0]) > 0.998
+
+
+def test_a_runaway_bias_field_leaves_the_patches_finite(monkeypatch):
+    runaway = BiasField(np.array([[0, 199]] * 2), np.array([[1, 0]]), np.array([1e4]))
+    monkeypatch.setattr(windowed, "_at_one_brightness", lambda _: [runaway])
+    assert np.isfinite(fit([Cut(NOISY)], bias=True).centers).all()
+
+
+def test_left_out_pixels_have_no_say_in_the_patches():
+    mask = np.indices(TRUTH.shape).sum(axis=0) > 130
+    sources = [Cut(np.where(mask, NOISY * 1e-9, fill), mask=mask) for fill in (0, 1e308)]
+    plain, filled = (fit([source], bias=True).to_dict() for source in sources)
+    assert plain == filled
