@@ -66,7 +66,7 @@ test-lowest test-newest: $(VENV)/has-tools
 	$(uv) pip compile --python build/$@ --resolution $(resolution) --extra dask pyproject.toml \
 		--output-file build/$@/versions.txt
 	$(uv) pip install --python build/$@ --compile-bytecode --requirements build/$@/versions.txt \
-		--editable . hypothesis pytest pytest-xdist rasterio
+		--editable . hypothesis pillow-heif pytest pytest-xdist rasterio
 	build/$@/bin/python -m pytest --numprocesses auto $(PYTEST_ARGS) $(format_tests)
 
 test-isa: $(VENV)/has-tools

@@ -5,7 +5,7 @@ import click
 LIBRARIES = (
     "numpy",
     "pillow",
-    "pillow-heif",
+    "pi-heif",
     "imagecodecs",
     "tifffile",
     "nibabel",

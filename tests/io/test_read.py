@@ -196,7 +196,7 @@ print(*sys.modules)
     command = [sys.executable, "-c", script]
     run = subprocess.run(command, input=files[name], capture_output=True, check=True, cwd=ROOT)
     modules = run.stdout.decode().split()
-    heavy = {"tifffile", "imagecodecs", "imageio", "nibabel", "pillow_heif", "PIL.WebPImagePlugin"}
+    heavy = {"tifffile", "imagecodecs", "imageio", "nibabel", "pi_heif", "PIL.WebPImagePlugin"}
     assert heavy.isdisjoint(modules)
     formats = {each.split(".")[3] for each in modules if each.startswith("fcmseg.io.formats.")}
     assert formats == {"pillow", *own}

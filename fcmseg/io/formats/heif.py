@@ -26,7 +26,7 @@ class HeicReader(Reader):
         dtype = np.min_scalar_type(self._largest)
         self.header = picture_header(shape, dtype, self.has_mask, self._largest, self._metadata)
         # The decoder's planes, and libheif's conversion of them.
-        self.work_bytes = 2 * request.size + 3 * math.prod(shape) * dtype.itemsize
+        self.work_bytes = 2 * request.size + 2 * math.prod(shape) * dtype.itemsize
 
     def decode(self) -> Image:
         picture, notices = self._open()
@@ -36,10 +36,10 @@ class HeicReader(Reader):
 
     def _open(self) -> tuple[Any, tuple[str, ...]]:
         """Return the chosen picture, not yet decoded, and any notice. The primary one is first."""
-        import pillow_heif
+        import pi_heif
 
         with self.request.open() as stream:
-            file = pillow_heif.open_heif(stream, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+            file = pi_heif.open_heif(stream, convert_hdr_to_8bit=False, hdr_to_16bit=False)
         primary_first = sorted(range(len(file)), key=lambda index: index != file.primary_index)
         index, notices = self.request.choose(len(file))
         return file[primary_first[index]], notices
@@ -56,8 +56,8 @@ class AvifReader(PillowReader):
                 self.bits = {0x40: 10, 0x60: 12}.get(box[1][0] & 0x60, 8)
 
     def decoder_bytes(self, file: Any, frames: int) -> int:
-        # The decoder's planes, libavif's conversion of them, and that again as bytes.
-        planes = self.request.size + 12 * file.width * file.height
+        # The decoder's planes, and libavif's conversion of them.
+        planes = self.request.size + 4 * file.width * file.height
         return super().decoder_bytes(file, frames) + int(planes)
 
     def decode_frames(self, file: Any, frames: range, mode: str) -> Array:
