@@ -16,7 +16,7 @@ import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.errors import OutputError, describe_shape, require_dask_extra
-from fcmseg.image import Image, Window, shifted, whole
+from fcmseg.image import Image, Window, placeholder, shifted, whole
 from fcmseg.io.formats import NPY, OUTPUT_SUFFIXES, PNG, TIFF, suffix_of
 from fcmseg.io.metadata import metadata_of
 from fcmseg.io.pixels import stored_value
@@ -105,6 +105,7 @@ class Layer:
 
     @property
     def pixel_bytes(self) -> int:
+        """The size of one pixel's values."""
         return self.channels * self.dtype.itemsize
 
     @cached_property
@@ -121,7 +122,8 @@ class Layer:
             return labels.astype(self.dtype, copy=False)[..., np.newaxis]
         values = memberships()
         if self.has_gaps:
-            values = np.where(labels[..., np.newaxis] == 0, np.float32(self.fill), values)
+            values = values.copy()  # It may be a view of the caller's own.
+            values[labels == 0] = self.fill
         return values
 
     def declares_nodata(self, preferred: float | None) -> bool:
@@ -170,6 +172,7 @@ def writer_bytes(path: Path, header: Image, layer: Layer, tiling: Tiling) -> int
 
 
 def _writer(path: Path, header: Image, layer: Layer, tiling: Tiling) -> "Writer":
+    """Return the writer of the format that the suffix of `path` names."""
     row = OUTPUT_SUFFIXES[suffix_of(path)]
     assert row.writer
     writer: Writer = row.load(row.writer)(path, header, layer, tiling)
@@ -214,8 +217,7 @@ class Writer:
     def open_tiled(self, stage: Stage) -> Iterator[Sink]:
         """Yield a sink that gathers labels in memory, or memberships on disk, and then writes."""
         is_fuzzy = self.layer.kind == "memberships"
-        # With memberships the labels are never touched, so they take no memory.
-        labels = np.zeros(self.header.shape, self.layer.label_dtype)
+        labels = (placeholder if is_fuzzy else np.zeros)(self.header.shape, self.layer.label_dtype)
         with stage.open(self.path) as stream, Canvas(self.layer, labels, None) as canvas:
             put = canvas.spill if is_fuzzy else labels.__setitem__
             yield Sink(partial(_encode_for_canvas, self.layer), lambda part: put(*part))

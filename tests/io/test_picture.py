@@ -11,7 +11,7 @@ import pytest
 
 from fcmseg.errors import InputError
 from fcmseg.io import read_image
-from tests.io.helpers import encoded, exif, heic, noise, png
+from tests.io.helpers import encoded, exif, heic, kept, noise, png
 
 RGB = noise(20, 30, 3)
 
@@ -236,3 +236,40 @@ def test_a_jpeg_of_many_levels_is_no_mask(tmp_path):
     path.write_bytes(encoded(RGB, "JPEG"))
     with pytest.raises(InputError, match="not black and white"):
         read_image(encoded(RGB, "PNG"), mask=path)
+
+
+@pytest.mark.parametrize(
+    ("file_format", "mode"),
+    [
+        *itertools.product(["BMP", "TGA", "PCX"], ["1", "L", "P", "RGB"]),
+        *itertools.product(["TGA", "QOI", "WEBP"], ["RGB", "RGBA"]),
+    ],
+)
+def test_imageio_gives_what_a_viewer_shows(file_format, mode):
+    picture = PIL.Image.fromarray(RGB).convert(mode)
+    if mode == "RGBA":
+        picture.putpixel((0, 0), (0, 0, 0, 0))
+    image = read_image(encoded(picture, file_format, lossless=True))
+    shown = np.atleast_3d(picture.convert("L" if mode in ("1", "L") else "RGB"))
+    valid = kept(image)
+    assert np.count_nonzero(~valid) == (mode == "RGBA")
+    assert np.array_equal(image.pixels[valid], shown[valid])
+
+
+def test_a_sun_raster_is_read():
+    header = struct.pack(">8I", 0x59A66A95, 2, 1, 8, 2, 1, 0, 0)
+    assert read_image(header + b"\x07\xf0").pixels.ravel().tolist() == [7, 240]
+
+
+def test_postscript_is_not_handed_to_an_interpreter():
+    with pytest.raises(InputError, match="not an image in a known format"):
+        read_image(encoded(RGB, "EPS"))
+
+
+def test_a_gif_whose_frames_bring_their_own_colours_and_transparency():
+    """The later frames draw only what changed."""
+    frames = np.zeros((3, 6, 8, 3), np.uint8)
+    frames[:], frames[1:, :2], frames[2, 4:] = (200, 0, 0), (0, 90, 0), (0, 0, 70)
+    first, *rest = map(PIL.Image.fromarray, frames)
+    image = read_image(encoded(first, "GIF", save_all=True, append_images=rest, optimize=True))
+    assert np.array_equal(image.pixels, frames)

@@ -14,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fcmseg.errors import OutputError
-from fcmseg.image import Image
-from fcmseg.io import Layer, output_suffix, read_image
+from fcmseg.image import Image, shape_of
+from fcmseg.io import OUTPUT_SUFFIXES, Layer, Tiling, output_suffix, read_image, writer_bytes
 from fcmseg.io.formats.png import montage, write_colours
 from fcmseg.io.pixels import select_bands
 from tests.io.helpers import (
@@ -242,3 +242,66 @@ def test_a_brains_preview_has_the_front_at_the_top(direction):
     image = read_image(nibabel.Nifti1Image(labels, np.diag([1, direction, 1, 1])).to_bytes())
     shown = preview(image, labels, np.uint8([[1, 1, 1], [2, 2, 2]]))
     assert shown[:6, 0, 0].tolist() == [2, 1, 1, 1, 1, 1]
+
+
+SOURCES = {
+    "photo": PHOTO,
+    "planes": tiff(noise(3, 20, 40, dtype=np.uint16), photometric="rgb", planarconfig="separate"),
+    "volume": nibabel.Nifti1Image(noise(5, 20, 40, 2), np.eye(4)).to_bytes(),
+    "line": npy(noise(50, dtype=np.float32)),
+}
+
+
+@pytest.mark.parametrize("side", [16, 64])
+@pytest.mark.parametrize("kind", ["image", "labels", "memberships"])
+@pytest.mark.parametrize("source", SOURCES)
+def test_windows_give_what_one_image_in_memory_does(tmp_path, source, kind, side):
+    image = read_image(SOURCES[source])
+    labels, palette = classify(image)
+    labels.flat[7] = 0
+    layer, values = Layer(kind, palette, True, noise(3, 3)), memberships_for(labels, 3)
+    sides = (2, side, side)[-len(image.shape) :]
+    tiling = Tiling(image.shape, tuple(map(min, sides, image.shape)))
+    for suffix, row in OUTPUT_SUFFIXES.items():
+        is_ome_line = suffix == ".ome.zarr" and source == "line"
+        if is_ome_line or not row.holds(labels.ndim, layer.channels, layer.dtype):
+            continue
+        whole, cut = (
+            save(tmp_path / f"{name}{suffix}", image, layer, labels, values.__getitem__, each)
+            for name, each in (("whole", None), ("cut", tiling))
+        )
+        if suffix in (".png", ".nii", ".nii.gz", ".npy"):
+            assert cut.read_bytes() == whole.read_bytes(), suffix
+        np.testing.assert_array_equal(read_image(cut).pixels, read_image(whole).pixels, strict=True)
+        assert np.array_equal(kept(read_image(cut)), kept(read_image(whole)))
+        if "tif" in suffix:
+            with tifffile.TiffFile(cut) as tiled, tifffile.TiffFile(whole) as stripped:
+                assert (tiled.pages.first.is_tiled, stripped.pages.first.is_tiled) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "shape", "sides"),
+    [
+        ("a.png", "image", (2000, 2000), (256, 256)),
+        ("a.nii", "labels", (160, 160, 160), (2, 160, 160)),
+        ("a.nii", "memberships", (160, 160, 160), (1, 160, 160)),
+        ("a.tif", "labels", (2000, 2000), (16, 2000)),
+        ("a.tif", "memberships", (2000, 2000), None),
+        ("a.npy", "memberships", (2000, 2000), None),
+    ],
+)
+def test_a_writer_keeps_to_the_memory_that_it_announces(tmp_path, name, kind, shape, sides):
+    labels = np.ones(shape, np.uint8)
+    image, layer = Image.from_array(labels), Layer(kind, noise(3, 3), True, noise(3, 3))
+    tiling = Tiling(shape, sides) if sides else Tiling.whole(shape)
+    announced = writer_bytes(tmp_path / name, image, layer, tiling)
+
+    def memberships(window):
+        return np.ones((*shape_of(window), 3), np.float32)
+
+    tracemalloc.start()
+    save(tmp_path / name, image, layer, labels, memberships, tiling)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < announced + 1_500_000  # the work on one window
+    assert announced < 3.1 * labels.size

@@ -163,7 +163,7 @@ FORMATS = (
         rb"P[1-7Ff]\s",
     ),
     Format("WebP", "imageio.ImageioReader", (".webp",), rb"RIFF....WEBP", is_lossy=True),
-    Format("GIF", "imageio.GifReader", (".gif",), rb"GIF8"),
+    Format("GIF", "gif.GifReader", (".gif",), rb"GIF8"),
     Format("BMP", "imageio.ImageioReader", (".bmp",), rb"BM"),
     Format("QOI", "imageio.ImageioReader", (".qoi",), rb"qoif"),
     Format("Sun raster", "imageio.ImageioReader", (".ras",), rb"\x59\xa6\x6a\x95"),

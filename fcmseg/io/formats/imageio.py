@@ -1,95 +1,41 @@
-"""Reads BMP, WebP, GIF and rarer pictures through imageio.
+"""Reads BMP, WebP and rarer pictures through imageio.
 
 Pillow reads their headers first, since imageio tells nothing of palettes or transparency, and would
 hand any file to any of Pillow's plugins, of which some start other programs.
 """
 
-import struct
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import imageio.v3 as iio
 import numpy as np
-import PIL.Image
 
 from fcmseg.arrays import Array
 from fcmseg.io.formats.pillow import PillowReader, read_orientation
-from fcmseg.io.pixels import is_grey, upright
-from fcmseg.io.reader import too_short
-
-# One code of LZW stands for at most this many pixels, and takes over a byte.
-_MAX_GIF_PIXELS_PER_BYTE = 4096
-# A GIF may draw on a part of its canvas, but on a huge one not on so small a share.
-_HUGE_CANVAS_PIXELS, _MIN_DRAWN_SHARE = 4096**2, 0.01
+from fcmseg.io.pixels import upright
 
 
 class ImageioReader(PillowReader):
     """Decodes a picture with imageio's Pillow plugin, in the mode that a viewer shows."""
 
     # TGA has no signature, so it is tried last.
-    plugins: tuple[str, ...] = ("BMP", "WEBP", "PCX", "QOI", "SUN", "TGA")
+    plugins = ("BMP", "WEBP", "PCX", "QOI", "SUN", "TGA")
 
     def decoder_bytes(self, file: Any, frames: int) -> int:
-        # Pillow's frame, converted and as bytes. libwebp adds two canvases and a copy of one.
-        copies = (6 if file.format == "WEBP" else 3) + 2 * (frames > 1)
-        return int(self.request.size + 4 * copies * file.width * file.height)
+        # imageio converts the frame and copies it as bytes, and libwebp has two canvases.
+        copies = (3 if file.format == "WEBP" else 1) * 4 * file.width * file.height
+        return super().decoder_bytes(file, frames) + int(copies) + self.request.size
 
     def decode_frames(self, file: Any, frames: range, mode: str) -> Array:
-        pixels = np.empty((len(frames), *file.size[::-1], PIL.Image.getmodebands(mode)), np.uint8)
         with self.request.open() as stream, iio.imopen(stream, "r", plugin="pillow") as plugin:
-            picture: Any = plugin
-            for frame, index in zip(pixels, frames, strict=True):
-                values = picture.read(index=index, mode=mode, writeable_output=False)
-                frame[...] = np.atleast_3d(values)
+            read = partial(cast(Any, plugin).read, mode=mode, writeable_output=False)
+            if len(frames) == 1:
+                # Converting to the mode that it has would copy it.
+                still = read(index=0, mode=None if file.mode == mode != "P" else mode)
+                pixels = np.atleast_3d(still)[np.newaxis]
+            else:
+                pixels = np.empty((len(frames), file.height, file.width, len(mode)), np.uint8)
+                for index in frames:
+                    pixels[index] = np.atleast_3d(read(index=index))
         # imageio's own rotation mirrors the channels of a palette picture.
         return upright(pixels, read_orientation(file))
-
-
-class GifReader(ImageioReader):
-    """Reads a GIF, after stepping over its blocks to see that it is whole."""
-
-    plugins = ("GIF",)
-
-    def inspect(self, file: Any) -> None:
-        with self.request.open() as stream:
-            drawn = _drawn_pixels(stream.read())
-        canvas = file.width * file.height
-        if drawn > _MAX_GIF_PIXELS_PER_BYTE * self.request.size:
-            raise too_short()
-        if canvas > _HUGE_CANVAS_PIXELS and drawn < _MIN_DRAWN_SHARE * canvas:
-            raise ValueError(f"its frames cover under {_MIN_DRAWN_SHARE:.0%} of its canvas")
-
-    def shown_mode(self, file: Any, frames: int) -> str:
-        # Each frame may bring its own colours and transparency.
-        return "RGBA" if frames > 1 else super().shown_mode(file, frames)
-
-    def decode_frames(self, file: Any, frames: range, mode: str) -> Array:
-        pixels = super().decode_frames(file, frames, mode)
-        return pixels[..., 2:] if len(frames) > 1 and is_grey(pixels) else pixels
-
-
-def _drawn_pixels(data: bytes) -> int:
-    """Return the total area of a GIF's frames. Raises if it has no end marker.
-
-    Pillow takes a file that was cut between two frames for a shorter animation.
-    """
-
-    def table_bytes(flags: int) -> int:
-        return 6 << (flags & 7) if flags & 0x80 else 0
-
-    place, drawn = 13 + table_bytes(data[10]), 0
-    try:
-        while (kind := data[place]) != ord(";"):
-            if kind not in b",!":
-                place += 1  # Some writers pad between blocks.
-                continue
-            if kind == ord(","):
-                width, height, flags = struct.unpack_from("<2HB", data, place + 5)
-                drawn += width * height
-                place += 9 + table_bytes(flags)
-            place += 2
-            while data[place]:
-                place += data[place] + 1
-            place += 1
-    except (IndexError, struct.error):
-        raise EOFError("the GIF has no end marker") from None
-    return drawn

@@ -38,8 +38,8 @@ class JpegReader(PillowReader):
         return "L" if self.request.as_numbers else super().shown_mode(file, frames)
 
     def decoder_bytes(self, file: Any, frames: int) -> int:
-        # A progressive file's 16-bit coefficients are all held until its last scan.
-        per_pixel = 2 * file.layers * ("progressive" in file.info) + 3 * self.request.as_numbers
+        # A progressive file's 16-bit coefficients are held to its last scan, before the result.
+        per_pixel = file.layers * ("progressive" in file.info) + 3 * self.request.as_numbers
         return super().decoder_bytes(file, frames) + int(file.width * file.height * per_pixel)
 
     def decode_frames(self, file: Any, frames: range, mode: str) -> Array:

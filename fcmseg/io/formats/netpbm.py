@@ -27,7 +27,7 @@ class NetpbmReader(Reader):
         )
         # Each number of a text file passes through a Python object.
         copies = 20 if file.magicnumber in _TEXT_KINDS else 1
-        self.work_bytes = copies * request.size + self.header.pixels.nbytes
+        self.work_bytes = copies * request.size
 
     def decode(self) -> Image:
         with self.request.open() as stream:

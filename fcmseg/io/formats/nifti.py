@@ -173,10 +173,12 @@ class NiftiWriter(Writer):
 
     @property
     def _is_like_source(self) -> bool:
+        """Whether the output is a segmented image with the source's channels."""
         return self.layer.kind == "image" and self.layer.channels == self.header.channels
 
     @property
     def _is_rgb(self) -> bool:
+        """Whether the output has NIfTI's RGB type, as its source did."""
         return self.source.nifti_header is not None and self.source.rgb and self._is_like_source
 
     def _nifti_header(self) -> Any:

@@ -59,8 +59,10 @@ class PillowReader(Reader):
             metadata = Metadata(request.format)
             self.header = picture_header(shape, dtype, self.has_mask, self._largest, metadata)
             stored_bytes = len(frames) * math.prod(sides) * len(mode) * dtype.itemsize
-            is_copied = self.has_mask or mode == "CMYK"
-            self.work_bytes = stored_bytes * is_copied + self.decoder_bytes(file, len(frames))
+            # The decoder's memory is freed before alpha or ink is turned into the result.
+            result_bytes, is_copied = self.header.pixels.nbytes, self.has_mask or mode == "CMYK"
+            beside = max(self.decoder_bytes(file, len(frames)), result_bytes * is_copied)
+            self.work_bytes = stored_bytes + beside - result_bytes
 
     def decode(self) -> Image:
         with self.open() as file:

@@ -101,10 +101,7 @@ class PngWriter(Writer):
 
     def held_bytes(self) -> int:
         layer = self.layer
-        if layer.kind == "labels":
-            pixel_bytes = layer.dtype.itemsize
-        else:
-            pixel_bytes = colour_bytes(layer.palette, layer.has_gaps)
+        pixel_bytes = colour_bytes(layer.palette, layer.has_gaps) if layer.kind == "image" else 0
         return self.gathered_bytes() + math.prod(self.header.shape) * pixel_bytes
 
     def write(self, stream: BinaryIO, canvas: Canvas) -> None:
@@ -121,10 +118,10 @@ class PngWriter(Writer):
 def colour_bytes(colours: Array, has_gaps: bool) -> int:
     """Return the memory that `write_colours` takes for each pixel, besides the labels."""
     if _fits_palette(colours, has_gaps):
-        return 2
+        return 1
     channels = colours.shape[1] + has_gaps
-    # Pillow pads pixels of several channels to 4 bytes, and imagecodecs reserves a second copy.
-    return int(channels + (4 if channels > 1 else 1) if colours.itemsize == 1 else 4 * channels)
+    # Pillow copies pixels of 2 or 3 channels into 4 bytes, and imagecodecs reserves a second copy.
+    return int(channels + 4 * (channels in (2, 3)) if colours.itemsize == 1 else 4 * channels)
 
 
 def _fits_palette(colours: Array, has_gaps: bool) -> bool:

@@ -23,7 +23,7 @@ from fcmseg.image import (
     shape_of,
     whole,
 )
-from fcmseg.io.formats.tiff import colours, tags
+from fcmseg.io.formats.tiff import tags
 from fcmseg.io.formats.tiff.series import (
     Series,
     StoredSeries,
@@ -65,12 +65,17 @@ class TiffReader(Reader):
     def decode(self) -> Image:
         with self._open() as tiff:
             series = self._prepare(find_series(tiff)[self._index])
-            image = self._arrange(series.decode(), None)
+            image = self._arrange(series.decode(), self._alpha_is_data)
             for mask in series.masks:
                 if mask.size == math.prod(image.shape):
                     image = leave_out(image, mask.asarray().reshape(image.shape) != 0)
             image = self._describe(image, tiff, series)
         self.header = header_of(image)
+        if (if_data := self._header_if_data) is not None:  # Later windows follow this judgement.
+            self._alpha_is_data = (image.channels, image.notices) == (
+                if_data.channels,
+                if_data.notices,
+            )
         return replace(image, pixels=packed(image.pixels))
 
     def read(self, window: Window) -> Image:
@@ -88,14 +93,14 @@ class TiffReader(Reader):
             if self._header_if_data is None or self._alpha_is_data is not None:
                 return
             series, alphas = self._series, []
-            index = colours.alpha_index(series.page) or 0
+            index = tags.alpha_index(series.page) or 0
             sides = [1] * (len(self._shape) - 2) + [_ALPHA_PROBE_SIDE] * 2
             for probe in range(_ALPHA_PROBES):
                 starts = [length * probe // _ALPHA_PROBES for length in self._shape]
                 spans = zip(starts, sides, self._shape, strict=False)
                 window = tuple(slice(start, min(start + side, end)) for start, side, end in spans)
                 alphas.append(self._fetch(window).take(index, series.axes.index("S")).ravel())
-            self._alpha_is_data = colours.looks_like_data(np.concatenate(alphas))
+            self._alpha_is_data = tags.looks_like_data(np.concatenate(alphas))
             self.header = self._header_if_data if self._alpha_is_data else self._header_if_alpha
 
     def obstacle(self) -> str:
@@ -125,7 +130,7 @@ class TiffReader(Reader):
         check_data_is_whole(series)
         self._imagej, self._nodata = tiff.imagej_metadata or {}, tags.read_nodata(page)
         self._series = self._prepare(series)
-        self._table = None if "C" in series.axes else colours.colour_table(page, request.as_numbers)
+        self._table = None if "C" in series.axes else tags.colour_table(page, request.as_numbers)
         self._channel_axes = _channel_axes(series, request.channel_axis)
         # The stored axes that the image keeps, and their lengths.
         self._axes = [axis for axis in range(len(series.shape)) if axis not in self._channel_axes]
@@ -139,7 +144,7 @@ class TiffReader(Reader):
             for mask in series.masks
             if mask.size == math.prod(self._shape)
         ]
-        has_alpha = colours.alpha_index(page) is not None and "S" in series.axes
+        has_alpha = tags.alpha_index(page) is not None and "S" in series.axes
         self.header = self._header_if_alpha = self._make_header(tiff, alpha_is_data=False)
         self._header_if_data = None
         if not self._stored.is_regular or any(series.axes[axis] == "S" for axis in self._axes):
@@ -190,12 +195,12 @@ class TiffReader(Reader):
         sample_axis = axes.index("S")
         array = np.moveaxis(array, sample_axis, -1) if has_samples else array[..., np.newaxis]
         is_chosen = request.channel_axis != "auto"
-        array, valid, notices = colours.split_alpha(array, page, is_chosen, alpha_is_data)
-        if nodata is not None and colours.changes_values(page, self._table):
+        array, valid, notices = tags.split_alpha(array, page, is_chosen, alpha_is_data)
+        if nodata is not None and tags.changes_values(page, self._table):
             # The value names a stored sample, not a colour.
             has_data = np.asarray((array != nodata).any(axis=-1))
             valid, nodata = has_data if valid is None else valid & has_data, None
-        array, is_rgb, peak = colours.shown_colours(array, page, self._table, request.as_numbers)
+        array, is_rgb, peak = tags.shown_colours(array, page, self._table, request.as_numbers)
 
         channel_axes = self._channel_axes if has_samples else [*self._channel_axes, sample_axis]
         pixels = _gather(array, sample_axis, channel_axes)

@@ -3,6 +3,7 @@
 import itertools
 import math
 import struct
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -23,6 +24,9 @@ _ICC_TAG = 34675
 _FIRST_PRIVATE_TAG = 32768
 # tifffile's names for series whose pages no metadata ties together.
 _LOOSE_KINDS = ("generic", "shaped", "uniform")
+# Where a window's runs of bytes are shorter than the first, up to the second is read at once.
+_MIN_RUN_BYTES, _READ_AHEAD_BYTES = 256, 12_000_000
+_NOTHING_AHEAD: tuple[Window, Array] = ((slice(0, 0),), np.empty(0))
 
 
 @dataclass
@@ -169,7 +173,8 @@ class _Page(NamedTuple):
 class StoredSeries:
     """Reads windows of a series, in its own axes, by decoding only the segments that they touch.
 
-    It keeps no file open, so threads share no lock. tifffile's Zarr view would need the dask extra.
+    It keeps no file open, so threads can decode at once. tifffile's Zarr view is slower, and
+    needs the dask extra.
     """
 
     def __init__(self, series: Series, source: Path | bytes) -> None:
@@ -183,6 +188,7 @@ class StoredSeries:
         self._raw = None
         if len(series.parts) == 1 and first.dataoffset is not None:
             self._pages = [_locate(self._key, source)]
+            self._lock, self._ahead = threading.Lock(), _NOTHING_AHEAD
             self._raw = RawArray(first.dataoffset, self.shape, self._dtype)
             return
         self._pages = [_locate(page, source) for part in series.parts for page in part]
@@ -206,8 +212,7 @@ class StoredSeries:
     def read(self, window: Window) -> Array:
         """Return a window's samples, in the machine's byte order."""
         if self._raw is not None:
-            with open_source(self._pages[0].source) as stream:
-                return packed(self._raw.read(stream, window))
+            return packed(self._read_ahead(self._raw, window))
         inner = tuple(
             window[self._places[axis]] if axis in self._places else slice(0, 1) for axis in range(5)
         )
@@ -223,6 +228,32 @@ class StoredSeries:
                 else:
                     self._fill(part, stream, page, inner)
         return values.reshape(shape_of(window))
+
+    def _read_ahead(self, raw: RawArray, window: Window) -> Array:
+        """Return a window of an uncompressed array, read together with those to its right.
+
+        A window of many planes is thousands of short runs, and a longer run costs little more.
+        """
+        *outer, columns = window
+        width, sample_bytes = columns.stop - columns.start, raw.dtype.itemsize
+        count = _READ_AHEAD_BYTES // (math.prod(shape_of(window)) * sample_bytes)
+        if count < 2 or width == raw.shape[-1] or width * sample_bytes >= _MIN_RUN_BYTES:
+            with open_source(self._pages[0].source) as stream:
+                return raw.read(stream, window)
+        with self._lock:
+            held, values = self._ahead
+            if (
+                list(held[:-1]) != outer
+                or not held[-1].start <= columns.start < columns.stop <= held[-1].stop
+            ):
+                held = (
+                    *outer,
+                    slice(columns.start, min(columns.start + count * width, raw.shape[-1])),
+                )
+                with open_source(self._pages[0].source) as stream:
+                    values = raw.read(stream, held)
+            self._ahead = (held, values) if columns.stop < held[-1].stop else _NOTHING_AHEAD
+        return values[..., columns.start - held[-1].start :][..., :width].copy()
 
     def _fill(self, part: Array, stream: BinaryIO, page: _Page, window: Window) -> None:
         """Decode the segments that a window of one page touches into `part`."""
