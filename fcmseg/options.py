@@ -106,6 +106,11 @@ class Options:
         return ALGORITHMS[self.algo]
 
     @property
+    def max_classes(self) -> int:
+        """The most classes that a fit can find."""
+        return AUTO_CLUSTERS[-1] if self.clusters == "auto" else self.clusters
+
+    @property
     def seeding(self) -> str:
         return self.algorithm.init if self.init == "auto" else self.init
 

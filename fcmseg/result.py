@@ -1,15 +1,17 @@
-"""A segmented image."""
+"""A segmented image: its classes, their measurements, and each pixel's label and memberships."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.core.measures import Measures
+from fcmseg.core.solver import least_gap
 from fcmseg.errors import OptionError
-from fcmseg.image import Image
-from fcmseg.measures import Measures
-from fcmseg.memberships import Memberships, validity
+from fcmseg.image import Image, Window, shape_of
 from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.threads import CACHE_VALUES, blocks, cached_property
@@ -17,42 +19,95 @@ from fcmseg.threads import CACHE_VALUES, blocks, cached_property
 PIECE_VALUES = 1 << 22
 
 
+class Maps(Protocol):
+    """Maps give what is known of each pixel, as NumPy arrays or as lazy Dask ones."""
+
+    @property
+    def labels(self) -> Any: ...
+
+    def painted(self, table: Array) -> Any:
+        """Return `table[labels]`, where the table has a row for each label from 0."""
+
+    def memberships(self) -> Any:
+        """Return every pixel's memberships, along a last axis of classes."""
+
+    def memberships_at(self, pixels: slice | Array) -> Array:
+        """Return the (n, c) memberships of the pixels with these flat indices."""
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """This is one window of an image with its labels. An image in memory is a single window."""
+
+    image: Image
+    window: Window
+    labels: Array
+    # Takes flat indices within the window. Its rows are 0 for pixels that are left out.
+    memberships_at: Callable[[slice | Array], Array]
+
+    def painted(self, table: Array) -> Array:
+        """Return `table[labels]`, where the table has a row for each label from 0."""
+        labels = self.labels.reshape(-1)
+        painted = np.empty((len(labels), table.shape[1]), table.dtype)
+        for span in blocks(len(labels), CACHE_VALUES):
+            table.take(labels[span], axis=0, out=painted[span], mode="clip")
+        return painted.reshape(*self.labels.shape, -1)
+
+    def memberships(self, part: Window | None = None) -> Array:
+        """Return the memberships of the window, or of a part of it, along a last axis."""
+        shape = self.labels.shape
+        if part is None:
+            return self.memberships_at(slice(None)).reshape(*shape, -1)
+        first, last = np.ravel_multi_index([[span.start, span.stop - 1] for span in part], shape)
+        is_one_run = last - first + 1 == math.prod(shape_of(part))
+        pixels = slice(first, last + 1) if is_one_run else flat_indices(part, shape)
+        return self.memberships_at(pixels).reshape(*shape_of(part), -1)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
     """Classes are numbered from 1 by rising brightness; label 0 marks a pixel that is left out."""
 
-    source: Image
+    header: Image
     options: Options
     model: Model
-    labels: Array
     palette: Array  # (c, channels): what each class is painted with, in the image's type
     measures: Measures
     objective: float
-    fuzzy: Memberships | None = None
-    device: str = ""
-    seconds: dict[str, float] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    # Gives the sums of u^2 and of -u ln u. It may take a pass, so it is called only when needed.
+    partition_sums: Callable[[], Floats]
+    maps: Maps | None  # None where the windows went straight to files
+    device: str
+    seconds: dict[str, float]
+    warnings: list[str]
 
     def __repr__(self) -> str:
-        return (
-            f"<Result of {self.model.algo}: {len(self.centers)} classes, shape {self.labels.shape}>"
-        )
+        classes = len(self.centers)
+        return f"<Result of {self.model.algo}: {classes} classes, shape {self.header.shape}>"
+
+    @property
+    def labels(self) -> Array:
+        """The class of each pixel, and 0 where it is left out."""
+        return cast(Array, self._maps().labels)
 
     @property
     def centers(self) -> Floats:
-        """(c, channels), unrounded, in the image's units."""
+        """The (c, channels) centers, unrounded and in the image's units."""
         return self.model.centers
 
     @property
     def thresholds(self) -> Floats | None:
+        """The c - 1 boundaries between the classes of one channel, or None."""
         return self.model.thresholds
 
     @property
     def counts(self) -> Array:
+        """The number of pixels in each class."""
         return self.measures.counts
 
     @property
     def means(self) -> Floats:
+        """Each class's mean in each channel."""
         return self.measures.means
 
     @property
@@ -62,72 +117,76 @@ class Result:
 
     @property
     def peak(self) -> float:
-        return (
-            self.options.peak or self.source.peak or self.measures.default_peak(self.palette.dtype)
-        )
+        """The peak value of the PSNR."""
+        given = self.options.peak or self.header.peak
+        return given or self.measures.default_peak(self.palette.dtype)
 
     @property
     def rmse(self) -> float:
+        """The root mean square error of `image` against the input, over the valid pixels."""
         return self.measures.rmse
 
     @property
     def psnr(self) -> float | None:
-        """Of `image` against the input, over the valid pixels. None if they are equal."""
+        """The PSNR of `image` against the input, over the valid pixels. None if they are equal."""
         return self.measures.psnr(self.peak)
 
     @property
     def iterations(self) -> int:
-        """Passes over all the samples."""
+        """The number of passes that the fit made over all the samples."""
         return self.model.fit.iterations if self.model.fit else 0
 
     @property
     def converged(self) -> bool:
+        """Whether the fit ended before its limit on iterations."""
         return self.model.fit.converged if self.model.fit else True
 
     @cached_property
     def image(self) -> Array:
-        """Each pixel replaced by its class's center; 0 where it is left out."""
-        table = self._paints()
-        labels = self.labels.reshape(-1)
-        painted = np.empty((len(labels), table.shape[1]), table.dtype)
-        for span in blocks(len(labels), CACHE_VALUES):
-            table.take(labels[span], axis=0, out=painted[span], mode="clip")
-        return self._laid_out(painted.reshape(*self.labels.shape, -1))
+        """The input with each pixel replaced by its class's center, and 0 where it is left out."""
+        painted: Array = self._maps().painted(np.pad(self.palette, ((1, 0), (0, 0))))
+        axis, channels = self.header.channel_axis, painted.shape[-1]
+        if axis is None or channels < self.header.channels:
+            return painted if channels > 1 else painted[..., 0]
+        return np.moveaxis(painted, -1, axis)
 
     @cached_property
     def validity(self) -> dict[str, float | None] | None:
         """The partition coefficient, partition entropy and Xie-Beni index of a fuzzy result."""
-        if self.fuzzy is None:
+        if not self.model.rule.is_fuzzy:
             return None
-        pixels = self.measures.extent.pixels
-        return validity(self.model, self.fuzzy.partition_sums(), self.objective, pixels)
+        squares, entropy = map(float, self.partition_sums())
+        model, pixels = self.model, self.measures.extent.pixels
+        gap = model.features.in_metric_units(least_gap(model.feature_centers) ** 2)
+        has_gap = model.by_value and 0 < gap < np.inf
+        return {
+            "partition_coefficient": squares / pixels,
+            "partition_entropy": max(0.0, entropy / pixels),
+            "xie_beni": self.objective / pixels / gap if has_gap else None,
+        }
 
     def memberships(self) -> Array:
-        """float32, with a last axis of classes that sums to 1 on valid pixels."""
-        return self._fuzzy().at(slice(None)).reshape(*self.labels.shape, -1)
+        """Return float32 memberships, with a last axis of classes that sums to 1 where valid."""
+        return cast(Array, self._fuzzy_maps().memberships())
 
     def membership_pieces(self) -> Iterator[Array]:
-        """The same as (n, c) pieces in pixel order, for when the whole is too large."""
-        return map(self._fuzzy().at, blocks(self.labels.size, PIECE_VALUES // len(self.centers)))
+        """Yield the memberships as (n, c) pieces in pixel order, where the whole is too large."""
+        spans = blocks(math.prod(self.header.shape), PIECE_VALUES // len(self.centers))
+        return map(self._fuzzy_maps().memberships_at, spans)
 
-    def memberships_at(self, pixels: Array) -> Array:
-        """(n, c) for these flat pixel indices."""
-        return self._fuzzy().at(pixels)
+    def _maps(self) -> Maps:
+        assert self.maps is not None
+        return self.maps
 
-    def _paints(self) -> Array:
-        """A row for each label, from 0."""
-        return np.concatenate([np.zeros_like(self.palette[:1]), self.palette])
-
-    def _laid_out(self, painted: Array) -> Array:
-        """With its channels, which are last, where the input had them."""
-        axis, channels = self.source.channel_axis, painted.shape[-1]
-        if axis is None or channels < self.source.channels:
-            return painted if channels > 1 else painted[..., 0]
-        return np.moveaxis(painted, -1, axis)
-
-    def _fuzzy(self) -> Memberships:
-        if self.fuzzy is None:
+    def _fuzzy_maps(self) -> Maps:
+        if not self.model.rule.is_fuzzy:
             raise OptionError(
                 f"--algo {self.model.algo} has hard classes and no memberships. Use fcm or ifcm."
             )
-        return self.fuzzy
+        return self._maps()
+
+
+def flat_indices(window: Window, shape: tuple[int, ...]) -> Array:
+    """Return where a window's pixels lie in a flattened array of this shape."""
+    mesh = np.ix_(*(np.arange(span.start, span.stop) for span in window))
+    return np.ravel(np.ravel_multi_index(mesh, shape))

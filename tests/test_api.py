@@ -13,12 +13,13 @@ import skfuzzy
 from skimage.metrics import peak_signal_noise_ratio
 
 import fcmseg
-from fcmseg.api import fit_jointly, segment_image
+from fcmseg.api import segment_image
 from fcmseg.image import Image
 from fcmseg.options import ALGORITHMS, METRICS, SPACES, Options
 from tests.cli.helpers import COMMAND, report
 from tests.data import SAMPLE_IMAGES
 from tests.photos import continuous, distance_to_fixed_point, photo
+from tests.pipeline.helpers import joint_model
 
 COLOUR = ["astronaut", "coffee"]
 BY_VALUE = [algo for algo in ALGORITHMS if algo != "sfcm"]
@@ -86,7 +87,7 @@ def test_a_saved_model_labels_a_crop_as_the_fit_did(algo, kind, space, metric):
 def test_a_joint_fit_equals_the_fit_of_the_images_side_by_side(kind, settings):
     parts = [kind("coffee")[:400:2, ::2], kind("astronaut")[:400:2, ::3]]
     options = Options(**{"clusters": 5} | settings)
-    joint = fit_jointly(lambda: map(Image.from_array, parts), options)
+    joint = joint_model(map(Image.from_array, parts), options)
     whole = segment_image(Image.from_array(np.hstack(parts)), options)
     if kind is photo:  # whose values are counted, which gives the very same samples
         assert np.array_equal(joint.centers, whole.centers)

@@ -1,6 +1,8 @@
 """Imports point one way, and each library stays in the part that it serves."""
 
 import ast
+from collections import defaultdict
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -12,13 +14,12 @@ LAYERS = [
     "cli",
     "batch bench",
     "api report",
-    "chunked spatial",
-    "result steps algorithms",
-    "advice memberships",
-    "model measures",
+    "pipeline",
+    "result algorithms",
+    "model",
     "core io",
     "backends",
-    "image options progress",
+    "image options",
     "threads",
     "arrays errors",
 ]
@@ -27,8 +28,8 @@ HOMES = {
     "click": {"cli", "bench/scripts"},
     "rich": {"cli", "bench/scripts"},
     "pycuda": {"backends/cuda"},
-    "dask": {"chunked"},
-    "distributed": {"chunked"},
+    "dask": {"pipeline/dask_arrays", "pipeline/passes"},
+    "distributed": {"pipeline/cluster"},
     "imageio": {"io/formats/imageio", "bench/scripts"},
     "tifffile": {"io/formats/tiff", "io/formats/jpeg2000"},
     "nibabel": {"io/formats/nifti", "io/formats/png"},
@@ -63,3 +64,18 @@ def test_a_library_stays_at_home(library):
     users = {file for file, name in imports() if name.split(".")[0] == library}
     assert users
     assert {file for file in users if not file.startswith(tuple(HOMES[library]))} == set()
+
+
+def test_no_module_imports_itself_through_others():
+    files = [*(ROOT / "fcmseg").rglob("*.py"), *(ROOT / "fcmseg").rglob("*.pyi")]
+    modules = {path.relative_to(ROOT).with_suffix("").as_posix() for path in files}
+    graph = defaultdict(set)
+    for file, name in imports():
+        path = name.replace(".", "/")
+        parent = path.rpartition("/")[0]
+        homes = path, f"{path}/__init__", parent, f"{parent}/__init__"
+        # The package's own __init__ imports the API only when it is used.
+        if file != "__init__" and (home := next(filter(modules.__contains__, homes), None)):
+            graph[f"fcmseg/{file}"].add(home)
+
+    assert len(list(TopologicalSorter(graph).static_order())) > 100

@@ -4,26 +4,40 @@ import math
 import os
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import cast
+
+import numpy as np
 
 from fcmseg.batch.inputs import Source, stamp
 from fcmseg.batch.names import Names
 from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
-from fcmseg.batch.request import Request
-from fcmseg.errors import FcmsegError, InputError
+from fcmseg.batch.request import OUTPUTS, Request
+from fcmseg.errors import InputError
 from fcmseg.image import Image
-from fcmseg.io import Input, NamedBytes, Selection, open_input
-from fcmseg.io.pixels import count_partial_nodata, noting_partial_nodata
+from fcmseg.io import (
+    Input,
+    Kind,
+    Layer,
+    NamedBytes,
+    Selection,
+    Tiling,
+    open_input,
+    output_suffix,
+    requested_suffix,
+    writer_bytes,
+)
 from fcmseg.model import Model
+from fcmseg.pipeline.memory import Layout, plan_layout
 from fcmseg.report.document import Report, plain
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
 _FILE_SETTINGS = "mask", "truth", "model"
-# A job at its peak holds the image, its labels, its samples and an encoder's copy.
-MEMORY_PER_IMAGE_BYTE = 4
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """A job is one input, with the names of its outputs and all that the command asks for."""
+
     request: Request
     # One, or the channels of a --stack.
     sources: tuple[Source, ...]
@@ -53,25 +67,26 @@ class Job:
 
     @property
     def is_stored(self) -> bool:
-        """Whether the sources can be read again, and by another process, unlike a pipe."""
-        return all(source.is_stored for source in self.sources)
+        """Whether the files can be read again, and by another process, unlike a pipe."""
+        sides = (Source(str(path)) for path in (self.mask, self.truth) if path)
+        return all(source.is_stored for source in (*self.sources, *sides))
 
     def sent(self) -> "Job":
-        """The job for another process. The sender writes, so it is for it to mind what exists."""
+        """Return the job for another process, which makes the outputs but writes no file."""
         return replace(self, inputs=frozenset(), folder=Path.cwd(), threads=1)
 
     def side_files(self) -> list[Path]:
-        """What is read besides the sources."""
+        """Return the files that are read besides the sources."""
         model = self.request.model
         return [path for path in (self.mask, self.truth, model and Path(model)) if path]
 
     def fingerprint(self) -> str:
-        """Changes when any file that shapes the result does."""
+        """Return a digest that changes when any file that shapes the result does."""
         sources = (source.stamp() for source in self.sources)
         return digest([*sources, *map(stamp, self.side_files()), self.peers])
 
     def settings(self) -> Report:
-        """The report's `options`."""
+        """Return the report's `options`."""
         request = self.request
         settings = asdict(request.options) | asdict(request.reading)
         settings |= {
@@ -84,7 +99,7 @@ class Job:
             settings["nodata"] = str(nodata)
         return dict(plain(settings))
 
-    def open(self, with_truth: bool = False) -> Input:
+    def open(self, *, with_truth: bool = True) -> Input:
         """Return the input with its headers read."""
         if problem := next(filter(None, (source.problem for source in self.sources)), None):
             raise InputError(problem)
@@ -106,18 +121,46 @@ class Job:
             )
         )
 
-    def read(self, opened: Input | None = None) -> Image:
-        image = (opened or self.open()).read()
-        return noting_partial_nodata(image, count_partial_nodata(image))
+    def layout(self, opened: Input, memory: int) -> Layout:
+        """Return how the input is cut to fit `memory`, or raise `TooLargeError`."""
+        request, header = self.request, opened.header
+        channels = 1 if request.options.space == "gray" else header.channels
+        palette = np.empty((request.options.max_classes, channels), header.pixels.dtype)
+        paths = self.output_paths(header)
 
-    def footprint(self) -> int:
-        """The bytes that the job takes if it reads its sources whole, from their headers alone."""
-        if not self.is_stored or (self.mask and self.mask.is_fifo()):
-            return 0
-        try:
-            return MEMORY_PER_IMAGE_BYTE * self.open().header.pixels.nbytes
-        except FcmsegError:
-            return 0  # reported when the job runs
+        def output_bytes(tiling: Tiling) -> dict[str, int]:
+            sizes = {
+                path.name: writer_bytes(
+                    path, header, Layer(cast(Kind, kind), palette, True), tiling
+                )
+                for kind, path in paths.items()
+                if OUTPUTS[kind].suffix is None
+            }
+            if self.names is None and tiling.is_tiled:
+                sizes = {"standard output": sum(sizes.values()) + header.pixels.nbytes}
+            return sizes
+
+        # Memberships are held as they are made, as they are stored, and as bytes.
+        return plan_layout(
+            self.name,
+            opened,
+            request.options,
+            memory,
+            pixel_bytes=12 * request.membership_maps,
+            output_bytes=output_bytes,
+        )
+
+    def output_paths(self, header: Image) -> dict[str, Path]:
+        """Return the files to write, by kind, but for the report."""
+        names, channels = self.names, 1 if self.request.options.space == "gray" else None
+        if names is None:
+            suffix = output_suffix(header, "image", channels=channels, to_stream=True)
+            return {"image": Path(f"image{suffix}")}
+        requested = requested_suffix(names.chosen) if names.chosen else None
+        suffixes = {"image": output_suffix(header, "image", channels=channels, requested=requested)}
+        for kind in self.request.writing.extras:
+            suffixes[kind] = OUTPUTS[kind].suffix or output_suffix(header, cast(Kind, kind))
+        return {kind: names.path(kind, suffix) for kind, suffix in suffixes.items()}
 
     def ownership(self) -> Ownership | None:
         """Return the job's right to its outputs' names, or None if it writes no file."""

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from fcmseg.batch.inputs import Source, is_folder, stem_with_extension
-from fcmseg.batch.request import EXTRAS, STREAM, Request
+from fcmseg.batch.request import EXTRAS, OUTPUTS, STREAM, Request
 from fcmseg.errors import OptionError
 from fcmseg.io import requested_suffix, stem
 from fcmseg.io.formats import OUTPUT_SUFFIXES
@@ -16,7 +16,7 @@ from fcmseg.io.formats import OUTPUT_SUFFIXES
 
 @dataclass(frozen=True)
 class Names:
-    """The names of one input's outputs. An image's suffix is known once the input is read."""
+    """These are the names of one input's outputs, but for the suffixes that its format decides."""
 
     folder: Path
     stem: str
@@ -33,15 +33,15 @@ class Names:
         return self.folder / f"{self.stem}{EXTRAS.get(kind, '')}{suffix}"
 
     def candidates(self, extras: Sequence[str]) -> Iterator[Path]:
-        """Every file that may be written, whatever the input turns out to hold."""
+        """Yield every file that may be written, whatever the input turns out to hold."""
         yield self.report
         for kind in "image", *extras:
-            for suffix in [".html"] if kind == "html" else OUTPUT_SUFFIXES:
+            for suffix in [fixed] if (fixed := OUTPUTS[kind].suffix) else OUTPUT_SUFFIXES:
                 yield self.path(kind, suffix)
 
 
 def settle_names(sources: Sequence[Source], request: Request) -> list[Names | None]:
-    """One for each source; None where the image goes to standard output, or nothing is read."""
+    """Return each source's names, or None where it goes to standard output or cannot be read."""
     readable = [source for source in sources if source.problem is None]
     if request.writing.output == STREAM:
         if len(sources) > 1:
@@ -84,7 +84,7 @@ def _chosen_names(sources: Sequence[Source], template: str) -> list[Names]:
 
 
 def _distinct_stems(sources: Sequence[Source], folders: Sequence[Path]) -> list[str]:
-    """Stems, with the extension in them where that tells two apart."""
+    """Return the stems, with the extension in them where that tells two apart."""
     real_folder = cache(os.path.realpath)
     stems = [stem(source.path) for source in sources]
     while True:
@@ -125,5 +125,5 @@ def _refuse_collisions(
 
 
 def _absolute(path: Path) -> Path:
-    """Without `..`, which would lead out of --out-dir, and without following links."""
+    """Return the path without `..`, which would lead out of --out-dir, and with its links."""
     return Path(os.path.abspath(path))  # noqa: PTH100

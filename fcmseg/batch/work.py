@@ -1,33 +1,52 @@
-"""Takes one job from its input files to its output files."""
+"""Takes one job from its input files to its output files, here or on a cluster."""
 
 import time
 import traceback
-from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from fcmseg.api import segment_image
-from fcmseg.arrays import Array
+from fcmseg.batch import outputs
 from fcmseg.batch.job import Job
-from fcmseg.batch.opening import open_input
-from fcmseg.batch.outputs import name_outputs, streamed, write_output
-from fcmseg.batch.overwrite import checksum
-from fcmseg.batch.request import EXTRAS, STREAM
-from fcmseg.batch.site import Site
+from fcmseg.batch.overwrite import Ownership, checksum
+from fcmseg.batch.request import EXTRAS, OUTPUTS, STREAM
 from fcmseg.errors import FcmsegError
-from fcmseg.image import Image, whole
-from fcmseg.io import Stage, staged_outputs
-from fcmseg.io.staging import MemoryStage
-from fcmseg.report.document import Report, build_report, plain, to_document
-from fcmseg.report.truth import score
-from fcmseg.result import Result
+from fcmseg.io import Input
+from fcmseg.io.staging import MemoryStage, Stage, staged_outputs
+from fcmseg.pipeline.memory import Layout, TooLargeError, max_distinct
+from fcmseg.pipeline.passes import LocalThreads, Passes, Progress, Raster, Task, unwatched
+from fcmseg.pipeline.segmentation import Machine, Segmentation
+from fcmseg.report.document import Report, build_report, to_document
+from fcmseg.threads import usable_cores
 
-Check = Callable[[Iterable[Path]], None]
+if TYPE_CHECKING:
+    from fcmseg.pipeline.cluster import Cluster
+
+
+@dataclass(frozen=True)
+class Site:
+    """A site is where the jobs of a run compute, and who watches them."""
+
+    # What one task may use: the run's budget, or less on a cluster of small workers.
+    memory: int
+    cluster: "Cluster | None" = None
+    progress: Progress = unwatched
+
+    def machine(self, job: Job, layout: Layout) -> Machine:
+        """Return the machine for the passes over windows that are cut as `layout` says."""
+        request = job.request
+        threads = layout.threads(request.memory, job.threads or request.threads or usable_cores())
+        scheduler = self.cluster or LocalThreads(threads)
+        passes = Passes(scheduler, self.progress, layout.max_waiting(request.memory))
+        return Machine(passes, request.device, job.threads, max_distinct(request.memory))
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """An outcome is how one job ended."""
+
     # A failure has only `input` and `error`.
     report: Report
     skipped: bool = False
@@ -40,37 +59,40 @@ class Outcome:
 
 
 def run_job(job: Job, site: Site) -> Outcome:
-    """Never raises, so that the rest of a batch goes on."""
+    """Do one job. It never raises, so that the rest of a batch goes on."""
     try:
         # Taken first, so that a file that changes while it is read does not pass for finished.
-        ownership = job.ownership()
-        if ownership is None:
-            outcome = _compute(job, MemoryStage(), site, lambda _: None)
-            outcome.report["fingerprint"] = job.fingerprint()
-            return outcome
-        current = job.current_report(ownership)
-        if current and job.is_finished(current):
-            return Outcome(current, skipped=True)
-        ownership.check()
-        with staged_outputs(lambda staged: ownership.claim(report, staged)) as stage:
-            report = _compute(job, stage, site, ownership.check).report
-            # Extras of an earlier run on the same files and options still hold.
-            earlier = current["outputs"] if current else {}
-            outputs = report["outputs"] | {k: earlier[k] for k in EXTRAS if k in earlier}
-            paths = {kind: Path(name) for kind, name in outputs.items()}
-            checksums = {kind: checksum(stage.hidden.get(p, p)) for kind, p in paths.items()}
-            report |= {
-                "outputs": outputs | {"report": str(ownership.report)},
-                "fingerprint": ownership.fingerprint,
-                "origin": ownership.origin,
-                "checksums": checksums,
-            }
-            # The report is last, since it vouches for the others.
-            with stage.open(ownership.report) as stream:
-                stream.write(to_document(report).encode())
-        return Outcome(report)
+        if ownership := job.ownership():
+            return _write_files(job, site, ownership)
+        fingerprint, stage = job.fingerprint(), MemoryStage()
+        report = _segment(job, site, stage, None)
+        report |= {"outputs": {"image": STREAM}, "fingerprint": fingerprint}
+        return Outcome(report, content=stage.files.popitem()[1].getvalue())
     except Exception as error:
         return _failure(job, error)
+
+
+def _write_files(job: Job, site: Site, ownership: Ownership) -> Outcome:
+    current = job.current_report(ownership)
+    if current and job.is_finished(current):
+        return Outcome(current, skipped=True)
+    ownership.check()
+    with staged_outputs(lambda staged: ownership.claim(report, staged)) as stage:
+        report = _segment(job, site, stage, ownership)
+        # Extras of an earlier run on the same files and options still hold.
+        earlier = current["outputs"] if current else {}
+        names = report["outputs"] | {kind: earlier[kind] for kind in EXTRAS if kind in earlier}
+        paths = {kind: Path(name) for kind, name in names.items()}
+        report |= {
+            "outputs": names | {"report": str(ownership.report)},
+            "fingerprint": ownership.fingerprint,
+            "origin": ownership.origin,
+            "checksums": {kind: checksum(stage.hidden.get(p, p)) for kind, p in paths.items()},
+        }
+        # The report is last, since it vouches for the others.
+        with stage.open(ownership.report) as stream:
+            stream.write(to_document(report).encode())
+    return Outcome(report)
 
 
 def _failure(job: Job, error: Exception) -> Outcome:
@@ -86,74 +108,78 @@ def _failure(job: Job, error: Exception) -> Outcome:
     return Outcome(report)
 
 
-def _fits_a_worker(job: Job, site: Site) -> bool:
-    """It holds the outputs too, of which the memberships can be far the largest."""
-    maps = job.request.membership_maps
-    return job.is_stored and job.footprint() * (1 + maps) <= site.memory
+def _segment(job: Job, site: Site, stage: Stage, ownership: Ownership | None) -> Report:
+    """Stage the job's outputs and return its report.
+
+    On a cluster, a small input goes to one worker, a large one to all of them window by window,
+    and a pipe, or an input that no worker has room for, is segmented here.
+    """
+    started, opened = time.perf_counter(), job.open()
+    if site.cluster and job.is_stored:
+        with suppress(TooLargeError):
+            layout = job.layout(opened, site.memory)
+            if layout.tiling.is_tiled:
+                return _run_pipeline(job, opened, layout, site, stage, ownership, started)
+            # A worker holds the outputs too, of which the memberships can be far the largest.
+            if layout.task_bytes * (1 + job.request.membership_maps) <= site.memory:
+                report, packed = next(site.cluster.call([partial(_pack, job.sent(), site.memory)]))
+                packed.copy_to(stage)
+                return report
+    here = Site(job.request.memory, None, site.progress)
+    layout = job.layout(opened, here.memory)
+    return _run_pipeline(job, opened, layout, here, stage, ownership, started)
 
 
-def _compute(job: Job, stage: Stage, site: Site, check: Check) -> Outcome:
-    if site.cluster is None or not _fits_a_worker(job, site):
-        return _segment(job, stage, site, check)
-    outcome, packed = next(site.cluster.call([partial(_pack, job.sent())]))
-    packed.copy_to(stage)
-    return outcome
-
-
-def _pack(job: Job) -> tuple[Outcome, MemoryStage]:
-    """A worker writes nothing, so one that dies leaves nothing, and another can take over."""
+def _pack(job: Job, memory: int) -> tuple[Report, MemoryStage]:
+    """Do a job in memory, so that a worker that dies leaves nothing and another can take over."""
     packed = MemoryStage()
-    return _segment(job, packed, Site(job.request.memory), lambda _: None), packed
+    return _segment(job, Site(memory), packed, None), packed
 
 
-def _segment(job: Job, stage: Stage, site: Site, check: Check) -> Outcome:
-    request, started = job.request, time.perf_counter()
-    source = job.open(with_truth=True)
-    opened = open_input(job, site.memory, source)
-    image = opened if isinstance(opened, Image) else opened.header
-    truth = source.read_truth(whole(image.shape)) if job.truth else None
-    outputs = name_outputs(job, image)
-    check(outputs.values())
-    read_seconds = time.perf_counter() - started
-
-    if isinstance(opened, Image):
-        result = segment_image(
-            image, request.options, model=job.model, device=request.device, threads=job.threads
-        )
-        unwritten = outputs
+def _run_pipeline(
+    job: Job,
+    opened: Input,
+    layout: Layout,
+    site: Site,
+    stage: Stage,
+    ownership: Ownership | None,
+    started: float,
+) -> Report:
+    request, tiling = job.request, layout.tiling
+    if tiling.is_tiled:
+        opened.load()
+        raster = Raster(opened.header, tiling.windows, lambda at: Task(partial(opened.read, at)))
     else:
-        from fcmseg.batch.chunks import segment_in_chunks
+        raster, site = Raster.held(opened.read()), Site(site.memory)
+        if job.truth:
+            opened.load()  # which refuses a bad truth before the fit
+    paths = job.output_paths(raster.header)
+    if ownership:
+        ownership.check(paths.values())
+    read = time.perf_counter() - started
 
-        result, unwritten = segment_in_chunks(job, opened, outputs, stage, site), {}
-    report = build_report(result, job.name, outputs, job.settings())
-    report["seconds"] = {"read": read_seconds, **report["seconds"]}
+    segmentation = Segmentation(raster, request.options, job.model, site.machine(job, layout))
+    with ExitStack() as closing:
+        to = outputs.Destination(
+            opened, raster.header, segmentation.labeller, tiling, request.memory, stage, closing
+        )
+        # These come first, since the page shows what they add to the report.
+        collectors = [
+            outputs.partial_nodata(to),
+            *([outputs.truth_scores(to)] if job.truth else ()),
+        ]
+        for kind, path in paths.items():
+            collectors.append(getattr(outputs, OUTPUTS[kind].collector)(kind, path, to))
+        for parts in segmentation.label(partial(outputs.take_all, [c.take for c in collectors])):
+            for collector, part in zip(collectors, parts, strict=True):
+                collector.put(part)
+
+    result = segmentation.result(None)
+    report = build_report(result, job.name, paths, job.settings())
     if request.reading.stack:
         report["inputs"] = [source.name for source in job.sources]
-    if truth is not None:
-        report["truth"] = _score(result, truth)
-
-    note_times = partial(_note_times, report, started, time.perf_counter())
-    if job.names is None:
-        content = streamed(result)
-        report["outputs"] = {"image": STREAM}
-        note_times()
-        return Outcome(report, content=content)
-    for kind, path in unwritten.items():
-        note_times()
-        write_output(stage, kind, path, result, report)
-    note_times()
-    return Outcome(report)
-
-
-def _score(result: Result, truth: Array) -> Report:
-    """`score` knows no class above the highest label in use, so those are added."""
-    scores: Report = plain(score(result.labels, truth))
-    empty = len(result.centers) - len(scores["dice"])
-    scores["dice"] += [0.0] * empty
-    scores["matched"] += [None] * empty
-    return scores
-
-
-def _note_times(report: Report, started: float, writing: float) -> None:
-    now = time.perf_counter()
-    report["seconds"] |= {"write": now - writing, "total": now - started}
+    for collector in collectors:
+        collector.finish(result, report)
+    total, seconds = time.perf_counter() - started, {"read": read, **result.seconds}
+    report["seconds"] = seconds | {"write": total - sum(seconds.values()), "total": total}
+    return report

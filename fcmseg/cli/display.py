@@ -14,11 +14,11 @@ import click
 from fcmseg.batch.work import Outcome
 from fcmseg.cli.results import count, print_line, print_result
 from fcmseg.cli.terminal import open_console, say
-from fcmseg.progress import Progress, unwatched
+from fcmseg.pipeline.passes import Progress, unwatched
 from fcmseg.report.document import to_json
 
 # How many inputs of a batch are named for one and the same warning.
-MOST_REPEATS = 3
+MAX_REPEATS = 3
 
 
 @contextmanager
@@ -74,7 +74,7 @@ class Display:
 
     @contextmanager
     def progress(self, total: int) -> Iterator[Progress]:
-        """Yields what shows the passes over an image in chunks."""
+        """Show a bar for the inputs, and yield what shows the passes over an image's windows."""
         self._total = total
         if self._quiet or not sys.stderr.isatty():
             yield unwatched
@@ -107,8 +107,8 @@ class Display:
 
     def summarise(self) -> None:
         for warning, times in self._warnings.items():
-            if times > MOST_REPEATS:
-                self.warn(f"{count(times - MOST_REPEATS, 'more input')}: {warning}")
+            if times > MAX_REPEATS:
+                self.warn(f"{count(times - MAX_REPEATS, 'more input')}: {warning}")
         if self._quiet or self._total < 2:
             return
         kinds = "segmented", "skipped", "failed"
@@ -136,7 +136,7 @@ class Display:
         for warning in report["warnings"]:
             if warning not in self._expected:
                 self._warnings[warning] += 1
-                if self._warnings[warning] <= MOST_REPEATS:
+                if self._warnings[warning] <= MAX_REPEATS:
                     self.warn(prefix + warning)
 
     def _show_failure(self, name: str, message: str) -> None:

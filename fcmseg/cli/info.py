@@ -22,7 +22,7 @@ def info() -> None:
 
     from fcmseg import __version__
     from fcmseg.backends import describe_devices
-    from fcmseg.batch.memory import default_budget
+    from fcmseg.batch.request import default_budget
     from fcmseg.cli.terminal import open_console, say
     from fcmseg.errors import describe_size
 

@@ -4,9 +4,8 @@ from typing import Any
 
 import click
 
-from fcmseg.batch.memory import parse_size
-from fcmseg.cli.grouping import HeadedOption, option, under
-from fcmseg.cli.values import Parsed, parse_bands, parse_number
+from fcmseg.batch.request import EXTRAS, OUTPUTS, parse_size
+from fcmseg.cli.types import HeadedOption, Parsed, option, parse_bands, parse_number, under
 from fcmseg.options import (
     ALGORITHMS,
     AUTO_CLUSTERS,
@@ -108,10 +107,7 @@ WRITING = under(
     option(
         "--tag", metavar="TEXT", help="Add this to the names, to tell the runs of a sweep apart."
     ),
-    switch("--labels", help="Also write the label map: 1 to c, and 0 where left out."),
-    switch("--memberships", help="Also write the membership maps, as float32."),
-    switch("--preview", help="Also write an 8-bit PNG in distinct colours."),
-    switch("--html", help="Also write a visual report, and an index for a batch."),
+    *(switch(f"--{kind}", help=f"Also write {OUTPUTS[kind].help}.") for kind in EXTRAS),
     file("--csv", help="Also write one table, with a row for each input and class."),
     switch("--force", help="Replace existing outputs. An input is never replaced."),
     switch("--skip-existing", help="Skip inputs finished with the same options; redo the rest."),
@@ -180,7 +176,7 @@ MACHINE = under(
         "--memory",
         type=Parsed(parse_size, "a size"),
         metavar="SIZE",
-        help="The memory budget, such as 2GB. Images that need more are worked on in chunks.",
+        help="The memory budget, such as 2GB. Images that need more are worked on in windows.",
         show_default="half of what the machine or container allows",
     ),
     option(

@@ -15,11 +15,11 @@ from rich.progress import (
 )
 from rich.text import Text
 
-from fcmseg import progress
+from fcmseg.pipeline import passes
 
 
 class _Standing(ProgressColumn):
-    """The count and the time left, or the time gone where there is nothing to count."""
+    """This column shows the count and the time left, or the time gone if there is no count."""
 
     def render(self, task: Task) -> Text:
         if task.total is None:
@@ -31,17 +31,17 @@ class _Standing(ProgressColumn):
 @contextmanager
 def progress_bar(
     console: Console, total: int
-) -> Iterator[tuple[Callable[[], None], progress.Progress]]:
-    """Yields what counts one more input, and what shows a pass. The bars are cleared at the end."""
+) -> Iterator[tuple[Callable[[], None], passes.Progress]]:
+    """Show bars until the block ends. Yield what counts one more input, and what shows a pass."""
     columns = "{task.description}", BarColumn(), _Standing()
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         inputs = bar.add_task("Segmenting", total=total if total > 1 else None)
-        chunks = bar.add_task("", visible=False)
+        windows = bar.add_task("", visible=False)
 
         def show_pass(title: str, done: int, count: int) -> None:
             if done:
-                bar.update(chunks, completed=done, visible=done < count)
+                bar.update(windows, completed=done, visible=done < count)
             else:
-                bar.reset(chunks, description=title, total=count, visible=True)
+                bar.reset(windows, description=title, total=count, visible=True)
 
         yield lambda: bar.advance(inputs), show_pass

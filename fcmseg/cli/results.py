@@ -12,8 +12,8 @@ from fcmseg.cli.terminal import printable, say
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import Report
 
-MOST_ROWS = 32
-MOST_CHANNELS = 4
+MAX_ROWS = 32
+MAX_CHANNELS = 4
 SCORES_A_LINE = 6
 
 
@@ -27,7 +27,7 @@ def print_result(console: Console, report: Report, device: str) -> None:
         console.print(_score_table(report))
         console.line()
     console.print(_class_table(report, swatches=console.color_system is not None))
-    if (hidden := report["clusters"] - MOST_ROWS) > 0:
+    if (hidden := report["clusters"] - MAX_ROWS) > 0:
         say(console, f"  The report has {hidden} more.")
     console.line()
     for heading, text in _facts(report, device):
@@ -83,11 +83,11 @@ def _describe_fit(report: Report) -> str:
 
 
 def _class_table(report: Report, *, swatches: bool) -> Table:
-    classes = report["classes"][:MOST_ROWS]
+    classes = report["classes"][:MAX_ROWS]
     columns: dict[str, Sequence[str | Text]] = {"Class": [str(row["label"]) for row in classes]}
     if swatches:
         columns[""] = [Text("    ", f"on rgb({r},{g},{b})") for r, g, b in _colours(report)]
-    columns["Center"] = _aligned(report["centers"][:MOST_ROWS], report["dtype"])
+    columns["Center"] = _aligned(report["centers"][:MAX_ROWS], report["dtype"])
     columns["Pixels"] = [f"{row['pixels']:,}" for row in classes]
     columns["Share"] = [f"{row['share']:.1%}" for row in classes]
     if unit := report["size_unit"]:
@@ -117,9 +117,9 @@ def _table(columns: Mapping[str, Sequence[str | Text]], rows: int) -> Table:
 
 
 def _aligned(centers: Sequence[Sequence[float]], dtype: str) -> list[str]:
-    """The first channels of each center, in columns, with the digits that tell them apart."""
+    """Format the centers' first channels in columns, with the digits that tell them apart."""
     columns = []
-    for values in list(zip(*centers, strict=True))[:MOST_CHANNELS]:
+    for values in list(zip(*centers, strict=True))[:MAX_CHANNELS]:
         largest = max(map(abs, values))
         spread = max(values) - min(values) or largest or 1
         if spread > 1e-3 and largest < 1e12:
@@ -129,12 +129,12 @@ def _aligned(centers: Sequence[Sequence[float]], dtype: str) -> list[str]:
         else:
             cells = [f"{value:.4g}" for value in values]
         columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    more = " ..." if len(centers[0]) > MOST_CHANNELS else ""
+    more = " ..." if len(centers[0]) > MAX_CHANNELS else ""
     return [" ".join(row) + more for row in zip(*columns, strict=True)]
 
 
 def _colours(report: Report) -> list[list[int]]:
-    """Each class as it looks in the segmented image, or in the preview where that shows none."""
+    """Return each class's colour in the segmented image, or else its colour in a preview."""
     centers = report["centers"]
     if (
         "preview" in report["outputs"]

@@ -12,9 +12,8 @@ import click
 from click.core import ParameterSource
 
 from fcmseg.backends.cuda import probe
-from fcmseg.batch.memory import default_budget
 from fcmseg.batch.plan import Plan, StandardInput, make_plan
-from fcmseg.batch.request import EXTRAS, STREAM, Reading, Request, Writing
+from fcmseg.batch.request import EXTRAS, STREAM, Reading, Request, Writing, default_budget
 from fcmseg.batch.runner import run_plan
 from fcmseg.cli.display import Display
 from fcmseg.cli.terminal import printable
@@ -26,7 +25,7 @@ Parameters = dict[str, Any]
 
 
 def run(parameters: Parameters) -> bool:
-    """Whether all went well. Raises only for bad usage."""
+    """Run the command, and return whether all went well. Only bad usage raises."""
     _reopen_closed_streams(parameters)
     display = Display(
         as_json=parameters["as_json"],
@@ -82,8 +81,7 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
     options = Options(**_pick(parameters, DEFAULTS))
     reading, writing = _reading(parameters), _writing(parameters)
     model = None
-    # `Request` refuses a spatial algorithm, which the model's own must not hide.
-    if parameters["model"] is not None and not options.algorithm.spatial:
+    if parameters["model"] is not None:
         model, saved, bands = read_model(Path(parameters["model"]))
         for name in _overruled(options, saved):
             display.warn(f"{flag(name)} has no effect with --model.")
@@ -124,7 +122,7 @@ def _writing(parameters: Parameters) -> Writing:
 
 
 def _overruled(given: Options, saved: Options) -> list[str]:
-    """The settings on the command line that differ from the model's."""
+    """Return the settings on the command line that differ from the model's."""
     source_of = click.get_current_context().get_parameter_source
     return [
         name

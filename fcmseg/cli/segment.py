@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from fcmseg.cli.grouping import GroupedCommand
 from fcmseg.cli.interrupts import prompt_exit
 from fcmseg.cli.parameters import PARAMETERS
+from fcmseg.cli.types import GroupedCommand
 
 RECIPES = """\
 Recipes:

@@ -93,7 +93,7 @@ class Samples:
 def collect(rows: Source, backend: Backend, max_distinct: float = math.inf) -> Samples:
     """Return the samples of finite rows: the distinct ones with their weights, if they are few.
 
-    `max_distinct` is how many distinct 8- or 16-bit rows of several chunks there is memory for.
+    `max_distinct` is how many distinct 8- or 16-bit rows there is memory for.
     """
     tallies = rows.map(partial(_tally, backend, not isinstance(rows, Held)))
     distinct = _merge_tallies(tallies, max_distinct)
@@ -101,14 +101,16 @@ def collect(rows: Source, backend: Backend, max_distinct: float = math.inf) -> S
     return Samples(source, backend, distinct, max_distinct)
 
 
-def collect_finite(pixels: Chunk, backend: Backend) -> tuple[Chunk, Samples]:
+def collect_finite(
+    pixels: Chunk, backend: Backend, max_distinct: float = math.inf
+) -> tuple[Chunk, Samples]:
     """Return the pixels with the non-finite ones marked as not valid, and their samples."""
-    samples = collect(Held([pixels]), backend)
+    samples = collect(Held([pixels]), backend, max_distinct)
     # The extent is needed anyway, and shows whether there are any.
     if np.isfinite([samples.extent.low, samples.extent.high]).all():
         return pixels, samples
     pixels = pixels.finite(backend.threads)
-    return pixels, collect(Held([pixels]), backend)
+    return pixels, collect(Held([pixels]), backend, max_distinct)
 
 
 class CountTable:
@@ -178,7 +180,7 @@ def _merge_tallies(tallies: Iterable[Chunk | None], max_distinct: float) -> Chun
     """Return the sum of the tallies, or None as soon as it has too many distinct rows."""
     total, table = None, None
     for tally in tallies:
-        if tally is None:
+        if tally is None or len(tally.values) > max_distinct:
             return None
         if total is None and table is None:
             total = tally

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO, Literal, NamedTuple
 
@@ -23,6 +23,7 @@ from fcmseg.io.pixels import stored_value
 from fcmseg.io.reader import RawArray, with_channels
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling, Windows
+from fcmseg.threads import cached_property
 
 Kind = Literal["image", "labels", "memberships"]
 # Returns (*shape, c) float32 for a part of a window, which is given relative to that window.

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.core.features import srgb_to_linear
 from fcmseg.errors import OptionError
 from fcmseg.options import MAX_CLUSTERS
 
@@ -35,7 +36,7 @@ DARKEST, LIGHTEST = 0.35, 0.93
 
 
 def class_colours(c: int) -> NDArray[np.uint8]:
-    """`c` different sRGB colours, shape (c, 3). They run from dark to light, as labels do."""
+    """Return `c` different sRGB colours, shape (c, 3), from dark to light as labels run."""
     if not 1 <= c <= MAX_CLUSTERS:
         raise OptionError(f"There are colours for 1 to {MAX_CLUSTERS} classes, not {c}.")
     colours = np.array(_most_different(c), np.uint8)
@@ -65,8 +66,7 @@ def _lightness(colours: Array) -> Floats:
 
 
 def _as_seen(colours: Array) -> Floats:
-    """Oklab coordinates, with the axes (kind of vision, coordinate, colour)."""
-    encoded = colours.T / 255
-    linear = np.where(encoded <= 0.04045, encoded / 12.92, ((encoded + 0.055) / 1.055) ** 2.4)
+    """Return Oklab coordinates, with the axes (kind of vision, coordinate, colour)."""
+    linear = srgb_to_linear(colours.T / 255)
     cones = np.array(RGB_TO_CONES) @ np.clip(np.array(VISIONS) @ linear, 0, 1)
     return np.asarray(np.array(CONES_TO_OKLAB) @ np.cbrt(cones))

@@ -22,7 +22,7 @@ Report = dict[str, Any]
 
 def build_report(result: Result, name: str, outputs: dict[str, Path], settings: Report) -> Report:
     """Describe `result`, which came from the input `name` under `settings`."""
-    source, fit = result.source, result.model.fit
+    source, fit = result.header, result.model.fit
     pixel_size, unit = physical_size(source)
     report = {
         "format": FORMAT,
@@ -46,31 +46,22 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
         "objective": result.objective,
         "iterations": result.iterations,
         "converged": result.converged,
+    }
+    where_they_apply = {
         "thresholds": result.thresholds,
         "entropy": fit and fit.entropy,
         "entropy_thresholds": fit and fit.entropy_thresholds,
         "validity": result.validity,
         "cluster_scores": fit and fit.scores,
         "strength": fit.strength if fit and result.options.algorithm.spatial else None,
-        "device": result.device,
-        "seconds": result.seconds,
-        "warnings": result.warnings,
     }
-    absent = {
-        "thresholds",
-        "entropy",
-        "entropy_thresholds",
-        "validity",
-        "cluster_scores",
-        "strength",
-    }
-    return {
-        key: plain(value) for key, value in report.items() if value is not None or key not in absent
-    }
+    report |= {key: value for key, value in where_they_apply.items() if value is not None}
+    report |= {"device": result.device, "seconds": result.seconds, "warnings": result.warnings}
+    return dict(plain(report))
 
 
 def physical_size(image: Image) -> tuple[float | None, str | None]:
-    """The area or volume of one pixel, and its unit, where the file gives true lengths."""
+    """Return the area or volume of one pixel and its unit, if the file gives true lengths."""
     if image.unit is None or image.spacing is None:
         return None, None
     steps = []
@@ -83,7 +74,7 @@ def physical_size(image: Image) -> tuple[float | None, str | None]:
 
 
 def plain(value: Any) -> Any:
-    """`value` in JSON's own types, with null for a number that is not finite."""
+    """Return `value` in JSON's own types, with null for a number that is not finite."""
     if isinstance(value, np.ndarray | np.generic):
         value = (value.astype(float) if value.dtype.kind == "f" else value).tolist()
     if isinstance(value, dict):
@@ -94,16 +85,17 @@ def plain(value: Any) -> Any:
 
 
 def to_json(report: Report) -> str:
-    """One line."""
+    """Return the report as one line of strict JSON."""
     return json.dumps(report, allow_nan=False)
 
 
 def to_document(report: Report) -> str:
-    """A line for each key, which is easier to read than a line for each number."""
+    """Return the report as JSON with a line for each key, and not for each number."""
     return "{\n" + ",\n".join(f"  {to_json({key: report[key]})[1:-1]}" for key in report) + "\n}\n"
 
 
 def read_report(path: Path) -> Report:
+    """Read a stored report, or raise `InputError` for any other file."""
     remedy = "Give the .json file that fcmseg segment wrote."
     try:
         report = json.loads(path.read_bytes())
@@ -144,13 +136,18 @@ def is_foreign(path: Path) -> bool:
 
 
 def read_model(path: Path) -> tuple[Model, Options, tuple[int, ...] | None]:
-    """A report's model, the options that it was fitted with, and its --bands."""
+    """Return a report's model, the options that it was fitted with, and its --bands."""
     report = read_report(path)
     stored = report["options"]
     try:
         model = Model.from_dict(report["model"])
         options = Options(**{name: stored[name] for name in DEFAULTS if name in stored})
         bands = tuple(map(int, stored.get("bands") or ()))
+        # 0.1.0 stored no spatial term, but said beside the model whether there was one.
+        strength = report.get("strength")
+        if model.by_value and strength is not None and (strength or options.bias):
+            term = {"strength": strength, "bias": options.bias}
+            model = Model.from_dict(report["model"] | {"spatial": term})
     except (TypeError, ValueError) as error:
         raise InputError(f"Cannot use the model in {path}: {error}") from error
     if len(model.centers) > 1:

@@ -1,4 +1,4 @@
-"""The pixels that a page shows: evenly spread, and few enough that any image makes a small page."""
+"""Evenly spread pixels that stand for an image in a page or a preview, gathered by window."""
 
 import math
 from dataclasses import dataclass
@@ -7,56 +7,61 @@ from typing import Self
 import numpy as np
 
 from fcmseg.arrays import Array
-from fcmseg.image import Image
-
-# Three megabytes hold a plane of this many pixels, even one of pure noise in 1,024 classes.
-PLANE_PIXELS = 1_000_000
-STACK_PIXELS = 4_000_000
-# A stack gives up slices rather than shrink them below this.
-LEAST_PLANE_PIXELS = 256 * 256
-MOST_PLANES = 512
-LONGEST_SIDE = 4096
+from fcmseg.image import Image, Window
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A selection of indices along each axis of an image, seen as a stack of planes."""
+    """A grid is a selection of indices along each axis of an image, seen as a stack of planes."""
 
-    shape: tuple[int, ...]
+    image_shape: tuple[int, ...]
     picks: tuple[Array, ...]
     stack_axes: tuple[int, ...]
     plane_axes: tuple[int, ...]  # down and across; a signal has only the second
 
     @classmethod
-    def over(cls, image: Image) -> Self:
+    def over(
+        cls, image: Image, *, pixels: int, plane_pixels: range, planes: int, longest_side: int
+    ) -> Self:
+        """Return a grid of at most so many pixels and planes.
+
+        A plane has at most `plane_pixels.stop`, and a stack gives up planes before it shrinks
+        them below `plane_pixels.start`.
+        """
         plane_axes = _plane_axes(image.axes)
         stack_axes = tuple(axis for axis in range(len(image.shape)) if axis not in plane_axes)
-        stack = [image.shape[axis] for axis in stack_axes]
-        sides = [min(image.shape[axis], LONGEST_SIDE) for axis in plane_axes]
-        share = max(STACK_PIXELS // math.prod(stack), LEAST_PLANE_PIXELS)
-        sides = _shrunk([image.shape[axis] for axis in plane_axes], min(share, PLANE_PIXELS), sides)
-        stack = _shrunk(stack, min(STACK_PIXELS // math.prod(sides), MOST_PLANES), stack)
+        stack, sides = ([image.shape[axis] for axis in axes] for axes in (stack_axes, plane_axes))
+        share = min(max(pixels // math.prod(stack), plane_pixels.start), plane_pixels.stop, pixels)
+        sides = _shrunk(sides, share, [min(side, longest_side) for side in sides])
+        stack = _shrunk(stack, min(pixels // math.prod(sides), planes), stack)
         counts = dict(zip(stack_axes + plane_axes, stack + sides, strict=True))
-        picks = [_spread(size, counts[axis]) for axis, size in enumerate(image.shape)]
-        if plane_axes[0] > plane_axes[-1]:  # X before Y is a scanner's layout, where Y points up
-            picks[plane_axes[0]] = picks[plane_axes[0]][::-1]
+        picks = (
+            (2 * np.arange(counts[axis]) + 1) * size // (2 * counts[axis])
+            for axis, size in enumerate(image.shape)
+        )
         return cls(image.shape, tuple(picks), stack_axes, plane_axes)
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.picks))
+
+    @property
     def is_whole(self) -> bool:
-        return tuple(map(len, self.picks)) == self.shape
+        return self.shape == self.image_shape
 
-    def take(self, array: Array) -> Array:
-        """The shown part of an array of the image's shape, as (plane, row, column)."""
-        return self._as_planes(array[np.ix_(*self.picks)])
+    def within(self, window: Window) -> tuple[Window, tuple[Array, ...]]:
+        """Return the part of the grid that lies in a window, and its open mesh of indices there."""
+        pairs = list(zip(self.picks, window, strict=True))
+        part = tuple(slice(*picks.searchsorted([at.start, at.stop])) for picks, at in pairs)
+        inside = (picks[own] - at.start for (picks, at), own in zip(pairs, part, strict=True))
+        return part, np.ix_(*inside)
 
-    def flat_indices(self) -> Array:
-        """Where each shown pixel lies in the flattened image, as (plane, row, column)."""
-        return self._as_planes(np.ravel_multi_index(np.ix_(*self.picks), self.shape))
-
-    def _as_planes(self, picked: Array) -> Array:
-        height, width = [1, *(picked.shape[axis] for axis in self.plane_axes)][-2:]
-        return picked.transpose(self.stack_axes + self.plane_axes).reshape(-1, height, width)
+    def as_planes(self, gathered: Array) -> Array:
+        """Return an array of the grid's shape as (plane, row, column), the way that it is shown."""
+        height, width = [1, *(gathered.shape[axis] for axis in self.plane_axes)][-2:]
+        planes = gathered.transpose(self.stack_axes + self.plane_axes).reshape(-1, height, width)
+        # X before Y is a scanner's layout, where Y points up.
+        return planes[:, ::-1] if self.plane_axes[0] > self.plane_axes[-1] else planes
 
 
 def _plane_axes(axes: str) -> tuple[int, ...]:
@@ -72,11 +77,7 @@ def _shrunk(sizes: list[int], budget: int, limits: list[int]) -> list[int]:
     for rank, axis in enumerate(waiting):
         rest = waiting[rank:]
         scale = (budget / math.prod(sizes[other] for other in rest)) ** (1 / len(rest))
-        least = min(sizes[axis], 2, budget)  # an axis of one entry would lose its slider
-        counts[axis] = max(least, min(math.floor(sizes[axis] * scale + 1e-9), limits[axis]))
+        minimum = min(sizes[axis], 2, budget)  # an axis of one entry would lose its slider
+        counts[axis] = max(minimum, min(math.floor(sizes[axis] * scale + 1e-9), limits[axis]))
         budget //= counts[axis]
     return counts
-
-
-def _spread(size: int, count: int) -> Array:
-    return (2 * np.arange(count) + 1) * size // (2 * count)

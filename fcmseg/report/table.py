@@ -13,7 +13,7 @@ _PER_CHANNEL = "center", "mean", "spread"
 
 
 def to_csv(reports: Sequence[Report]) -> bytes:
-    """Inputs with fewer channels than others leave the further columns empty."""
+    """Return the table. Inputs with fewer channels than others leave the last columns empty."""
     channels = max(len(report["centers"][0]) for report in reports)
     columns = _columns(channels, has_truth=any("truth" in report for report in reports))
 
@@ -45,7 +45,7 @@ def _columns(channels: int, *, has_truth: bool) -> list[str]:
 
 
 def as_text(name: str) -> str:
-    """The same path, behind `./` if a spreadsheet could take it for a formula or a number."""
+    """Return the path, behind `./` if a spreadsheet could take it for a formula or a number."""
     is_safe = os.path.isabs(name) or re.fullmatch(r"[\w.].*\.[^\W\d]\w+", name, re.DOTALL)  # noqa: PTH117
     return name if is_safe else f"./{name}"
 

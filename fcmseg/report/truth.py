@@ -1,81 +1,84 @@
-"""Agreement of a label map with a reference that numbers or colours its classes in its own way."""
+"""Agreement of a label map with a reference that numbers its classes in its own way."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
 from fcmseg.arrays import Array
-from fcmseg.errors import InputError
+from fcmseg.threads import blocks
+
+# Pixels are counted this many at a time, which bounds the temporary arrays.
+COUNTED_PIXELS = 1 << 18
+
+
+@dataclass(frozen=True)
+class Confusion:
+    """A sparse confusion matrix: how many pixels have each pair of a label and a true value."""
+
+    labels: Array
+    values: Array
+    counts: Array
+
+    @classmethod
+    def of(cls, labels: Array, truth: Array) -> Self:
+        """Count two arrays of one shape. Pixels with label 0 are left out."""
+        labels, truth = labels.reshape(-1), truth.reshape(-1)
+        parts = []
+        for span in blocks(len(labels), COUNTED_PIXELS):
+            kept = labels[span] != 0
+            values, keys = _pair_keys(labels[span][kept], truth[span][kept])
+            keys, counts = np.unique(keys, return_counts=True)
+            parts.append(cls(keys & 0xFFFF, values[keys >> 16], counts))
+        return cls.merged(parts)
+
+    @classmethod
+    def merged(cls, parts: list[Self]) -> Self:
+        """Return the sum of several matrices, such as those of an image's windows."""
+        labels, truth, counts = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("labels", "values", "counts")
+        )
+        values, keys = _pair_keys(labels, truth)
+        keys, places = np.unique(keys, return_inverse=True)
+        return cls(keys & 0xFFFF, values[keys >> 16], np.bincount(places, counts).astype(np.int64))
+
+    def score(self, classes: int) -> dict[str, Any]:
+        """Match the classes to the true values one to one, so that most pixels agree, and score.
+
+        `dice` and `matched` have an entry for each class. One with no partner has Dice 0 and the
+        match None. `missed` counts the true values with no partner.
+        """
+        values, columns = np.unique(self.values, return_inverse=True)
+        rows, overlaps = self.labels - 1, self.counts
+        partners = _best_partners(rows, columns, overlaps, classes)
+
+        agree = partners[rows] == columns
+        sizes = np.bincount(rows, overlaps)[rows] + np.bincount(columns, overlaps)[columns]
+        dice = np.zeros(classes)
+        dice[rows[agree]] = 2 * overlaps[agree] / sizes[agree]
+        return {
+            "accuracy": int(overlaps[agree].sum()) / int(overlaps.sum()),
+            "dice": dice.tolist(),
+            "matched": [values[each].item() if each < len(values) else None for each in partners],
+            "missed": len(values) - int(agree.sum()),
+            "pixels": int(overlaps.sum()),
+        }
 
 
 def score(labels: Array, truth: Array) -> dict[str, Any]:
-    """Match classes to the truth's one to one, so that the most pixels agree, and score them.
-
-    `truth` has the shape of `labels`, with or without a last axis of channels. Each of its values
-    is a class, 0 too. Pixels with label 0, or whose truth is not finite, are left out.
-
-    `dice` and `matched` have an entry for each label from 1 to the largest. A class with no
-    partner has Dice 0 and the match None. `missed` counts the truth's classes with no partner.
-    """
-    found, values = _compared_pixels(labels, truth)
-    expected, examples = _number_rows(values)
-    classes = int(labels.max())
-    pairs, overlaps = np.unique(expected * classes + (found - 1), return_counts=True)
-    columns, rows = np.divmod(pairs, classes)
-    partners = _best_partners(rows, columns, overlaps, classes)
-    agree = partners[rows] == columns
-    sizes = np.bincount(rows, overlaps)[rows] + np.bincount(columns, overlaps)[columns]
-    dice = np.zeros(classes)
-    dice[rows[agree]] = 2 * overlaps[agree] / sizes[agree]
-    return {
-        "accuracy": int(overlaps[agree].sum()) / len(found),
-        "dice": dice.tolist(),
-        "matched": [
-            examples[partner].squeeze().tolist() if partner < len(examples) else None
-            for partner in partners
-        ],
-        "missed": len(examples) - int(agree.sum()),
-        "pixels": len(found),
-    }
+    """Return the scores of `Confusion.score` for a whole label map and its truth."""
+    return Confusion.of(labels, truth).score(int(labels.max()))
 
 
-def _compared_pixels(labels: Array, truth: Array) -> tuple[Array, Array]:
-    """The labels, shape (n,), and the truth, shape (n, channels), where both have a class."""
-    if truth.shape == labels.shape:
-        truth = truth[..., np.newaxis]
-    if truth.shape[:-1] != labels.shape:
-        raise InputError(
-            f"The truth has shape {truth.shape}, but the image has {labels.shape} without its "
-            "channels. Give --truth a label image on the same grid."
-        )
-    compared = (labels != 0) & np.isfinite(truth).all(axis=-1)
-    if not compared.any():
-        raise InputError(
-            "The truth has no value at any segmented pixel. Check that it belongs to this image."
-        )
-    return labels[compared], truth[compared]
-
-
-def _number_rows(values: Array) -> tuple[Array, Array]:
-    """Each row's index among the distinct rows, and those rows.
-
-    Goes channel by channel, since `np.unique` along an axis compares rows slowly.
-    """
-    numbers = _ranks(values[:, 0])
-    for channel in values.T[1:]:
-        ranks = _ranks(channel)
-        numbers = _ranks(numbers * (ranks.max() + 1) + ranks)
-    places = np.empty(numbers.max() + 1, np.intp)
-    places[numbers] = np.arange(len(numbers))
-    return numbers, values[places]
-
-
-def _ranks(values: Array) -> Array:
-    return np.searchsorted(np.unique(values), values)
+def _pair_keys(labels: Array, truth: Array) -> tuple[Array, Array]:
+    """Return the distinct true values, and keys of a value's rank above a 16-bit label."""
+    values = np.unique(truth)
+    return values, np.searchsorted(values, truth) << 16 | labels
 
 
 def _best_partners(rows: Array, columns: Array, overlaps: Array, classes: int) -> Array:
-    """The column matched to each row; one beyond all of `columns` where there is none.
+    """Return the column that is matched to each row, or one beyond all where there is none.
 
     The table is sparse, since a truth may have as many values as pixels.
     """

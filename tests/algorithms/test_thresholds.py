@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 import fcmseg
-from fcmseg.api import fit_jointly
 from fcmseg.core.cuts import KapurCriterion, kapur_cuts
 from fcmseg.core.features import luma
 from fcmseg.core.levels import Levels
 from fcmseg.image import Image
 from fcmseg.options import Options
 from tests.photos import continuous
+from tests.pipeline.helpers import joint_model
 
 KINDS = {
     "uint16": lambda photo: (photo * 250).astype(np.uint16),
@@ -54,7 +54,7 @@ def test_the_swarm_searches_the_histogram_of_all_pixels(image):
 def test_whole_joint_and_chunked_runs_agree(image, algo):
     whole = fcmseg.segment(image, 4, algo, max_iter=1, channel_axis=-1).model.fit
     parts = [Image.from_array(part, -1) for part in (image[170:], image[:170])]
-    joint = fit_jointly(lambda: parts, Options(algo=algo, clusters=4, max_iter=1))
+    joint = joint_model(parts, Options(algo=algo, clusters=4, max_iter=1))
     lazy = dask.array.from_array(image, (130, 400, -1))
     for fit in joint.fit, fcmseg.segment(lazy, 4, algo, max_iter=1, channel_axis=-1).model.fit:
         assert fit.entropy == whole.entropy

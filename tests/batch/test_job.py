@@ -10,8 +10,7 @@ import pytest
 
 from fcmseg.batch.plan import make_plan
 from fcmseg.batch.request import Reading, Request, Writing
-from fcmseg.batch.site import Site
-from fcmseg.batch.work import run_job
+from fcmseg.batch.work import Site, run_job
 from fcmseg.options import Options
 from tests.cli.helpers import COMMAND, files, photo, report, reports, save, segment
 

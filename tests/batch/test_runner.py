@@ -16,13 +16,13 @@ def around_each_fit(monkeypatch):
     """Takes a function, which is called with each image before it is segmented."""
 
     def install(hook):
-        segment_image = work.segment_image
+        segmentation = work.Segmentation
 
-        def hooked(image, *arguments, **more):
-            hook(image)
-            return segment_image(image, *arguments, **more)
+        def hooked(raster, *arguments):
+            hook(raster.header)
+            return segmentation(raster, *arguments)
 
-        monkeypatch.setattr(work, "segment_image", hooked)
+        monkeypatch.setattr(work, "Segmentation", hooked)
 
     return install
 

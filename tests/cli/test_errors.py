@@ -34,7 +34,6 @@ from tests.cli.helpers import COMMAND, files, photo, report, save, segment
         ("--tag x/y", "--out-dir"),
         ("--force --skip-existing", "one of them"),
         ("--algo kmeans --memberships", "--algo fcm"),
-        ("--algo sfcm --joint", "--algo fcm"),
         ("--csv a_fcm8.json", "another name"),
         ("- -", "once"),
     ],

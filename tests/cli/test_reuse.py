@@ -10,6 +10,7 @@ import pytest
 from fcmseg.options import AUTO_CLUSTERS, METRICS, SPACES
 from tests.cli.helpers import load, photo, report, reports, save, segment, stripes
 from tests.data import ROOT, SAMPLE_IMAGES
+from tests.pipeline.helpers import diagonals, noisy
 
 FORMAT_1 = ROOT / "tests" / "report" / "release_0_1_0" / "stripes_fcm3.json"
 
@@ -75,11 +76,14 @@ def test_a_newer_or_damaged_model_is_refused(change, cause):
     assert cause in report("a.png", "--model", "model.json", status=1)["error"]
 
 
-def test_sfcm_neither_takes_nor_gives_a_model():
-    photo("a.png")
-    segment("a.png", "--algo", "sfcm", "-c", 3)
-    assert "sfcm" in segment("a.png", "--algo", "sfcm", "--model", FORMAT_1, status=2).stderr
-    assert "sfcm" in segment("a.png", "--model", "a_sfcm3.json", "--tag", "b", status=2).stderr
+def test_an_sfcm_model_smooths_another_image():
+    save("a.png", noisy())
+    save("b.png", noisy(seed=1))
+    fit = report("a.png", "--algo", "sfcm", "-c", 3)
+    applied = report("b.png", "--model", "a_sfcm3.json", "--labels")
+
+    assert applied["model"] == fit["model"]
+    assert np.mean(load("b_sfcm3_labels.png") == diagonals()) > 0.99
 
 
 @pytest.mark.parametrize("algo", ["fcm", "kmeans"])

@@ -4,18 +4,31 @@ import numpy as np
 import pytest
 
 from fcmseg.image import Image, default_axes
-from fcmseg.report.grid import MOST_PLANES, PLANE_PIXELS, STACK_PIXELS, Grid
+from fcmseg.io.tiling import Windows
+from fcmseg.report.grid import Grid
+from fcmseg.report.html.shown import LONGEST_SIDE, MAX_PLANES, PLANE_PIXELS, STACK_PIXELS
 
 
 def grid_over(shape, axes=None):
-    return Grid.over(Image(np.broadcast_to(0, (*shape, 1)), axes or default_axes(len(shape))))
+    image = Image(np.broadcast_to(0, (*shape, 1)), axes or default_axes(len(shape)))
+    return Grid.over(
+        image,
+        pixels=STACK_PIXELS,
+        plane_pixels=PLANE_PIXELS,
+        planes=MAX_PLANES,
+        longest_side=LONGEST_SIDE,
+    )
+
+
+def flat_indices(grid):
+    return grid.as_planes(np.ravel_multi_index(np.ix_(*grid.picks), grid.image_shape))
 
 
 @pytest.mark.parametrize("shape", [(7,), (512, 768), (91, 109, 91), (2, 1, 3, 4, 5)])
 def test_a_small_image_is_shown_whole(shape):
     grid = grid_over(shape)
     assert grid.is_whole
-    assert np.array_equal(grid.flat_indices().ravel(), np.arange(math.prod(shape)))
+    assert np.array_equal(flat_indices(grid).ravel(), np.arange(math.prod(shape)))
 
 
 @pytest.mark.parametrize(
@@ -24,9 +37,9 @@ def test_a_small_image_is_shown_whole(shape):
 )
 def test_a_large_image_is_sampled_evenly_within_the_budget(shape):
     grid = grid_over(shape)
-    planes, height, width = grid.flat_indices().shape
-    assert planes <= MOST_PLANES
-    assert height * width <= PLANE_PIXELS
+    planes, height, width = flat_indices(grid).shape
+    assert planes <= MAX_PLANES
+    assert height * width <= PLANE_PIXELS.stop
     assert planes * height * width <= STACK_PIXELS
     for picks, size in zip(grid.picks, shape, strict=True):
         step = size / len(picks)
@@ -37,11 +50,21 @@ def test_a_large_image_is_sampled_evenly_within_the_budget(shape):
 
 
 def test_a_photo_keeps_its_proportions():
-    assert grid_over((3000, 4000)).flat_indices().shape == (1, 866, 1154)
+    assert flat_indices(grid_over((3000, 4000))).shape == (1, 866, 1154)
 
 
 def test_a_scan_is_sliced_along_z_with_y_pointing_up():
     scan = np.arange(24).reshape(2, 3, 4)
     grid = grid_over(scan.shape, "XYZ")
-    assert np.array_equal(grid.take(scan)[1], np.rot90(scan[:, :, 1]))
-    assert np.array_equal(grid.take(scan), grid.flat_indices())
+    assert np.array_equal(grid.as_planes(scan)[1], np.rot90(scan[:, :, 1]))
+
+
+def test_windows_fill_the_grid_with_its_own_pixels():
+    image = np.arange(1500 * 1100).reshape(1500, 1100)
+    grid = grid_over(image.shape)
+    gathered = np.full(grid.shape, -1)
+    for window in Windows(image.shape, (700, 1099)):
+        part, mesh = grid.within(window)
+        gathered[part] = image[window][mesh]
+
+    assert np.array_equal(gathered, image[np.ix_(*grid.picks)])

@@ -4,8 +4,8 @@ from itertools import permutations
 import numpy as np
 import pytest
 
-from fcmseg.errors import InputError
-from fcmseg.report.truth import score
+from fcmseg.report.truth import Confusion, score
+from tests.cli.helpers import report, save
 
 
 def scored(labels, truth, dtype=None):
@@ -41,20 +41,12 @@ def test_no_matching_is_better(classes, truths):
         assert scored(labels, truth)["accuracy"] == pytest.approx(best)
 
 
-def test_colours_are_classes_even_with_equal_sums():
-    red, green, blue = [255, 0, 0], [0, 255, 0], [0, 0, 255]
-    result = scored([[1, 2], [3, 3]], [[green, red], [blue, blue]], np.uint8)
-    assert result["matched"] == [green, red, blue]
-    assert result["accuracy"] == 1
-
-
 @pytest.mark.parametrize(
     ("values", "dtype"),
     [([True, False], bool), ([-0.5, 0.25], np.float16), ([2**64 - 1, 2**64 - 2], np.uint64)],
 )
 def test_values_of_any_type_come_back_exactly(values, dtype):
     assert scored([1, 2], values, dtype)["matched"] == values
-    assert scored([1, 2], [[value] for value in values], dtype)["matched"] == values
 
 
 def test_spare_and_empty_classes_have_no_partner():
@@ -69,16 +61,31 @@ def test_a_truth_with_a_value_for_each_pixel():
     assert result["missed"] == 100_000 - 1024
 
 
-def test_a_truth_that_is_not_finite_is_left_out():
-    result = scored([1, 1, 2, 2], [3, np.nan, np.inf, 4])
-    assert (result["accuracy"], result["pixels"]) == (1, 2)
+def test_windows_add_up_to_the_whole():
+    rng = np.random.default_rng(0)
+    labels, truth = rng.integers(0, 5, 900, np.uint8), rng.integers(-3, 3, 900)
+    labels[:300] = 0
+    parts = [Confusion.of(labels[at : at + 300], truth[at : at + 300]) for at in (0, 300, 600)]
+
+    assert Confusion.merged(parts).score(4) == score(labels, truth)
 
 
-def test_another_grid_is_refused():
-    with pytest.raises(InputError, match="same grid"):
-        scored(np.ones((2, 3)), np.ones((3, 2)))
+def test_classes_above_the_highest_label_are_scored_too():
+    result = Confusion.of(np.uint8([1, 1]), np.uint8([5, 5])).score(3)
+    assert (result["matched"], result["dice"]) == ([5, None, None], [1, 0, 0])
 
 
-def test_nothing_to_compare_is_refused():
-    with pytest.raises(InputError, match="no value"):
-        scored([0, 1], [1, np.nan])
+def test_colours_are_classes_even_with_equal_sums(tmp_path):
+    save(tmp_path / "a.png", np.uint8([[10, 20], [30, 30]]))
+    save(tmp_path / "truth.png", np.uint8(255) * np.eye(3, dtype=np.uint8)[[[1, 0], [2, 2]]])
+    result = report(tmp_path / "a.png", "-c", 3, "--truth", tmp_path / "truth.png")["truth"]
+
+    assert (result["matched"], result["accuracy"]) == ([0x00FF00, 0xFF0000, 0x0000FF], 1)
+
+
+def test_another_grid_is_refused(tmp_path):
+    save(tmp_path / "a.png", np.ones((2, 3), np.uint8))
+    save(tmp_path / "truth.png", np.ones((3, 2), np.uint8))
+
+    refusal = report(tmp_path / "a.png", "--truth", tmp_path / "truth.png", status=1)
+    assert "the image's grid" in refusal["error"]

@@ -1,7 +1,7 @@
 """Mean-field updates of a Potts Markov random field, and the fit that alternates with them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from fcmseg.backends.lattice import Stencil
 from fcmseg.backends.protocol import Buffer, label_dtype
 from fcmseg.backends.spatial_passes import Planes, Tally
 from fcmseg.core.solver import least_gap
+from fcmseg.image import Window
 from fcmseg.options import Options
 from fcmseg.threads import CACHE_VALUES, Threads, blocks, cached_property
 
@@ -50,6 +51,12 @@ class SpatialMemberships:
     labels: Array  # flat
     m: float
     threads: int
+    window: Window = ()  # the part of the planes' image that the labels are of; by default all
+
+    def cropped(self, window: Window) -> "SpatialMemberships":
+        """Return the labels and memberships of a part of the image."""
+        labels = self.labels.reshape(self.planes.lattice.image_shape)[window]
+        return replace(self, labels=labels.ravel(), window=window)
 
     def at(self, pixels: slice | Array) -> Array:
         """Return (n, c) float32 for these flat pixel indices; 0 for pixels that are left out."""
@@ -76,7 +83,7 @@ class SpatialMemberships:
     @cached_property
     def _downloaded(self) -> Array:
         planes = self.planes.device.download(self.buffer)
-        images = [self.planes.lattice.image_of(planes[index]) for index in self.order]
+        images = [self.planes.lattice.image_of(planes[index])[self.window] for index in self.order]
         return np.array(images, order="C").reshape(len(images), -1)
 
 

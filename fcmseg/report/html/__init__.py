@@ -1,4 +1,4 @@
-"""Fill a template, with escaping on, and give the templates their number formats."""
+"""The visual report: a page for each result and an index for a batch, each one offline file."""
 
 from functools import cache
 from pathlib import PurePath
@@ -8,10 +8,11 @@ import jinja2
 
 from fcmseg.report.html.charts import HEIGHT, WIDTH
 
-MOST_LISTED_CHANNELS = 4
+MAX_LISTED_CHANNELS = 4
 
 
 def render(template: str, **context: Any) -> bytes:
+    """Fill a template, with escaping on."""
     page = _environment().get_template(template).render(context)
     # A file's name need not be valid Unicode.
     return page.encode(errors="replace")
@@ -40,7 +41,7 @@ def _environment() -> jinja2.Environment:
 
 
 def _number(value: float | None) -> str:
-    """Four significant digits, or all those before the point. A dash stands for no value."""
+    """Format four significant digits, or all those before the point, and None as a dash."""
     if value is None:
         return "\N{EN DASH}"
     if isinstance(value, int) or 1000 <= abs(value) < 1e12:
@@ -51,5 +52,5 @@ def _number(value: float | None) -> str:
 def _numbers(values: list[float] | float | None) -> str:
     if not isinstance(values, list):
         return _number(values)
-    more = ["\N{HORIZONTAL ELLIPSIS}"] if len(values) > MOST_LISTED_CHANNELS else []
-    return " \N{MIDDLE DOT} ".join([*map(_number, values[:MOST_LISTED_CHANNELS]), *more])
+    more = ["\N{HORIZONTAL ELLIPSIS}"] if len(values) > MAX_LISTED_CHANNELS else []
+    return " \N{MIDDLE DOT} ".join([*map(_number, values[:MAX_LISTED_CHANNELS]), *more])

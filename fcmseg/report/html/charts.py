@@ -12,10 +12,10 @@ from fcmseg.arrays import Array, Floats
 
 # The plotting area, in the units of the SVG.
 WIDTH, HEIGHT = 480, 170
-MOST_BINS = 128
+MAX_BINS = 128
 LOWEST_BAR = 1.5  # so that a small class can be seen
 # With more classes than this in a bin, the bar takes the colours of the largest.
-MOST_LAYERS = 12
+MAX_LAYERS = 12
 LARGEST = 1e305
 ROUND_STEPS = (1, 2, 5, 10)
 
@@ -32,7 +32,7 @@ class Axis:
         return np.asarray(np.round(share * self.length, 1))
 
     def ticks(self) -> list[tuple[float, str]]:
-        """The places and the texts of about five round values."""
+        """Return the places and the texts of about five round values."""
         rough = (self.high - self.low) / 6
         power = 10.0 ** math.floor(math.log10(rough))
         step = next((power * factor for factor in ROUND_STEPS if power * factor >= rough), rough)
@@ -62,7 +62,7 @@ class Curve:
 
 
 def histogram(values: Array, labels: Array, centers: Floats, thresholds: Array | None) -> Histogram:
-    """One channel's values, stacked by their labels. Heights are percentages of the pixels."""
+    """Return one channel's histogram, stacked by class, in percentages of the pixels."""
     values = drawable(values)
     start, step, count = _bins(values)
     x = Axis(start, start + step * count, WIDTH, whole=values.dtype.kind != "f")
@@ -83,7 +83,7 @@ def histogram(values: Array, labels: Array, centers: Floats, thresholds: Array |
 
 
 def drawable(values: Array) -> Array:
-    """Wide floats are kept within a range whose differences do not overflow."""
+    """Return the values, with wide floats clipped so that their differences do not overflow."""
     is_wide = values.dtype.kind == "f" and values.itemsize > 4
     return np.asarray(values.clip(-LARGEST, LARGEST)) if is_wide else values
 
@@ -102,7 +102,7 @@ def _tick_text(value: float, digits: int, tiny: bool) -> str:
 
 
 def _bins(values: Array) -> tuple[float, float, int]:
-    """The first edge, the width and the count of bins that span all but far outliers."""
+    """Return the first edge, the width and the count of bins that span all but far outliers."""
     least, low, high, most = map(
         float, np.percentile(values, (0, 0.1, 99.9, 100), method="nearest")
     )
@@ -113,20 +113,20 @@ def _bins(values: Array) -> tuple[float, float, int]:
     # Whole numbers need bins of a whole width, or the histogram shows a comb.
     if values.dtype.kind != "f" and max(-least, most) < 2**52:
         levels = math.floor(most) - math.ceil(least) + 1
-        step = math.ceil(levels / MOST_BINS)
+        step = math.ceil(levels / MAX_BINS)
         return math.ceil(least) - 0.5, step, math.ceil(levels / step)
     if most - least < 1 / LARGEST:
         margin = max(abs(least), 1) / 2
         return least - margin, 2 * margin, 1
-    return least, (most - least) / MOST_BINS, MOST_BINS
+    return least, (most - least) / MAX_BINS, MAX_BINS
 
 
 def _stacked_bars(heights: Floats) -> dict[int, str]:
-    """Paths for a table of heights by bin and class."""
+    """Return an SVG path for each label, from a table of heights by bin and class."""
     edges = np.linspace(0, WIDTH, len(heights) + 1)
     bars: dict[int, str] = {}
     for (left, right), column in zip(pairwise(edges), heights, strict=True):
-        largest = np.sort(np.argsort(column)[-MOST_LAYERS:])
+        largest = np.sort(np.argsort(column)[-MAX_LAYERS:])
         shown = largest[column[largest] > 0]
         base = 0.0
         for index in shown.tolist():

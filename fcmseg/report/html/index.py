@@ -40,7 +40,7 @@ def listed_inputs(page: str) -> list[str] | None:
 
 
 def _link(page: Path, folder: Path) -> str:
-    """Relative, so that the folder can be moved or sent."""
+    """Return a relative URL, so that the folder can be moved or sent."""
     return quote(os.fsencode(os.path.relpath(page, folder)))
 
 

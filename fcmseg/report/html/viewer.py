@@ -4,6 +4,7 @@ import io
 import math
 import zlib
 from base64 import b64encode
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.image import Image
 from fcmseg.report.grid import Grid
 from fcmseg.report.html.charts import drawable
+from fcmseg.report.html.shown import UNCERTAINTY_STEPS
 from fcmseg.result import Result
 
 # The source's channels that are shown as red, green and blue. Two give magenta and green.
@@ -24,10 +26,8 @@ DIM_GREY = 192
 # Up to this many pixels, the original is stored without loss, since it is shown enlarged.
 LOSSLESS_PIXELS = 400_000
 JPEG_QUALITY = 85
-UNCERTAINTY_STEPS = 50
-MEMBERSHIPS_AT_ONCE = 4_000_000
 THUMBNAIL_SIDE = 144
-MOST_ASPECT = 12
+MAX_ASPECT = 12
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,16 @@ class Viewer:
     note: str | None  # how the picture differs from the stored values
 
 
-def build_viewer(result: Result, grid: Grid, labels: Array, colours: Array) -> Viewer:
-    """`labels` are those on the grid, and `colours` has a row for each class."""
-    original, palette, note = _for_display(result, grid, labels)
+def build_viewer(
+    result: Result, grid: Grid, shown: Mapping[str | int, Array], colours: Array
+) -> Viewer:
+    """Pack the `shown` layers, each as (plane, row, column). `colours` has a row for each class."""
+    labels = shown["labels"]
+    original, palette, note = _for_display(result, shown)
     # Bytes of one kind compress better together than interleaved.
     layers = [labels.astype(np.uint8), (labels.astype(np.uint16) >> 8).astype(np.uint8)]
-    if result.model.rule.is_fuzzy:
-        layers.append(_uncertainty(result, grid, labels))
+    if "uncertainty" in shown:
+        layers.append(shown["uncertainty"])
     lossless = labels.size <= LOSSLESS_PIXELS
     data = {
         "width": labels.shape[2],
@@ -57,39 +60,41 @@ def build_viewer(result: Result, grid: Grid, labels: Array, colours: Array) -> V
         "palette": palette.tolist(),
         "start": _first_plane(labels),
     }
-    aspect = _aspect(result.source, grid)
+    aspect = _aspect(result.header, grid)
     return Viewer(data, aspect, _thumbnail(labels[data["start"]], colours, aspect), note)
 
 
-def _for_display(result: Result, grid: Grid, labels: Array) -> tuple[Array, Array, str | None]:
-    """The original's planes and the classes' values as 8-bit colours, and a note on how."""
-    source = result.source
+def _for_display(
+    result: Result, shown: Mapping[str | int, Array]
+) -> tuple[Array, Array, str | None]:
+    """Return the original's planes and the classes' values as 8-bit colours, and a note on how."""
+    source = result.header
     channels = SHOWN_CHANNELS[min(source.channels, 3)]
-    planes = [grid.take(source.pixels[..., channel]) for channel in channels]
-    kept = labels != 0
+    planes = [shown[channel] for channel in channels]
+    kept = shown["labels"] != 0
     notes = []
     if source.channels not in (1, 3):
         notes.append("channels {}, {} and {} as red, green and blue".format(*np.add(channels, 1)))
     is_bright_grey = source.channels == 1 and (planes[0][kept] >= DIM_GREY).any()
     is_bright = source.channels == 3 or is_bright_grey
     if source.pixels.dtype == np.uint8 and is_bright and source.peak in (None, 255):
-        windows = [(0.0, 255.0)] * len(planes)
+        ranges = [(0.0, 255.0)] * len(planes)
     else:
-        windows = [_window(plane[kept]) for plane in planes]
-        if source.channels == 3 or result.model.gray:  # one window keeps the hues
-            lows, highs = zip(*windows, strict=True)
-            windows = [(min(lows), max(highs))] * len(planes)
-        span = " from {:.6g} to {:.6g}".format(*windows[0]) if len(set(windows)) == 1 else ""
+        ranges = [_display_range(plane[kept]) for plane in planes]
+        if source.channels == 3 or result.model.gray:  # one range keeps the hues
+            lows, highs = zip(*ranges, strict=True)
+            ranges = [(min(lows), max(highs))] * len(planes)
+        span = " from {:.6g} to {:.6g}".format(*ranges[0]) if len(set(ranges)) == 1 else ""
         notes.append("contrast stretched" + span)
-    original = _to_bytes(planes, windows)
+    original = _to_bytes(planes, ranges)
     original[~kept] = 0  # what a mask hides does not travel with the page
     values = np.broadcast_to(result.palette, (len(result.palette), source.channels))
-    palette = _to_bytes([values[:, channel] for channel in channels], windows)
+    palette = _to_bytes([values[:, channel] for channel in channels], ranges)
     return original, np.broadcast_to(palette, (len(palette), 3)), ", ".join(notes) or None
 
 
-def _window(values: Array) -> tuple[float, float]:
-    """The range that is spread from black to white. A few outliers do not widen it."""
+def _display_range(values: Array) -> tuple[float, float]:
+    """Return the range that is spread from black to white. A few outliers do not widen it."""
     if values.size == 0:
         return 0.0, 1.0
     for percentiles in STRETCH_PERCENTILES, (0, 100):
@@ -99,9 +104,9 @@ def _window(values: Array) -> tuple[float, float]:
     return min(low, 0.0), max(high, 0.0) if high else 1.0
 
 
-def _to_bytes(planes: list[Array], windows: list[tuple[float, float]]) -> Array:
+def _to_bytes(planes: list[Array], ranges: list[tuple[float, float]]) -> Array:
     scaled = np.empty((*planes[0].shape, len(planes)), np.uint8)
-    for channel, (plane, (low, high)) in enumerate(zip(planes, windows, strict=True)):
+    for channel, (plane, (low, high)) in enumerate(zip(planes, ranges, strict=True)):
         # A slice at a time, to keep the float copies small.
         for part, target in zip(
             np.atleast_2d(plane), np.atleast_2d(scaled[..., channel]), strict=True
@@ -111,40 +116,22 @@ def _to_bytes(planes: list[Array], windows: list[tuple[float, float]]) -> Array:
     return scaled
 
 
-def _uncertainty(result: Result, grid: Grid, labels: Array) -> Array:
-    """The second-largest membership over the largest, which means the same at every c."""
-    steps = np.zeros(labels.size, np.uint8)
-    kept = np.flatnonzero(labels)
-    indices = grid.flat_indices().ravel()
-    piece = MEMBERSHIPS_AT_ONCE // len(result.centers)
-    for start in range(0, len(kept), piece):
-        places = kept[start : start + piece]
-        memberships = np.array(result.memberships_at(indices[places]))
-        rows = np.arange(len(places))
-        winners = rows, memberships.argmax(axis=1)
-        largest = memberships[winners]
-        memberships[winners] = 0
-        second = memberships[rows, memberships.argmax(axis=1)]
-        steps[places] = np.rint(second / largest * UNCERTAINTY_STEPS)
-    return steps.reshape(labels.shape)
-
-
 def _first_plane(labels: Array) -> int:
-    """The plane to open on: of the fullest, the middle one."""
+    """Return the plane to open on: the middle one of those with most labelled pixels."""
     filled = np.count_nonzero(labels, axis=(1, 2))
     fullest = np.flatnonzero(filled == filled.max())
     return int(fullest[len(fullest) // 2])
 
 
 def _aspect(image: Image, grid: Grid) -> float:
-    """Width over height, by the voxel size. Strips are widened so that they can be seen."""
+    """Return width over height, by the voxel size. Strips are widened so that they show."""
     if len(grid.plane_axes) == 1:
-        return MOST_ASPECT
+        return MAX_ASPECT
     down, across = grid.plane_axes
     aspect = image.shape[across] / image.shape[down]
     if image.spacing and all(0 < image.spacing[axis] < math.inf for axis in grid.plane_axes):
         aspect *= image.spacing[across] / image.spacing[down]
-    return min(max(aspect, 1 / MOST_ASPECT), MOST_ASPECT)
+    return min(max(aspect, 1 / MAX_ASPECT), MAX_ASPECT)
 
 
 def _thumbnail(labels: Array, colours: Array, aspect: float) -> str:

@@ -12,7 +12,7 @@ from fcmseg.core.chunks import Held
 from fcmseg.core.samples import collect
 from fcmseg.image import Image
 from fcmseg.options import Options
-from fcmseg.steps import pixels_of
+from fcmseg.pipeline.passes import rows_of
 from fcmseg.threads import Threads
 
 CPU = CpuBackend(Threads(1))
@@ -48,7 +48,7 @@ class Cut:
 
 
 def survey_of(inputs, gray):
-    rows = [pixels_of(each.image, gray, CPU.threads) for each in inputs]
+    rows = [rows_of(each.image, gray, CPU.threads).finite(CPU.threads) for each in inputs]
     return collect(Held(rows), CPU)
 
 

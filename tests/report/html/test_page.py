@@ -9,9 +9,6 @@ import numpy as np
 import pytest
 from imageio.v3 import imread
 
-from fcmseg import segment
-from fcmseg.report.document import build_report
-from fcmseg.report.html.page import write_page
 from tests.report.html.making import page_for, run
 
 NOISE = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
@@ -25,11 +22,8 @@ def cells(page):
 
 def test_the_page_of_twelve_megapixels_of_noise_is_under_five_megabytes(tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (3000, 4000, 3), np.uint8)
-    model = segment(noise[:64, :64], 8, device="cpu").model
-    result = segment(noise, model=model, device="cpu")
-    with (tmp_path / "page.html").open("wb") as stream:
-        write_page(result, build_report(result, "noise.png", {}, {}), stream)
-    assert (tmp_path / "page.html").stat().st_size < 5e6
+    page, _ = page_for(tmp_path, noise)
+    assert page.stat().st_size < 5e6
 
 
 def test_the_table_gives_volumes_and_scores(tmp_path):

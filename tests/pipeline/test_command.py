@@ -1,4 +1,4 @@
-"""When the command works in chunks, what it refuses, and what it leaves behind."""
+"""When the command works in windows, what it refuses, and what it leaves behind."""
 
 import os
 import signal
@@ -9,43 +9,35 @@ import numpy as np
 import pytest
 import tifffile
 
-from fcmseg.batch import chunks
+from fcmseg.batch import work
 from fcmseg.batch.plan import make_plan
 from fcmseg.batch.request import Reading, Request, Writing
 from fcmseg.batch.runner import run_plan
 from fcmseg.options import Options
-from tests.chunked.helpers import TIGHT, scene, tiled
-from tests.cli.helpers import files, python, report, save, segment
+from tests.cli.helpers import files, python, report, reports, save, segment
+from tests.pipeline.helpers import TIGHT, scene, tiled
 
-WHOLE_ONLY = [
-    ("--algo sfcm", "seams"),
-    ("--html", "--html needs all the pixels"),
-    ("--preview", "--preview needs all the pixels"),
-    ("--truth truth.tif", "--truth needs all the pixels"),
-    ("-o b.png", "use .tif, .zarr or .npy"),
-    ("-o -", "give -o a file name"),
-]
 LIST_DASK = """
 import sys
 from fcmseg.cli import main
 
 main(standalone_mode=False)
-print([name for name in sys.modules if name.startswith(("dask", "distributed", "fcmseg.chunked"))])
+print([name for name in sys.modules if name.startswith(("dask", "distributed"))])
 """
 # Stops when some tiles have been written.
 STALL_IN_MID_PASS = """
 import signal, threading
-from fcmseg.batch import chunks
+from fcmseg.batch import outputs
 from fcmseg.cli import main
 
-def stall(labeller, encoders, block, window, labels, encode=chunks._encode):
-    if window[0].start > 100:
+def stall(takes, labelled, take_all=outputs.take_all):
+    if labelled.window[0].start > 100:
         print("writing", flush=True)
         threading.Event().wait()
-    return encode(labeller, encoders, block, window, labels)
+    return take_all(takes, labelled)
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
-chunks._encode = stall
+outputs.take_all = stall
 main()
 """
 
@@ -56,20 +48,23 @@ def image(in_empty_folder):
     tiled("truth.tif", scene(channels=1) // 100)
 
 
-@pytest.mark.parametrize(("options", "reason"), WHOLE_ONLY)
-def test_what_needs_the_whole_image_is_refused_before_any_work(options, reason, monkeypatch):
-    monkeypatch.delattr(chunks, "Segmentation")
-    before = files()
-    messages = segment("a.tif", *TIGHT, *options.split(), status=1).stderr
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ("-o b.png", "b.png is written in one piece; use .tif, .zarr or .npy"),
+        ("-o b.nii.gz", "b.nii.gz is written in one piece"),
+        ("-o -", "standard output is written in one piece"),
+        ("--algo sfcm -c 1024", "the smallest window"),
+    ],
+)
+def test_what_cannot_fit_is_refused_before_any_work(options, reason, monkeypatch):
+    tifffile.imwrite("huge.tif", shape=(20_000, 20_000), dtype="u1")
+    monkeypatch.delattr(work, "Segmentation")
+    messages = segment("huge.tif", "--memory", "50MB", *options.split(), status=1).stderr
+
     assert reason in messages
     assert "--memory" in messages
-    assert files() == before
-
-
-@pytest.mark.parametrize("options", [options for options, _ in WHOLE_ONLY])
-def test_and_works_as_long_as_the_pixels_fit(options):
-    run = segment("a.tif", "-c", 3, "--memory", "210kB", *options.split())
-    assert b"chunks" not in run.output_bytes
+    assert sorted(os.listdir()) == ["a.tif", "huge.tif", "truth.tif"]  # noqa: PTH208
 
 
 def test_chunks_begin_where_the_work_would_exceed_the_budget():
@@ -89,28 +84,46 @@ def test_a_mask_of_another_shape():
     assert "has the shape 203 x 330" in segment("a.tif", *TIGHT, "--mask=mask.tif", status=1).stderr
 
 
-def test_a_damaged_tile_names_the_file_and_leaves_nothing():
-    with tifffile.TiffFile("a.tif") as tiff:
+def damage_a_tile(name):
+    with tifffile.TiffFile(name) as tiff:
         offset = tiff.pages.first.dataoffsets[-2]
-    with Path("a.tif").open("r+b") as stream:
+    with Path(name).open("r+b") as stream:
         stream.seek(offset)
         stream.write(b"damaged")
+
+
+def test_a_damaged_tile_names_the_file_and_leaves_nothing():
+    damage_a_tile("a.tif")
     before = files()
     assert "Cannot read a.tif" in segment("a.tif", *TIGHT, status=1).stderr
     assert files() == before
 
 
+@pytest.mark.parametrize("algo", ["fcm", "sfcm"])
+@pytest.mark.parametrize("budget", [(), TIGHT])
+def test_a_damaged_input_of_a_joint_batch_fails_alone(algo, budget):
+    tiled("b.tif", scene(seed=1))
+    tiled("c.tif", scene(seed=2))
+    arguments = "--joint", "--algo", algo, "-c", 3, *budget
+    expected = reports("a.tif", "c.tif", "--tag", "alone", *arguments)[0]["centers"]
+    damage_a_tile("b.tif")
+    first, damaged, last = reports("a.tif", "b.tif", "c.tif", *arguments, status=1)
+
+    assert "Cannot read b.tif" in damaged["error"]
+    assert first["centers"] == last["centers"] == expected
+
+
 def test_without_the_extra(monkeypatch):
     for name in "dask", "zarr":
         monkeypatch.setitem(sys.modules, name, None)
-    assert "fcmseg[dask]" in segment("a.tif", *TIGHT, status=1).stderr
     assert "fcmseg[dask]" in segment("a.tif", "-o", "b.zarr", status=1).stderr
     assert "fcmseg[dask]" in segment("a.tif", "--scheduler", "nonsense://", status=2).stderr
-    segment("a.tif", "--memory", "210kB")
+    assert "chunks" in report("a.tif", *TIGHT)["device"]
 
 
-def test_a_small_image_imports_no_dask():
-    output, _ = python(LIST_DASK, "segment", "a.tif", "-q", "-o", "b.zarr").communicate()
+@pytest.mark.parametrize("budget", [(), TIGHT])
+def test_a_file_imports_no_dask(budget):
+    output, _ = python(LIST_DASK, "segment", "a.tif", "-q", "-o", "b.zarr", *budget).communicate()
     assert output == "[]\n"
     assert Path("b.zarr").is_dir()
 

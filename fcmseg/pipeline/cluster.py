@@ -12,11 +12,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import distributed
-from dask.delayed import delayed
 from distributed.comm.core import CommClosedError
 
-from fcmseg.chunked.scheduling import Wave, overlapped
 from fcmseg.errors import ClusterError, OptionError
+from fcmseg.pipeline.passes import Task, in_waves
 
 Value = TypeVar("Value")
 
@@ -27,6 +26,10 @@ POLL_SECONDS = 1
 
 
 class Cluster:
+    """This scheduler sends tasks to the workers of a `distributed.Client`."""
+
+    is_remote = True
+
     def __init__(self, client: Any) -> None:
         self._client = client
 
@@ -36,7 +39,7 @@ class Cluster:
             return max(1, sum(self._client.nthreads().values()))
 
     def task_memory(self) -> int:
-        """Half of a thread's share, on the worker that has least."""
+        """Return what one task may use: half of a thread's share, on the smallest worker."""
         shares = [
             worker["memory_limit"] // (2 * worker["nthreads"])
             for worker in self._workers()
@@ -45,18 +48,18 @@ class Cluster:
         return int(min(shares, default=sys.maxsize))
 
     def call(self, calls: Iterable[Callable[[], Value]]) -> Iterator[Value]:
-        """Each as a task of its own."""
-        return self.run([[delayed(call, pure=False)() for call in calls]])
+        """Yield the results of some calls, each made as a task of its own."""
+        return self.run(map(Task, calls), sys.maxsize)
 
-    def run(self, waves: Iterable[Wave]) -> Iterator[Any]:
-        return overlapped(self._start, waves)
+    def run(self, tasks: Iterable[Task], ahead: int) -> Iterator[Any]:
+        return in_waves(self._start, tasks, ahead)
 
     def describe(self) -> str:
         count = len(self._workers())
         return f"{count} Dask worker{'s' * (count != 1)}"
 
     def check_workers(self) -> None:
-        """Wait for the first, and refuse any that would compute something else."""
+        """Wait for the first worker, and refuse any that has another version of fcmseg."""
         with self._explained():
             try:
                 self._client.wait_for_workers(1, timeout=NO_WORKER_SECONDS)
@@ -72,6 +75,7 @@ class Cluster:
                 )
 
     def check_sees(self, path: Path) -> None:
+        """Refuse the cluster if a worker has no file at `path`."""
         with self._explained():
             found = self._client.run(os.path.exists, path.absolute(), on_error="return")
         if blind := [worker for worker, exists in found.items() if exists is False]:
@@ -80,9 +84,9 @@ class Cluster:
                 "inputs themselves, so mount them at the same path on every machine."
             )
 
-    def _start(self, wave: Wave) -> Callable[[], Iterator[Any]]:
+    def _start(self, wave: list[Any]) -> Callable[[], Iterator[Any]]:
         with self._explained():
-            futures = self._client.compute(list(wave))
+            futures = self._client.compute(wave)
         return lambda: map(self._result, futures)
 
     def _workers(self) -> list[dict[str, Any]]:
@@ -130,6 +134,7 @@ class Cluster:
 
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
+    """Connect to the scheduler at `address`, for as long as the block lasts."""
     # Its log would show the failures that are raised here once more, as tracebacks.
     for name in "distributed", "distributed.client":
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -13,11 +13,11 @@ import psutil
 import pytest
 
 import fcmseg
-from fcmseg.chunked.cluster import connect
-from fcmseg.chunked.source import Passes
 from fcmseg.errors import ClusterError
-from tests.chunked.helpers import assert_agree, disc, scene, tiled
+from fcmseg.pipeline.cluster import connect
+from fcmseg.pipeline.passes import Passes
 from tests.cli.helpers import files, photo, python, report, reports, save, segment
+from tests.pipeline.helpers import assert_agree, disc, scene, tiled
 
 BUDGET = "--memory", "600kB"
 
@@ -128,8 +128,8 @@ def test_killing_a_worker_in_mid_run_changes_nothing(client, on_cluster, monkeyp
     victim = psutil.Process(min(client.run(lambda: psutil.Process().pid).values()))
     killed, run = threading.Event(), Passes.run
 
-    def run_and_kill(passes, purpose, work):
-        for part in run(passes, purpose, work):
+    def run_and_kill(passes, purpose, *more):
+        for part in run(passes, purpose, *more):
             if passes.count == 5 and not killed.is_set():
                 victim.kill()
                 killed.set()
@@ -165,10 +165,10 @@ def test_a_scheduler_that_goes_away(monkeypatch):
     with local_cluster(n_workers=1, processes=False, protocol="tcp://") as doomed:
         run = Passes.run
 
-        def close_and_run(passes, purpose, work):
+        def close_and_run(passes, purpose, *more):
             if purpose == "labelling":
                 doomed.close()
-            return run(passes, purpose, work)
+            return run(passes, purpose, *more)
 
         monkeypatch.setattr(Passes, "run", close_and_run)
         failed = segment("a.tif", *BUDGET, "--scheduler", doomed.scheduler_address, status=1)
@@ -179,14 +179,14 @@ def test_a_scheduler_that_goes_away(monkeypatch):
 @pytest.mark.parametrize("lost_in", [None, "labelling"])
 def test_a_scheduler_without_workers(monkeypatch, lost_in):
     tiled("a.tif", scene())
-    monkeypatch.setattr("fcmseg.chunked.cluster.NO_WORKER_SECONDS", 0.5)
+    monkeypatch.setattr("fcmseg.pipeline.cluster.NO_WORKER_SECONDS", 0.5)
     with local_cluster(n_workers=int(bool(lost_in)), processes=False, protocol="tcp://") as idle:
         run = Passes.run
 
-        def dismiss_and_run(passes, purpose, work):
+        def dismiss_and_run(passes, purpose, *more):
             if purpose == lost_in:
                 idle.sync(idle.workers[0].close)
-            return run(passes, purpose, work)
+            return run(passes, purpose, *more)
 
         monkeypatch.setattr(Passes, "run", dismiss_and_run)
         failed = segment("a.tif", *BUDGET, "--scheduler", idle.scheduler_address, status=1)
@@ -201,7 +201,7 @@ def test_workers_with_another_version_or_none(on_cluster, monkeypatch, package, 
     photo("a.png")
     here = os.getpid()
     monkeypatch.setattr(
-        "fcmseg.chunked.cluster.version",
+        "fcmseg.pipeline.cluster.version",
         lambda name: version(name if os.getpid() == here else package),
     )
     messages = segment("a.png", *on_cluster, status=1).stderr

@@ -1,5 +1,6 @@
 """An image in chunks gives what it gives in memory."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,21 @@ import rasterio
 import tifffile
 import zarr
 
-from fcmseg.chunked import segmentation
 from fcmseg.io import read_image
 from fcmseg.io.formats.tiff import writer as tiff_writer
-from tests.chunked.helpers import SHAPE, TIGHT, assert_agree, both_ways, disc, scene, stored, tiled
-from tests.cli.helpers import files, report, reports, save, segment
+from tests.cli.helpers import files, load, report, reports, save, segment
+from tests.pipeline.helpers import (
+    SHAPE,
+    TIGHT,
+    assert_agree,
+    both_ways,
+    diagonals,
+    disc,
+    noisy,
+    scene,
+    stored,
+    tiled,
+)
 
 
 @pytest.mark.parametrize(
@@ -57,7 +68,7 @@ def test_every_method(options, dtype):
 
 
 def test_colours_too_many_to_keep_are_read_again(monkeypatch):
-    monkeypatch.setattr(segmentation, "LEAST_DISTINCT", 100)
+    monkeypatch.setattr("fcmseg.pipeline.memory.MIN_DISTINCT", 100)
     both_ways(tiled("a.tif", scene()), "-c", 3)
 
 
@@ -163,3 +174,78 @@ def test_the_kernels_of_a_gpu(cuda, dtype):
     chunked = report("a.npy", "-c", 3, "--labels", "--tag", "t", "--device", "cuda", "--memory=9kB")
     assert chunked["device"].startswith("cuda:0")
     assert_agree(whole, chunked)
+
+
+@pytest.mark.parametrize("shape", [SHAPE, (20, 50, 60)])
+@pytest.mark.parametrize("algo", ["fcm", "kapur"])
+def test_truth_preview_and_page(shape, algo):
+    tiled("a.tif", scene(shape), photometric="rgb")
+    colours = np.uint8([[0, 0, 0], [9, 9, 9], [200, 0, 0], [0, 200, 0]])
+    tiled("truth.tif", colours[np.roll(diagonals(shape), 9, -1)], photometric="rgb")
+    tiled("mask.tif", np.indices(shape)[0] > 4, photometric="minisblack")
+    sides = "--truth", "truth.tif", "--mask", "mask.tif"
+    whole, windowed = both_ways("a.tif", "--algo", algo, "-c", 3, "--preview", "--html", *sides)
+
+    assert 0.3 < whole["truth"]["accuracy"] < 1
+    assert windowed["truth"] == whole["truth"]
+    pages = (Path(each["outputs"]["html"]).read_text() for each in (whole, windowed))
+    first, second = (re.findall(r'<figure.*?</figure>|id="data">.*?<', p, re.DOTALL) for p in pages)
+    assert len(first) > 3
+    assert first == second
+
+
+def test_a_preview_that_cannot_be_held_is_reduced(monkeypatch):
+    monkeypatch.setattr("fcmseg.batch.outputs.MIN_PREVIEW_PIXELS", 1000)
+    tiled("a.tif", scene())
+    reduced = report("a.tif", "-c", 3, "--preview", *TIGHT)
+    shown = load(reduced["outputs"]["preview"])
+
+    assert shown.size <= 40_000 // 3
+    assert np.mean(shown + 1 == diagonals(shown.shape)) > 0.97
+    assert f"drawn from {shown.shape[0]} x {shown.shape[1]} pixels" in reduced["warnings"][0]
+
+
+@pytest.mark.parametrize("suffix", [".png", ".nii.gz"])
+def test_formats_that_are_written_in_one_piece(suffix):
+    tiled("a.tif", scene())
+    arguments = "a.tif", "-c", 3, "--labels", "--memberships", "-o"
+    assert_agree(report(*arguments, f"whole{suffix}"), report(*arguments, f"cut{suffix}", *TIGHT))
+
+
+def test_standard_output():
+    np.save("a.npy", scene())
+    whole, windowed = (segment("a.npy", "-o", "-", *more).stdout_bytes for more in ((), TIGHT))
+    assert windowed == whole
+
+
+@pytest.mark.parametrize("shape", [SHAPE, (40, 70, 90)])
+@pytest.mark.parametrize("more", [[], ["--bias"]])
+def test_sfcm_in_windows_has_no_seams(shape, more):
+    tiled("a.tif", noisy(shape), photometric="minisblack")
+    outputs = "--labels", "--memberships"
+    windowed = report("a.tif", "--algo", "sfcm", "-c", 3, *outputs, *more, *TIGHT)
+    whole = report("a.tif", "--model", "a_sfcm3.json", "--tag", "whole", *outputs)
+
+    assert int(re.search(r"in (\d+) chunks", windowed["device"])[1]) > 1
+    assert "chunk" not in whole["device"]
+    assert np.mean(stored(windowed["outputs"]["labels"]) == diagonals(shape)) > 0.99
+    for kind in "image", "labels", "memberships":
+        np.testing.assert_array_equal(
+            *(stored(each["outputs"][kind]) for each in (whole, windowed))
+        )
+    assert windowed["counts"] == whole["counts"]
+    assert windowed["psnr"] == pytest.approx(whole["psnr"])
+    for key in "partition_coefficient", "partition_entropy":
+        assert windowed["validity"][key] == pytest.approx(whole["validity"][key], rel=1e-5)
+
+
+@pytest.mark.parametrize("budget", [(), TIGHT])
+def test_sfcm_gives_a_study_one_set_of_classes(budget):
+    tiled("a.tif", noisy())
+    tiled("corner.tif", noisy(seed=1)[:100, :150])
+    arguments = "--algo", "sfcm", "-c", 3, "--labels", "--joint", *budget
+    first, corner = reports("a.tif", "corner.tif", *arguments)
+
+    assert first["model"] == corner["model"]
+    assert np.mean(stored(corner["outputs"]["labels"]) == diagonals()[:100, :150]) > 0.99
+    assert corner["counts"][2] == 0

@@ -3,8 +3,8 @@
 import numpy as np
 
 from fcmseg.arrays import Floats
+from fcmseg.core.measures import Measures
 from fcmseg.core.solver import center_distances
-from fcmseg.measures import Measures
 from fcmseg.options import Options
 
 OUTLIER_SHARE = 0.001

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fcmseg import InputError, OptionError, segment
-from tests.chunked.helpers import disc, scene
+from tests.pipeline.helpers import disc, noisy, scene
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32", "bool"])
@@ -21,8 +21,8 @@ def test_lazy_results_equal_those_in_memory(dtype, channel_axis):
     np.testing.assert_array_equal(lazy.labels.compute(), whole.labels, strict=True)
     np.testing.assert_allclose(lazy.image.compute(), whole.image, atol=255e-5, strict=True)
     np.testing.assert_allclose(lazy.memberships().compute(), whole.memberships(), atol=1e-4)
-    some = np.array([20_000, 5, 19_999])
-    np.testing.assert_allclose(lazy.memberships_at(some), whole.memberships_at(some), atol=1e-4)
+    pieces = (np.vstack(list(each.membership_pieces())) for each in (lazy, whole))
+    np.testing.assert_allclose(*pieces, atol=1e-4)
     assert lazy.counts.tolist() == whole.counts.tolist()
     assert lazy.psnr == pytest.approx(whole.psnr)
     assert lazy.validity == pytest.approx(whole.validity, rel=1e-3)
@@ -45,10 +45,22 @@ def test_masked_arrays_and_lazy_masks():
     assert np.array_equal(labels > 0, disc() & (pixels <= 200))
 
 
+@pytest.mark.parametrize("chunks", [(97, 120), (20, 331)])
+def test_sfcm_labels_chunks_with_a_halo_as_it_labels_the_whole(chunks):
+    pixels = noisy()
+    hidden = da.ma.masked_greater(da.from_array(pixels, chunks), 240)
+    lazy = segment(hidden, 3, "sfcm", mask=disc())
+    whole = segment(pixels, model=lazy.model, mask=disc() & (pixels <= 240))
+
+    assert not lazy.model.by_value
+    np.testing.assert_array_equal(lazy.labels.compute(), whole.labels, strict=True)
+    np.testing.assert_array_equal(lazy.memberships().compute(), whole.memberships())
+    assert lazy.counts.tolist() == whole.counts.tolist()
+    assert lazy.validity == pytest.approx(whole.validity)
+
+
 def test_refusals():
     array = da.from_array(scene(channels=1), 100)
-    with pytest.raises(OptionError, match="seams"):
-        segment(array, 3, "sfcm")
     with pytest.raises(InputError, match="compute_chunk_sizes"):
         segment(array[array > 50])
     with pytest.raises(InputError, match="mask has shape"):

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from fcmseg.batch.memory import default_budget, parse_size
+from fcmseg.batch.request import default_budget, parse_size
 from fcmseg.errors import OptionError
 
 

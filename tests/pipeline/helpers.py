@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 import tifffile
 import zarr
 
-from tests.cli.helpers import report
+from fcmseg.pipeline.passes import LocalThreads, Passes, Raster
+from fcmseg.pipeline.segmentation import Machine, fit_jointly
+from tests.cli.helpers import load, report
 
 # No block divides it.
 SHAPE = (203, 331)
@@ -16,11 +19,22 @@ TIGHT = "--memory", "40kB"
 
 def scene(shape=SHAPE, channels=3, dtype=np.uint8, seed=0):
     """Three noisy classes in diagonal bands. No value is 0."""
-    classes = np.indices(shape).sum(axis=0) * 3 // sum(shape)
+    classes = diagonals(shape) - 1
     levels = np.array([[40, 60, 50, 30, 45], [110, 90, 130, 100, 120], [200, 180, 190, 210, 170]])
     noise = np.random.default_rng(seed).normal(0, 12, (*shape, channels))
     pixels = (levels[classes, :channels] + noise).clip(1, 255).astype(dtype)
     return pixels if channels > 1 else pixels[..., 0]
+
+
+def diagonals(shape=SHAPE):
+    """The classes of `scene` and `noisy`, from 1."""
+    return (np.indices(shape).sum(axis=0) * 3 // sum(shape) + 1).astype(np.uint8)
+
+
+def noisy(shape=SHAPE, seed=0):
+    """Grey classes that values alone cannot tell apart."""
+    noise = np.random.default_rng(seed).normal(0, 30, shape)
+    return (60 * diagonals(shape) + noise).clip(1, 255).astype(np.uint8)
 
 
 def disc(shape=SHAPE):
@@ -40,6 +54,10 @@ def stored(path):
     if path.suffix == ".zarr":
         node = zarr.open(path, mode="r")
         return (node["0"] if isinstance(node, zarr.Group) else node)[...]
+    if path.suffix == ".png":
+        return load(path, "RGBA")
+    if path.suffix == ".gz":
+        return np.asarray(nibabel.load(path).dataobj)
     return np.load(path) if path.suffix == ".npy" else tifffile.imread(path)
 
 
@@ -63,7 +81,12 @@ def assert_agree(whole, chunked):
         np.testing.assert_allclose(chunked["validity"][key], value or 0, rtol=1e-3)
     for key in "counts", "shape", "dtype", "size_unit", "warnings", "peak":
         assert chunked[key] == whole[key], key
-    for kind in whole["outputs"].keys() - {"report"}:
+    for kind in whole["outputs"].keys() - {"report", "html"}:
         ours, theirs = (stored(each["outputs"][kind]) for each in (chunked, whole))
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), kind
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance, err_msg=kind)
+
+
+def joint_model(images, options):
+    rasters = list(map(Raster.held, images))
+    return fit_jointly(rasters, options, Machine(Passes(LocalThreads(2))))

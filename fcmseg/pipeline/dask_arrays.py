@@ -1,0 +1,164 @@
+"""`fcmseg.segment` for a Dask array: each chunk is a window, and the labels are lazy."""
+
+import itertools
+import math
+import sys
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import compute
+
+from fcmseg.arrays import Array
+from fcmseg.backends.protocol import label_dtype
+from fcmseg.errors import InputError
+from fcmseg.image import ChannelAxis, Image, Window, placeholder, shape_of
+from fcmseg.model import Model
+from fcmseg.options import Options
+from fcmseg.pipeline.labelling import Labeller
+from fcmseg.pipeline.passes import (
+    LocalThreads,
+    Passes,
+    Raster,
+    Scheduler,
+    Task,
+    in_waves,
+    padded,
+    within,
+)
+from fcmseg.pipeline.segmentation import Machine, Segmentation
+from fcmseg.result import Result
+from fcmseg.threads import Threads, cached_property
+
+
+def segment_lazily(
+    raster: Raster, options: Options, model: Model | None, device: str | None, threads: int | None
+) -> Result:
+    """Fit and measure now, and return a result whose maps are Dask arrays."""
+    machine = Machine(Passes(_current_scheduler(threads)), device, threads)
+    segmentation = Segmentation(raster, options, model, machine)
+    if not segmentation.is_measured:
+        deque(segmentation.label(bool), maxlen=0)
+    return segmentation.result(LazyMaps(raster, segmentation.labeller))
+
+
+def as_raster(array: Any, channel_axis: ChannelAxis, mask: Any) -> Raster:
+    """Return a Dask array as a raster whose windows are its chunks, each with all channels."""
+    if any(map(math.isnan, (*array.shape, *np.shape(mask)))):
+        raise InputError("The array's chunks have unknown sizes. Call compute_chunk_sizes().")
+    no_mask = None if mask is None else placeholder(np.shape(mask), bool)
+    header = Image.from_array(placeholder(array.shape, array.dtype), channel_axis, no_mask)
+    axis = header.channel_axis
+    pixels = array[..., np.newaxis] if axis is None else da.moveaxis(array, axis, -1)
+    chunks = tuple(tuple(filter(None, lengths)) for lengths in pixels.chunks[:-1])
+    layers = [pixels.rechunk((*chunks, -1)).to_delayed()[..., 0]]
+    if mask is not None:
+        layers.append(da.asarray(mask).rechunk(chunks).to_delayed())
+    edges = [np.cumsum([0, *lengths]).tolist() for lengths in chunks]
+    spans = [list(itertools.starmap(slice, itertools.pairwise(each))) for each in edges]
+
+    def reader(window: Window) -> Task:
+        touched = tuple(
+            slice(bisect_right(each, at.start) - 1, bisect_left(each, at.stop))
+            for each, at in zip(edges, window, strict=True)
+        )
+        places = list(itertools.product(*(own[at] for own, at in zip(spans, touched, strict=True))))
+        blocks = tuple(block for layer in layers for block in layer[touched].flat)
+        return Task(partial(_assemble, window, places), blocks)
+
+    return Raster(header, list(itertools.product(*spans)), reader)
+
+
+@dataclass(frozen=True)
+class LazyMaps:
+    """These maps are Dask arrays in the chunks of the input, which are labelled when computed."""
+
+    raster: Raster
+    labeller: Labeller
+
+    @cached_property
+    def labels(self) -> Any:
+        return self._array((), label_dtype(len(self.labeller.palette)))
+
+    def painted(self, table: Array) -> Any:
+        chunks, rank = (*self.labels.chunks, table.shape[1]), self.labels.ndim
+        paint, meta = partial(table.take, axis=0), np.empty((0,) * (rank + 1), table.dtype)
+        return self.labels.map_blocks(paint, chunks=chunks, new_axis=rank, meta=meta)
+
+    def memberships(self) -> Any:
+        return self._array((len(self.labeller.palette),), np.float32)
+
+    def memberships_at(self, pixels: slice | Array) -> Array:
+        return np.asarray(self.memberships().reshape(-1, len(self.labeller.palette))[pixels])
+
+    def _array(self, classes: tuple[int, ...], dtype: Any) -> Any:
+        """Return the labels, or the memberships if there is to be a last axis of `classes`."""
+        raster, labeller = self.raster, self.labeller
+        grid = [
+            len({window[axis].start for window in raster.windows})
+            for axis in range(len(labeller.shape))
+        ]
+        blocks = np.empty(len(raster.windows), object)
+        for index, window in enumerate(raster.windows):
+            read, arguments = raster.reader(padded(window, labeller.halo, labeller.shape))
+            task = Task(partial(_label, labeller, read, window, bool(classes)), arguments)
+            blocks[index] = da.from_delayed(task.delayed(), shape_of(window) + classes, dtype)
+        return da.block(blocks.reshape(*grid, *(1,) * len(classes)).tolist())
+
+
+@dataclass(frozen=True)
+class DaskThreads(LocalThreads):
+    """This scheduler has Dask compute the tasks' arguments, on threads of the calling process."""
+
+    def run(self, tasks: Iterable[Task], ahead: int) -> Iterator[Any]:
+        # Dask's own pool would outlive the call, and hang in a forked child.
+        with ThreadPoolExecutor(self.threads, "fcmseg") as pool, ThreadPoolExecutor(2) as callers:
+
+            def start(wave: list[Any]) -> Callable[[], Iterable[Any]]:
+                return callers.submit(compute, *wave, scheduler="threads", pool=pool).result
+
+            yield from in_waves(start, tasks, ahead)
+
+
+def _current_scheduler(threads: int | None) -> Scheduler:
+    """Return the caller's `distributed.Client` as a scheduler if there is one, or else threads."""
+    if distributed := sys.modules.get("distributed"):
+        from fcmseg.pipeline.cluster import Cluster
+
+        with suppress(ValueError):
+            return Cluster(distributed.get_client())
+    return DaskThreads(Threads(threads).count)
+
+
+def _assemble(window: Window, places: list[Window], *blocks: Array) -> Image:
+    """Return a window as an image, from the blocks at `places`: the pixels', then any mask's."""
+    layers = []
+    for first in range(0, len(blocks), len(places)):
+        own = blocks[first : first + len(places)]
+        if places == [window]:
+            layers.append(own[0])
+            continue
+        masked = any(map(np.ma.is_masked, own))
+        layer = (np.ma if masked else np).empty(
+            shape_of(window) + own[0].shape[len(window) :], own[0].dtype
+        )
+        for place, block in zip(places, own, strict=True):
+            pairs = zip(window, place, strict=True)
+            shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
+            layer[within(shared, window)] = block[within(shared, place)]
+        layers.append(layer)
+    return Image.from_array(layers[0], -1, *layers[1:])
+
+
+def _label(
+    labeller: Labeller, read: Callable[..., Image], window: Window, fuzzy: bool, *blocks: Array
+) -> Array:
+    labelled, _ = labeller.label(read(*blocks), window, measure=False)
+    return labelled.memberships() if fuzzy else labelled.labels

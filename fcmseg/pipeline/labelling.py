@@ -1,0 +1,166 @@
+"""Gives the pixels of one window their labels and memberships under a model, and measures them."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats
+from fcmseg.backends import run_on
+from fcmseg.backends.cpu import CpuBackend
+from fcmseg.backends.protocol import Backend
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.measures import Measures
+from fcmseg.core.samples import Extent
+from fcmseg.core.workspace import Workspace
+from fcmseg.image import Image, Window
+from fcmseg.model import Model
+from fcmseg.pipeline.devices import on_worker
+from fcmseg.pipeline.passes import padded, rows_of, within
+from fcmseg.result import Labelled
+from fcmseg.threads import Threads, blocks
+
+if TYPE_CHECKING:
+    from fcmseg.algorithms.spatial.windowed import Labeller as Smoother
+
+# How many values are turned into features at once, where the kernels cannot do that themselves.
+MAPPED_VALUES = 1 << 24
+
+
+class Memberships(Protocol):
+    """Memberships of a window's pixels, which are made on demand."""
+
+    def at(self, pixels: slice | Array) -> Array:
+        """Return (n, c) float32 for these flat indices, with 0 for pixels that are left out."""
+
+    def partition_sums(self) -> Floats:
+        """Return the sums of u^2 and of -u ln u, over all pixels and classes."""
+
+
+@dataclass(frozen=True)
+class ValueMemberships:
+    """These memberships follow from each pixel's value alone."""
+
+    model: Model
+    pixels: Chunk
+    samples: Chunk
+    device: str | None
+    threads: int
+
+    def at(self, pixels: slice | Array) -> Array:
+        model, rows = self.model, Chunk(self.pixels.values[pixels])
+
+        def work(backend: Backend) -> Array:
+            with closing(Workspace(backend)) as workspace:
+                return model.rule.memberships(workspace.load(rows, model.features), model.state)
+
+        maps = run_on(self.device, self.threads, work).value
+        if self.pixels.valid is not None:
+            maps[~self.pixels.valid[pixels]] = 0
+        return maps
+
+    def partition_sums(self) -> Floats:
+        # On the host, where one pass takes no longer than an upload would.
+        model, cpu = self.model, CpuBackend(Threads(self.threads))
+
+        def part(span: slice) -> Floats:
+            loaded = cpu.load(model.features.points(self.samples.part(span), cpu.threads))
+            return loaded.partition_sums(model.rule.kernel(model.state), model.state)
+
+        values = self.samples.values
+        return sum(map(part, blocks(len(values), MAPPED_VALUES // values.shape[1])), np.zeros(2))
+
+
+class Assignment(NamedTuple):
+    """An assignment is a window's classes, and the rows on which they are to be measured."""
+
+    labels: Array  # flat
+    memberships: Memberships
+    samples: Chunk
+    sample_labels: Array
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Totals are what a report says of some samples. Those of several windows add up."""
+
+    measures: Measures
+    objective: float
+    partition_sums: Floats | None = None  # None until someone asks, if the pixels are in memory
+
+    def __add__(self, other: Self) -> "Totals":
+        ours, theirs = self.partition_sums, other.partition_sums
+        sums = None if ours is None or theirs is None else ours + theirs
+        return Totals(self.measures + other.measures, self.objective + other.objective, sums)
+
+
+@dataclass(frozen=True)
+class Labeller:
+    """A labeller holds all that any worker needs to label and measure the windows of one image."""
+
+    model: Model
+    shape: tuple[int, ...]
+    palette: Array
+    extent: Extent  # of the whole image
+    device: str | None
+    needs_objective: bool  # False if the fit's last pass has found it
+    smoother: "Smoother | None" = None  # if neighbours have a say
+
+    @property
+    def halo(self) -> tuple[int, ...] | None:
+        """How far beyond a window, along each axis, the pixels that decide its labels reach."""
+        return self.smoother.halo if self.smoother else None
+
+    def label(self, image: Image, window: Window, measure: bool) -> tuple[Labelled, Totals | None]:
+        """Label a window as a task. `image` covers its halo too. With no valid pixel, no totals."""
+        around = padded(window, self.halo, self.shape)
+        own = image.crop(within(window, around))
+
+        def work(backend: Backend) -> tuple[Labelled, Totals | None]:
+            pixels = rows_of(own, self.model.gray, backend.threads).finite(backend.threads)
+            with closing(Workspace(backend)) as workspace:
+                samples = pixels.compacted() if measure and not self.smoother else None
+                assigned = self.assign(image, window, pixels, samples, workspace)
+                has_totals = measure and assigned.labels.any()
+                totals = self.measure(assigned, workspace) if has_totals else None
+            labels = assigned.labels.reshape(own.shape)
+            return Labelled(own, window, labels, assigned.memberships.at), totals
+
+        return on_worker(self.device, work)
+
+    def assign(
+        self, image: Image, window: Window, pixels: Chunk, samples: Chunk | None, on: Workspace
+    ) -> Assignment:
+        """Label a window, whose rows are `pixels`. Their `samples` are needed only to measure."""
+        if self.smoother is None:
+            return self.assign_by_value(pixels, samples, on)
+        around = padded(window, self.halo, self.shape)
+        found = self.smoother.label(image, around, on.backend)[1].cropped(within(window, around))
+        return Assignment(found.labels, found, pixels, found.labels)
+
+    def assign_by_value(self, pixels: Chunk, samples: Chunk | None, on: Workspace) -> Assignment:
+        """Label rows by their values alone, through their samples if those are given."""
+        model = self.model
+        known = (samples, model.label(samples, on)) if samples and len(samples.values) else None
+        labels = known[1] if known and pixels is samples else model.label(pixels, on, known)
+        rows, row_labels = known or (pixels, labels)
+        memberships = ValueMemberships(model, pixels, rows, self.device, on.backend.threads.count)
+        return Assignment(labels, memberships, rows, row_labels)
+
+    def measure(self, assigned: Assignment, workspace: Workspace, *, lazy: bool = False) -> Totals:
+        """Return an assignment's totals, without the partition sums if `lazy`."""
+        model, (_, memberships, samples, labels) = self.model, assigned
+        sweeps = workspace.backend.sweeps()
+        measures = Measures.of(samples, labels, self.palette, self.extent, sweeps)
+        # A pass would add the least distance that keeps its reciprocals finite.
+        is_exact = measures.rmse == 0 and (model.centers == self.palette).all()
+        if not self.needs_objective or is_exact:
+            objective = 0.0
+        elif model.rule.thresholds is not None:
+            objective = measures.squared_error
+        else:
+            loaded = workspace.load(samples.compacted(), model.features)
+            objective = model.features.in_metric_units(model.rule.objective(loaded, model.state))
+        has_sums = model.rule.is_fuzzy and not lazy
+        return Totals(measures, objective, memberships.partition_sums() if has_sums else None)

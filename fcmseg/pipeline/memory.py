@@ -1,0 +1,112 @@
+"""Cuts an input into windows whose work fits the memory budget, or refuses it before any work."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fcmseg.backends.keys import has_keys
+from fcmseg.backends.protocol import KERNEL_DTYPES
+from fcmseg.errors import InputError, describe_shape, describe_size
+from fcmseg.image import Image
+from fcmseg.io import Input, Tiling
+from fcmseg.options import Options
+
+# Work that does not grow with the image may take this much beyond the budget, as the libraries do.
+ALLOWANCE = 32_000_000
+# Work on a whole image holds its pixels, its samples, its labels and an encoder's copy.
+IMAGE_COPIES = 4
+# A truth is held as it is stored, and as 64-bit numbers.
+TRUTH_BYTES = 16
+# In a smaller budget, the windows of a plane, or of a volume, would be nearly all halo.
+MIN_HALO_BUDGETS = 8_000_000, 24_000_000
+# A thread that counts 24-bit colours has a table of them, and a heap that keeps what it frees.
+COLOUR_TABLE_BYTES = 40_000_000
+# Distinct values may fill the budget at this many bytes each. A photo's are kept under any budget.
+DISTINCT_BYTES, MIN_DISTINCT = 64, 1 << 21
+
+
+class TooLargeError(InputError):
+    """The work on an input cannot be made to fit the memory budget."""
+
+
+class Layout(NamedTuple):
+    """A layout says how an input is cut, and what the work on it takes."""
+
+    tiling: Tiling
+    task_bytes: int  # for each window that is being worked on
+    held_bytes: int  # for as long as the work lasts
+
+    def threads(self, memory: int, cores: int) -> int:
+        """Return how many windows can be worked on at once. Half of the budget is for results."""
+        return max(1, min(cores, (memory - self.held_bytes) // 2 // self.task_bytes))
+
+    def max_waiting(self, memory: int) -> int:
+        """Return how many windows' results may wait to be used."""
+        return max(1, (memory - self.held_bytes) // 2 // max(self.tiling.work_bytes, 1))
+
+
+def max_distinct(memory: int) -> int:
+    """Return how many distinct values a fit may keep. Beyond that, it goes over all the pixels."""
+    return max(memory // DISTINCT_BYTES, MIN_DISTINCT)
+
+
+def plan_layout(
+    name: str,
+    opened: Input,
+    options: Options,
+    memory: int,
+    *,
+    pixel_bytes: int = 0,
+    output_bytes: Callable[[Tiling], dict[str, int]] = lambda _: {},
+) -> Layout:
+    """Return one window if the work on the whole input fits in `memory`, and otherwise many.
+
+    `pixel_bytes` is what the outputs need for each pixel of a window, and `output_bytes` gives
+    what each of them holds until it is written, by its name.
+    """
+    header, held, limit = opened.header, opened.held_bytes, memory + ALLOWANCE
+    truth = TRUTH_BYTES * (opened.selection.truth is not None)
+    pixels, halo, fixed = math.prod(header.shape), None, 0
+    growing = pixels * (_whole_bytes(header, options) + truth)
+    if options.algorithm.spatial:
+        from fcmseg.algorithms import spatial
+
+        sizes = header.channels, options.max_classes
+        pixel_bytes += spatial.bytes_a_pixel(*sizes)
+        growing += pixels * spatial.bytes_a_pixel(*sizes)
+        halo, fixed = spatial.max_halo(header), spatial.label_bytes(0, *sizes)
+
+    whole = Tiling.whole(header.shape)
+    need = max(growing + fixed + sum(output_bytes(whole).values()), opened.decode_bytes)
+    # What must be decoded whole anyway is not cut into windows to save a little.
+    if need <= limit and (growing <= memory or header.pixels.nbytes <= held <= memory):
+        return Layout(whole, max(min(need, growing), opened.decode_bytes, 1), 0)
+
+    budget = max(memory, MIN_HALO_BUDGETS[sum(map(bool, halo)) > 2]) if halo else memory
+    tiling = Tiling.plan(header, opened.chunk_shape, budget, pixel_bytes + truth, halo)
+    outputs, task = output_bytes(tiling), tiling.work_bytes + fixed
+    kept = held + sum(outputs.values())
+    if held > memory or opened.decode_bytes > limit or held > limit - task > 0:
+        need, cause = max(opened.decode_bytes, held + task), opened.obstacle or "it is read whole"
+    elif task > limit:
+        need, cause = task, f"even the smallest window of it takes {describe_size(task)}"
+    elif kept + task > limit:
+        largest = max(outputs, key=outputs.__getitem__)
+        need, cause = kept + task, f"{largest} is written in one piece; use .tif, .zarr or .npy"
+    else:
+        is_colour = (header.channels, header.pixels.itemsize) == (3, 1)
+        decoding = opened.decode_bytes - held if held < header.pixels.nbytes else 0
+        return Layout(tiling, task + decoding + COLOUR_TABLE_BYTES * is_colour, kept)
+    raise TooLargeError(
+        f"{name} has {describe_shape(header.pixels.shape)} values of {header.pixels.dtype.name} "
+        f"({describe_size(header.pixels.nbytes)}). The work needs {describe_size(need)}, and the "
+        f"memory budget is {describe_size(memory)}: {cause}. Raise the budget with --memory."
+    )
+
+
+def _whole_bytes(header: Image, options: Options) -> int:
+    """Return the bytes for each pixel that a fit by value and its labels take in memory."""
+    row = header.pixels[(0,) * len(header.shape)][None]
+    is_mapped = options.clip or options.space == "lab" or options.metric == "mahalanobis"
+    has_features = not has_keys(row) and (is_mapped or row.dtype not in KERNEL_DTYPES)
+    return int(max(IMAGE_COPIES * row.nbytes, 2 * row.nbytes + 4 * row.size * has_features))

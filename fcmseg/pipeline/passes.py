@@ -1,0 +1,204 @@
+"""Runs a function on every window of some images, and gives the results in the windows' order."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.features import to_gray
+from fcmseg.image import Image, Window, whole
+from fcmseg.pipeline.devices import Usage, as_task
+from fcmseg.threads import Threads
+
+Part = TypeVar("Part")
+# Is told what is being done, how many parts of it are finished, and how many there are.
+Progress = Callable[[str, int, int], None]
+
+# With this many tasks under way for each thread, a slow one seldom leaves the others idle.
+TASKS_PER_THREAD = 3
+
+
+def unwatched(title: str, done: int, total: int) -> None:
+    """Show no progress."""
+
+
+class Task(NamedTuple):
+    """A task is the call `run(*arguments)`. Dask first computes any argument that is delayed."""
+
+    run: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+
+    def delayed(self) -> Any:
+        """Return the task in Dask's form."""
+        from dask.delayed import delayed
+
+        return delayed(self.run, pure=False)(*self.arguments)
+
+
+class Scheduler(Protocol):
+    """A scheduler runs tasks side by side."""
+
+    @property
+    def threads(self) -> int: ...
+
+    @property
+    def is_remote(self) -> bool: ...
+
+    def run(self, tasks: Iterable[Task], ahead: int) -> Iterator[Any]:
+        """Yield the tasks' results in order, with at most about `ahead` of them waiting."""
+
+    def describe(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class LocalThreads:
+    """This scheduler uses threads of the calling process."""
+
+    threads: int
+    is_remote = False
+
+    def run(self, tasks: Iterable[Task], ahead: int) -> Iterator[Any]:
+        pool = ThreadPoolExecutor(self.threads, "fcmseg")
+        pending: deque[Future[Any]] = deque()
+        try:
+            for task in tasks:
+                pending.append(pool.submit(task.run, *task.arguments))
+                if len(pending) > ahead:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def describe(self) -> str:
+        return f"{self.threads} thread{'s' * (self.threads > 1)}"
+
+
+@dataclass(frozen=True)
+class Raster:
+    """A raster is an image of any size, as windows that can each be read."""
+
+    header: Image
+    windows: Sequence[Window]
+    reader: Callable[[Window], Task]  # gives the task that returns any window as an `Image`
+    is_held: bool = False  # whether it is one window, whose pixels are those of `header`
+
+    @classmethod
+    def held(cls, image: Image) -> "Raster":
+        """Return an image in memory as a single window."""
+        return cls(image, [whole(image.shape)], lambda _: Task(lambda: image), is_held=True)
+
+
+@dataclass
+class Passes:
+    """This makes passes over rasters on one scheduler, and notes which devices did the work."""
+
+    scheduler: Scheduler
+    progress: Progress = unwatched
+    max_waiting: int | None = None  # how many windows' results there is memory for
+    count: int = 0
+    usage: Usage = field(default_factory=Usage)
+
+    def run(
+        self,
+        purpose: str,
+        rasters: Sequence[Raster],
+        work: Callable[[Image, Window], Part],
+        halo: tuple[int, ...] | None = None,
+    ) -> Iterator[Part]:
+        """Yield `work(image, window)` for each window. The image also covers any `halo`."""
+
+        def task(raster: Raster, window: Window) -> Task:
+            read, arguments = raster.reader(padded(window, halo, raster.header.shape))
+            # Reading and working are one task, so that no pixels travel between workers.
+            return Task(partial(as_task, partial(_read_and_work, read, work, window)), arguments)
+
+        self.count += 1
+        title, total = f"Pass {self.count}, {purpose}", sum(len(each.windows) for each in rasters)
+        tasks = (task(raster, window) for raster in rasters for window in raster.windows)
+        ahead = min(TASKS_PER_THREAD * self.scheduler.threads, self.max_waiting or total)
+        self.progress(title, 0, total)
+        for done, (part, usage) in enumerate(self.scheduler.run(tasks, ahead), 1):
+            self.usage.add(usage)
+            self.progress(title, done, total)
+            yield part
+
+
+@dataclass(frozen=True)
+class Windows:
+    """This is one raster as the spatial algorithms take it: its header, and a way over it."""
+
+    passes: Passes
+    raster: Raster
+
+    @property
+    def header(self) -> Image:
+        return self.raster.header
+
+    def map(self, work: Callable[[Image, Window], Part]) -> Iterator[Part]:
+        return self.passes.run("sampling", [self.raster], work)
+
+
+@dataclass(frozen=True)
+class WindowChunks:
+    """This is a `Source` for the core, with a chunk for each window of some rasters."""
+
+    passes: Passes
+    rasters: Sequence[Raster]
+    to_chunk: Callable[[Image], Chunk]
+
+    def map(self, work: Callable[[Chunk], Part]) -> Iterator[Part]:
+        return self.passes.run("fitting", self.rasters, partial(_chain, self.to_chunk, work))
+
+    def transformed(self, change: Callable[[Chunk], Chunk]) -> "WindowChunks":
+        return replace(self, to_chunk=partial(_chain, self.to_chunk, change))
+
+
+def in_waves(
+    start: Callable[[list[Any]], Callable[[], Iterable[Any]]], tasks: Iterable[Task], size: int
+) -> Iterator[Any]:
+    """Yield the tasks' results from Dask. Each wave is started before the last one's are used.
+
+    `start` takes a wave of delayed tasks, and returns a function that waits for its results.
+    """
+    remaining = map(Task.delayed, tasks)
+    wait: Callable[[], Iterable[Any]] = tuple
+    while wave := list(islice(remaining, size)):
+        started = start(wave)
+        yield from wait()
+        wait = started
+    yield from wait()
+
+
+def rows_of(image: Image, gray: bool, threads: Threads) -> Chunk:
+    """Return a row for each pixel, as its luma if `gray`. Non-finite ones are not yet marked."""
+    pixels = Chunk.of_pixels(image.pixels, image.valid)
+    return to_gray(pixels, threads) if gray else pixels
+
+
+def padded(window: Window, halo: tuple[int, ...] | None, shape: tuple[int, ...]) -> Window:
+    """Return a window widened by a halo along each axis, but not beyond an image of this shape."""
+    spans = zip(window, halo or (0,) * len(shape), shape, strict=True)
+    return tuple(slice(max(at.start - by, 0), min(at.stop + by, end)) for at, by, end in spans)
+
+
+def within(part: Window, window: Window) -> Window:
+    """Return a part of an image as a part of one of its windows."""
+    pairs = zip(part, window, strict=True)
+    return tuple(slice(at.start - on.start, at.stop - on.start) for at, on in pairs)
+
+
+def _read_and_work(
+    read: Callable[..., Image], work: Callable[[Image, Window], Part], window: Window, *given: Any
+) -> Part:
+    return work(read(*given), window)
+
+
+def _chain(
+    first: Callable[[Image], Chunk], then: Callable[[Chunk], Part], image: Image, *_: Window
+) -> Part:
+    return then(first(image))

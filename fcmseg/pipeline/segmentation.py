@@ -1,0 +1,222 @@
+"""The steps from a raster to its result: collect the samples, fit a model, label and measure."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import TypeVar
+
+import numpy as np
+
+from fcmseg import algorithms
+from fcmseg.backends import run_on
+from fcmseg.backends.protocol import Backend
+from fcmseg.core.chunks import Chunk, in_dtype
+from fcmseg.core.samples import Samples, collect, collect_finite
+from fcmseg.core.workspace import Workspace
+from fcmseg.errors import InputError
+from fcmseg.image import Image, Window
+from fcmseg.model import Model, PixelType
+from fcmseg.options import Options
+from fcmseg.pipeline.advice import advise
+from fcmseg.pipeline.devices import RoamingBackend
+from fcmseg.pipeline.labelling import Assignment, Labeller, Totals
+from fcmseg.pipeline.passes import Passes, Raster, WindowChunks, Windows, rows_of
+from fcmseg.result import Labelled, Maps, Result
+from fcmseg.threads import FORK_LOCK, Threads
+
+Part = TypeVar("Part")
+
+
+@dataclass(frozen=True)
+class Machine:
+    """This says where a segmentation computes, and how many distinct values it may keep."""
+
+    passes: Passes
+    device: str | None = None
+    threads: int | None = None
+    max_distinct: float = math.inf
+
+    def run(self, work: Callable[[Backend], Part]) -> tuple[Part, str]:
+        """Do the work that is not a window's own, and return its value and its device's name."""
+        # A cluster's GPUs are asked for, and not one on the machine that only adds up their sums.
+        is_elsewhere = self.passes.scheduler.is_remote and self.device != "cpu"
+        ran = run_on("auto" if is_elsewhere else self.device, self.threads, work)
+        self.passes.usage.warnings.update(ran.warnings)
+        return ran.value, ran.device
+
+
+def fit_jointly(rasters: Sequence[Raster], options: Options, machine: Machine) -> Model:
+    """Return one model for all the rasters, as if they lay side by side."""
+
+    def work(home: Backend) -> Model:
+        samples = _collect(rasters, options.space == "gray", machine, home)
+        with closing(Workspace(samples.backend)) as workspace:
+            return _fit(rasters, samples, options, machine, workspace)[0]
+
+    return machine.run(work)[0]
+
+
+class Segmentation:
+    """Making a segmentation fits a model to a raster, unless one is `given`. `label` follows."""
+
+    def __init__(
+        self, raster: Raster, options: Options, given: Model | None, machine: Machine
+    ) -> None:
+        if given is not None:
+            given.check_fits(raster.header.pixels)
+        self._raster, self._options, self._given, self._machine = raster, options, given, machine
+        self._totals: Totals | None = None
+        self._held: Assignment | None = None
+        started = perf_counter()
+        (self.labeller, fitted), self._device = machine.run(self._prepare)
+        self._seconds = {"fit": fitted - started, "label": perf_counter() - fitted}
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether the totals are known without `label`, as for pixels that have few values."""
+        return self._totals is not None
+
+    def label(self, use: Callable[[Labelled], Part]) -> Iterator[Part]:
+        """Yield `use` of each labelled window, in order. It is called where the window is read."""
+        raster, labeller, started = self._raster, self.labeller, perf_counter()
+        if held := self._held:
+            labels = held.labels.reshape(raster.header.shape)
+            yield use(Labelled(raster.header, raster.windows[0], labels, held.memberships.at))
+            return
+        work = partial(_label_window, labeller, not self.is_measured, use)
+        for part, totals in self._machine.passes.run("labelling", [raster], work, labeller.halo):
+            if totals is not None:
+                self._totals = totals if self._totals is None else self._totals + totals
+            yield part
+        self._seconds["label"] += perf_counter() - started
+
+    def result(self, maps: Maps | None) -> Result:
+        """Return the result, once it is measured."""
+        totals, held, passes = self._totals, self._held, self._machine.passes
+        model = self.labeller.model
+        assert totals is not None
+        warnings = [*sorted(passes.usage.warnings), *self._raster.header.notices]
+        warnings += model.fit.warnings if model.fit else ()
+        if self._given is None:
+            warnings += self._options.warnings(model.by_value)
+            warnings += advise(totals.measures, self._options)
+        device, count = self._device, len(self._raster.windows)
+        if not self._raster.is_held:
+            where = f"in {count:,} chunk{'s' * (count > 1)} on {passes.scheduler.describe()}"
+            device = f"{' and '.join(sorted(passes.usage.devices))}, {where}"
+        found = None if self.labeller.needs_objective or not model.fit else model.fit.history[-1]
+        return Result(
+            header=self._raster.header,
+            options=self._options,
+            model=model,
+            palette=self.labeller.palette,
+            measures=totals.measures,
+            objective=totals.objective if found is None else found,
+            partition_sums=held.memberships.partition_sums
+            if held
+            else partial(np.asarray, totals.partition_sums),
+            maps=maps,
+            device=device,
+            seconds=dict(self._seconds),
+            warnings=warnings,
+        )
+
+    def _prepare(self, home: Backend) -> tuple[Labeller, float]:
+        """Return the labeller and when the fit ended, and measure what can be measured already.
+
+        An image in memory is labelled too, while the device still holds its samples.
+        """
+        raster, given, machine = self._raster, self._given, self._machine
+        header, gray = raster.header, given.gray if given else self._options.space == "gray"
+        pixels, smoothed = None, None
+        if raster.is_held:
+            rows = rows_of(header, gray, home.threads)
+            pixels, samples = collect_finite(rows, home, machine.max_distinct)
+        else:
+            samples = _collect([raster], gray, machine, home)
+
+        with closing(Workspace(samples.backend)) as workspace:
+            if (model := given) is None:
+                model, smoothed = _fit([raster], samples, self._options, machine, workspace, pixels)
+            fitted, fit, smoother = perf_counter(), None if given else model.fit, None
+            if not model.by_value and smoothed is None:
+                with FORK_LOCK:
+                    from fcmseg.algorithms.spatial.windowed import prepare
+
+                smoother = prepare(model, Windows(machine.passes, raster), home)
+            palette = in_dtype(model.centers, header.pixels.dtype.newbyteorder("="))
+            has_objective = bool(fit and fit.history and (fit.converged or not model.by_value))
+            labeller = Labeller(
+                model,
+                header.shape,
+                palette,
+                samples.extent,
+                machine.device,
+                not has_objective,
+                smoother,
+            )
+
+            if pixels is not None:
+                (rows,) = samples.source.map(lambda chunk: chunk)
+                window = raster.windows[0]
+                self._held = smoothed or labeller.assign(header, window, pixels, rows, workspace)
+                self._totals = labeller.measure(self._held, workspace, lazy=True)
+            elif (distinct := samples.distinct) is not None and model.by_value:
+                assigned = labeller.assign_by_value(distinct, distinct, workspace)
+                self._totals = labeller.measure(assigned, workspace)
+        return labeller, fitted
+
+
+def _collect(rasters: Sequence[Raster], gray: bool, machine: Machine, home: Backend) -> Samples:
+    """Return the samples of rasters that are read window by window, in every pass."""
+    to_chunk = partial(_finite_rows, PixelType.of(rasters[0].header.pixels), gray)
+    chunks = WindowChunks(machine.passes, rasters, to_chunk)
+    return collect(chunks, RoamingBackend(machine.device, home), machine.max_distinct)
+
+
+def _fit(
+    rasters: Sequence[Raster],
+    samples: Samples,
+    options: Options,
+    machine: Machine,
+    workspace: Workspace,
+    held: Chunk | None = None,
+) -> tuple[Model, Assignment | None]:
+    """Return the rasters' model, and the classes of the `held` pixels if its fit has found them."""
+    header, backend = rasters[0].header, samples.backend
+    if options.algorithm.spatial and held is not None:
+        with FORK_LOCK:
+            from fcmseg.algorithms.spatial.fit import fit_spatially
+
+        if found := fit_spatially(header, held, samples, options, backend):
+            return found.model, Assignment(found.labels, found.memberships, held, found.labels)
+    elif options.algorithm.spatial:
+        with FORK_LOCK:
+            from fcmseg.algorithms.spatial.windowed import fit_sampled
+
+        inputs = [Windows(machine.passes, raster) for raster in rasters]
+        if model := fit_sampled(inputs, options, samples, backend):
+            return model, None
+    kind = PixelType.of(header.pixels)
+    return algorithms.fit(
+        samples, options, pixel_type=kind, peak=header.peak, workspace=workspace
+    ), None
+
+
+def _finite_rows(pixel_type: PixelType, gray: bool, image: Image) -> Chunk:
+    if (found := PixelType.of(image.pixels)) != pixel_type:
+        raise InputError(
+            f"--joint needs images of one kind, but one has {pixel_type} and another "
+            f"{found}. Fit each kind on its own."
+        )
+    return rows_of(image, gray, Threads(1)).finite(Threads(1))
+
+
+def _label_window(
+    labeller: Labeller, measure: bool, use: Callable[[Labelled], Part], image: Image, window: Window
+) -> tuple[Part, Totals | None]:
+    labelled, totals = labeller.label(image, window, measure)
+    return use(labelled), totals

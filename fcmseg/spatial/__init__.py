@@ -1,1 +1,0 @@
-"""Builds the `Result` of a spatial fit in memory."""
