@@ -26,7 +26,7 @@ uv := $(python) -m uv --quiet
 install_project := $(pip_install) -Ccmake.define.FCMSEG_WERROR=$(WERROR) --editable
 # An editable install leaves this to the first run, which may not be allowed to store the result.
 compile_project := $(python) -m compileall -q fcmseg
-project := pyproject.toml constraints.txt $(shell find kernels -name '*.cuh' -o -path '*/cpu/*')
+project := pyproject.toml constraints.txt $(shell find kernels -name '*.cuh' -o -name '*.h' -o -path '*/cpu/*')
 
 python_tag := $(shell $(if $(wildcard $(python)),$(python),$(PYTHON)) \
 	-c 'import sys; print(sys.implementation.cache_tag)')

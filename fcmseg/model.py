@@ -9,7 +9,7 @@ import numpy as np
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends import host
-from fcmseg.backends.keys import has_keys, key_bits, rows_of
+from fcmseg.backends.host import has_keys, key_bits, rows_of
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.cuts import Entropy
 from fcmseg.core.features import FeatureMap, finite_array

@@ -30,7 +30,7 @@ def git_url(_folder):
 
 
 def names(folder, pattern):
-    return sorted(path.name for path in folder.glob(pattern))
+    return sorted(path.relative_to(folder) for path in folder.glob(pattern))
 
 
 @pytest.mark.parametrize("source", [built_wheel, git_url])
@@ -51,5 +51,7 @@ def test_an_install_runs_the_main_job(source, tmp_path, monkeypatch):
     assert report["clusters"] == 8
     assert report["psnr"] == pytest.approx(psnr)
     (package,) = tmp_path.glob("venv/lib/*/site-packages/fcmseg")
-    assert names(package / "kernels", "*.cu*") == names(ROOT / "kernels", "*.cu*")
+    for folder in "common", "cluster", "spatial":
+        ours = names(ROOT / "kernels" / folder, "**/*")
+        assert names(package / "kernels" / folder, "**/*") == ours != []
     assert names(package / "sample_images", "*.*") == names(SAMPLE_IMAGES, "*.*")

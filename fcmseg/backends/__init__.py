@@ -1,4 +1,4 @@
-"""The choice between the devices."""
+"""The back ends that do the per-sample work, and the choice between them."""
 
 import os
 from collections.abc import Callable
@@ -17,13 +17,15 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Ran(Generic[Value]):
+    """What some work returned, the device that did it, and why a GPU did not."""
+
     value: Value
     device: str
     warnings: tuple[str, ...] = ()
 
 
 def choose_backend(device: str | None = None, threads: int | None = None) -> Backend:
-    """Under "auto", CUDA if it is usable, and otherwise the CPU."""
+    """Return a device's back end. Under "auto" it is CUDA if that is usable, or else the CPU."""
     return run_on(device, threads, lambda backend: backend).value
 
 
@@ -46,7 +48,7 @@ def run_on(device: str | None, threads: int | None, work: Callable[[Backend], Va
 
 
 def describe_devices() -> dict[str, str]:
-    """What `fcmseg info` shows."""
+    """Return a line about each device, for `fcmseg info`."""
     widest, *others = instruction_sets()
     also = f" (also {', '.join(others)})" if others else ""
     rows = {"cpu": f"{usable_cores()} cores, {widest}{also}"}

@@ -1,32 +1,33 @@
 from collections.abc import Sequence
-from typing import Protocol
 
 from fcmseg.arrays import Array, Floats, Mask
 
+RULE_CONSTANTS: int
+MAX_PAIRS: int
+WHOLE_MEMBERSHIP: int
+ROW_ALIGNMENT: int
+
 def instruction_sets() -> list[str]: ...
 
-class _RuledPass(Protocol):
-    def __call__(
+class Kernel:
+    def __init__(
         self,
-        start: int,
-        stop: int,
-        output: Array,
-        centers: Array,
-        rule: int,
-        m: float,
-        exponent: float,
-        gain: float,
-        /,
+        isa: str,
+        name: str,
+        columns: int,
+        constants: Sequence[float],
+        parameters: Array,
+        channels: int,
     ) -> None: ...
 
 class Points:
-    sums: _RuledPass
-    memberships: _RuledPass
-    partition_sums: _RuledPass
     def __init__(
         self, isa: str, values: Array, weights: Array | None, offset: Array, scale: Array
     ) -> None: ...
-    def labels(self, start: int, stop: int, labels: Array, centers: Array) -> None: ...
+    def sums(self, start: int, stop: int, output: Array, kernel: Kernel) -> None: ...
+    def labels(self, start: int, stop: int, output: Array, kernel: Kernel) -> None: ...
+    def memberships(self, start: int, stop: int, output: Array, kernel: Kernel) -> None: ...
+    def partition_sums(self, start: int, stop: int, output: Array, kernel: Kernel) -> None: ...
     def cell_sums(
         self,
         start: int,
@@ -63,7 +64,7 @@ def class_moments(
     moments: Floats,
 ) -> None: ...
 def hash_rows(rows: Array, hashes: Array) -> None: ...
-def deal_rows(rows: Array, weights: Floats | None, records: Array) -> None: ...
+def hash_sample(rows: Array, weights: Floats | None, records: Array) -> None: ...
 def spatial_pass(
     isa: str, name: str, arguments: bytes, start: int, stop: int, sums: Array
 ) -> None: ...

@@ -1,29 +1,32 @@
 """The passes on the CPU: SIMD loops from the extension module, spread over threads."""
 
 import os
+from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import _native
-from fcmseg.backends.cpu_spatial import CpuDevice
-from fcmseg.backends.host import HostSweeps
-from fcmseg.backends.keys import key_bits
-from fcmseg.backends.protocol import Points, RuleKernel, label_dtype
+from fcmseg.backends.host import HostSweeps, key_bits
+from fcmseg.backends.protocol import Buffer, Points, RuleKernel, label_dtype
 from fcmseg.errors import DeviceError
 from fcmseg.threads import MAX_SPANS, Threads, split
 
-# In samples x centers x columns: about 0.1 ms, below which a thread costs more than it saves.
+# A span has this many samples x sums at least: 0.1 ms, below which a thread saves nothing.
 SPAN_WORK = 4_000_000
-MOST_PARTIAL_SLOTS = 1 << 22
+MAX_PARTIAL_SLOTS = 1 << 22
 # Each counting thread has a table of its own, of up to 17 MB.
-MOST_HISTOGRAMS = 8
+MAX_HISTOGRAMS = 8
+SPAN_SITES = 1 << 15
+# A spatial pass has more spans than threads, since a mask leaves some with little to do.
+SPANS_PER_THREAD = 4
 
 
 class Grid(NamedTuple):
-    """Along each channel, `even` cells from `low`, with `tail` ever wider ones on either side."""
+    """A grid with `even` cells from `low` along each channel, and `tail` wider ones either side."""
 
     low: Array  # float32
     cells_per_unit: float
@@ -33,11 +36,13 @@ class Grid(NamedTuple):
 
 
 def instruction_sets() -> list[str]:
-    """Those that this CPU has, the widest first."""
+    """Return the instruction sets that this CPU has, the widest first."""
     return _native.instruction_sets()
 
 
 class CpuBackend:
+    """The `Backend` of one instruction set: the given one, $FCMSEG_ISA, or the widest."""
+
     def __init__(self, threads: Threads, isa: str | None = None) -> None:
         supported = instruction_sets()
         self.isa = isa or os.environ.get("FCMSEG_ISA") or supported[0]
@@ -54,7 +59,7 @@ class CpuBackend:
     def sweeps(self) -> HostSweeps:
         return HostSweeps(self.threads)
 
-    def spatial(self) -> CpuDevice:
+    def spatial(self) -> "CpuDevice":
         return CpuDevice(self.isa, self.threads)
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
@@ -63,7 +68,7 @@ class CpuBackend:
             histogram.add(pixels[span], None if valid is None else valid[span])
             return histogram
 
-        spans = split(len(pixels), 1 << 19, min(self.threads.count, MOST_HISTOGRAMS))
+        spans = split(len(pixels), 1 << 19, min(self.threads.count, MAX_HISTOGRAMS))
         parts = self.threads.map(count, spans)
         # Each thread then lists a range of keys, from where those before it will end.
         ranges = split(parts[0].lines(), 1, 1 if len(parts) == 1 else 4 * len(parts))
@@ -84,78 +89,108 @@ class CpuBackend:
 
 
 class CpuPoints:
+    """`Loaded` points on the CPU, which stay in the caller's arrays."""
+
     def __init__(self, points: Points, backend: CpuBackend) -> None:
         self._native = _native.Points(backend.isa, *points)
-        self._threads = backend.threads
+        self._isa, self._threads = backend.isa, backend.threads
         self._count, self._channels = points.values.shape
 
-    def sums(self, kernel: RuleKernel, centers: Floats) -> Floats:
-        sets, clusters, _ = centers.shape
-        rule, positions = _rule(kernel), np.ascontiguousarray(centers, np.float32)
-        shape = sets, kernel.slots(clusters)
+    def sums(self, kernel: RuleKernel, parameters: Floats) -> Floats:
+        shape = len(parameters), kernel.slots(parameters.shape[1])
+        spans = self._spans(shape[0] * shape[1])
+        return self._add(self._native.sums, shape, spans, self._bind(kernel, parameters))
 
-        def partial(span: slice) -> Floats:
-            slots = np.zeros(shape)
-            self._native.sums(span.start, span.stop, slots, positions, *rule)
-            return slots
+    def labels(self, kernel: RuleKernel, parameters: Floats) -> Array:
+        labels = np.empty(self._count, label_dtype(len(parameters)))
+        bound = self._bind(kernel, parameters[np.newaxis])
+        return self._fill(self._native.labels, labels, parameters.size, bound)
 
-        first, *rest = self._threads.map(partial, self._spans(sets * shape[1]))
-        return sum(rest, first)
+    def memberships(self, kernel: RuleKernel, parameters: Floats) -> Array:
+        maps = np.empty((self._count, len(parameters)), np.float32)
+        bound = self._bind(kernel, parameters[np.newaxis])
+        return self._fill(self._native.memberships, maps, 2 * parameters.size, bound)
 
-    def labels(self, kernel: RuleKernel, centers: Floats) -> Array:
-        labels = np.empty(self._count, label_dtype(len(centers)))
-        positions = np.ascontiguousarray(centers[np.newaxis], np.float32)
-        self._threads.map(
-            lambda span: self._native.labels(span.start, span.stop, labels[span], positions),
-            self._spans(centers.size),
-        )
-        return labels
-
-    def memberships(self, kernel: RuleKernel, centers: Floats) -> Array:
-        maps = np.empty((self._count, len(centers)), np.float32)
-        rule, positions = _rule(kernel), np.ascontiguousarray(centers[None], np.float32)
-        self._threads.map(
-            lambda span: self._native.memberships(
-                span.start, span.stop, maps[span], positions, *rule
-            ),
-            self._spans(2 * centers.size),
-        )
-        return maps
-
-    def partition_sums(self, kernel: RuleKernel, centers: Floats) -> Floats:
-        """Over all samples and centers, the sums of w u^2 and of -w u ln u."""
-        rule, positions = _rule(kernel), np.ascontiguousarray(centers[None], np.float32)
-
-        def partial(span: slice) -> Floats:
-            sums = np.zeros(2)
-            self._native.partition_sums(span.start, span.stop, sums, positions, *rule)
-            return sums
-
-        return sum(self._threads.map(partial, self._spans(2 * centers.size)), np.zeros(2))
+    def partition_sums(self, kernel: RuleKernel, parameters: Floats) -> Floats:
+        """Return the sums of w u^2 and of -w u ln u over all samples and classes."""
+        bound = self._bind(kernel, parameters[np.newaxis])
+        return self._add(self._native.partition_sums, (2,), self._spans(2 * parameters.size), bound)
 
     def cell_sums(self, grid: Grid) -> Floats:
-        """For each cell of a grid in feature space, the weighted features and the weight."""
+        """Return the weighted features and the weight in each cell of a grid in feature space."""
         cells = (grid.even + 2 * grid.tail) ** self._channels
-
-        def partial(span: slice) -> Floats:
-            sums = np.zeros((cells, self._channels + 1))
-            self._native.cell_sums(span.start, span.stop, sums, *grid)
-            return sums
-
         spans = split(self._count, max(1 << 17, 8 * cells), 32) or [slice(0, 0)]
-        first, *rest = self._threads.map(partial, spans)
-        return sum(rest, first)
+        return self._add(self._native.cell_sums, (cells, self._channels + 1), spans, *grid)
 
     def close(self) -> None:
-        """The points stay in the caller's arrays."""
+        """Do nothing: the points hold no memory of their own."""
+
+    def _bind(self, kernel: RuleKernel, parameters: Floats) -> _native.Kernel:
+        table = np.ascontiguousarray(parameters, np.float32)
+        return _native.Kernel(self._isa, *kernel, table, self._channels)
+
+    def _add(
+        self, run: Callable[..., None], shape: tuple[int, ...], spans: list[slice], *rest: object
+    ) -> Floats:
+        """Return the total of a native pass's sums over the spans."""
+
+        def partial(span: slice) -> Floats:
+            sums = np.zeros(shape)
+            run(span.start, span.stop, sums, *rest)
+            return sums
+
+        if len(spans) == 1:
+            return partial(spans[0])
+        return self._threads.sum(partial, spans, np.zeros(shape))
+
+    def _fill(self, run: Callable[..., None], rows: Array, work: int, kernel: object) -> Array:
+        """Return `rows`, once a native pass of so much work a sample has written each."""
+        spans = self._spans(work)
+        self._threads.map(lambda span: run(span.start, span.stop, rows[span], kernel), spans)
+        return rows
 
     def _spans(self, slots: int) -> list[slice]:
-        least = max(SPAN_WORK // slots, 256)
-        if self._count < 2 * least:
+        """Return the spans of a pass. They do not depend on the threads, so neither do its sums."""
+        min_size = max(SPAN_WORK // slots, 256)
+        if self._count < 2 * min_size:
             return [slice(0, self._count)]
-        return split(self._count, least, max(2, min(MAX_SPANS, MOST_PARTIAL_SLOTS // slots)))
+        return split(self._count, min_size, max(2, min(MAX_SPANS, MAX_PARTIAL_SLOTS // slots)))
 
 
-def _rule(kernel: RuleKernel) -> tuple[int, float, float, float]:
-    m, exponent, gain = kernel.constants or (0, 0, 0)
-    return ("hard", "quadratic", "power").index(kernel.name), m, exponent, gain
+class CpuDevice:
+    """The `SpatialDevice` of the CPU, whose buffers are NumPy arrays."""
+
+    def __init__(self, isa: str, threads: Threads) -> None:
+        self._isa, self._threads = isa, threads
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        return self.upload(np.zeros(shape, dtype))
+
+    def upload(self, array: Array) -> Buffer:
+        return Buffer(array.ctypes.data, array.shape, array.dtype, array)
+
+    def download(self, buffer: Buffer) -> Array:
+        return np.asarray(buffer.owner)
+
+    def take(self, planes: Buffer, sites: Array) -> Array:
+        return self.download(planes).take(sites, axis=1)
+
+    def sweep(self, name: str, arguments: bytes, sites: int) -> None:
+        self._run(name, arguments, sites, 0)
+
+    def update(self, arguments: bytes, sites: int, clusters: int, slots: int) -> Array:
+        first, *rest = self._run("update", arguments, sites, slots)
+        return sum(rest, first)
+
+    def _run(self, name: str, arguments: bytes, sites: int, slots: int) -> list[Array]:
+        def partial(span: slice) -> Array:
+            sums = np.zeros(slots, np.int64)
+            start, stop = span.start * _native.ROW_ALIGNMENT, span.stop * _native.ROW_ALIGNMENT
+            _native.spatial_pass(self._isa, name, arguments, start, stop, sums)
+            return sums
+
+        min_rows = max(SPAN_SITES, slots) // _native.ROW_ALIGNMENT
+        spans = split(
+            sites // _native.ROW_ALIGNMENT, min_rows, SPANS_PER_THREAD * self._threads.count
+        )
+        return self._threads.map(partial, spans)

@@ -1,4 +1,4 @@
-"""Single sweeps over samples in the image's own type, on the host."""
+"""Single sweeps over rows in the image's own type, on the host, and the keys of small rows."""
 
 from dataclasses import dataclass
 
@@ -6,15 +6,17 @@ import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import _native
-from fcmseg.backends.keys import key_bits
 from fcmseg.backends.protocol import BUCKET
 from fcmseg.threads import Threads, split
 
 SPAN_VALUES = 1 << 18
+MAX_KEY_BITS = 24
 
 
 @dataclass(frozen=True)
 class HostSweeps:
+    """`Sweeps` on the CPU's threads."""
+
     threads: Threads
 
     def bounds(self, rows: Array) -> Array:
@@ -23,7 +25,7 @@ class HostSweeps:
             _native.widen_bounds(rows[span], bounds)
             return bounds
 
-        parts = np.array(self.threads.map(partial, sweep_spans(rows)))
+        parts = np.array(self.threads.map(partial, _spans(rows)))
         return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
     def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
@@ -31,11 +33,11 @@ class HostSweeps:
             records = np.zeros(buckets, BUCKET)
             records["rank"] = np.inf
             counts = None if weights is None else weights[span]
-            _native.deal_rows(rows[span], counts, records.view(np.uint8))
+            _native.hash_sample(rows[span], counts, records.view(np.uint8))
             records["row"] += span.start
             return records
 
-        parts = np.array(self.threads.map(partial, sweep_spans(rows, self.threads.count)))
+        parts = np.array(self.threads.map(partial, _spans(rows, self.threads.count)))
         merged: Array = parts[parts["rank"].argmin(axis=0), np.arange(buckets)]
         merged["weight"] = parts["weight"].sum(axis=0)
         return merged
@@ -51,22 +53,22 @@ class HostSweeps:
             _native.class_moments(rows[span], counts, labels[span], references, scale, moments)
             return moments
 
-        return self.threads.sum(partial, sweep_spans(rows), np.zeros(shape))
+        return self.threads.sum(partial, _spans(rows), np.zeros(shape))
 
 
-def sweep_spans(rows: Array, most: int = 64) -> list[slice]:
-    return split(len(rows), SPAN_VALUES // rows.shape[1], most)
+def _spans(rows: Array, max_spans: int = 64) -> list[slice]:
+    return split(len(rows), SPAN_VALUES // rows.shape[1], max_spans)
 
 
 def hash_rows(rows: Array) -> Array:
-    """The hashes that rows are dealt by."""
+    """Return the hash of each row, by which `hash_sample` chooses its bucket."""
     hashes = np.empty(len(rows), np.uint64)
     _native.hash_rows(rows, hashes)
     return hashes
 
 
 def count_rows(rows: Array, valid: Mask | None, limit: int) -> tuple[Array, Floats] | None:
-    """The distinct valid rows and their counts, or None as soon as they exceed `limit`."""
+    """Return the distinct valid rows and their counts, or None as soon as they exceed `limit`."""
     room = min(limit, len(rows))
     firsts, counts = np.empty(room, np.int64), np.empty(room)
     found = _native.count_rows(rows, valid, firsts, counts)
@@ -74,9 +76,36 @@ def count_rows(rows: Array, valid: Mask | None, limit: int) -> tuple[Array, Floa
 
 
 def look_up(pixels: Array, values: Array, labels: Array, threads: Threads) -> Array:
-    """Each pixel's label, given the `labels` of the distinct `values`; 0 for any other value."""
+    """Return each pixel's label, given the `labels` of the distinct `values`; 0 for any other."""
     table = np.zeros(1 << key_bits(pixels), labels.dtype)
     _native.fill_table(values, labels, table)
     found = np.empty(len(pixels), labels.dtype)
-    threads.map(lambda span: _native.look_up(pixels[span], table, found[span]), sweep_spans(pixels))
+    threads.map(lambda span: _native.look_up(pixels[span], table, found[span]), _spans(pixels))
     return found
+
+
+def key_bits(rows: Array) -> int:
+    return int(8 * rows.itemsize * rows.shape[1])
+
+
+def has_keys(rows: Array) -> bool:
+    """Return whether the rows are integers so small that a table can list all possible ones."""
+    return rows.dtype.kind in "ui" and key_bits(rows) <= MAX_KEY_BITS
+
+
+def keys_of(rows: Array) -> Array:
+    """Return a number for each row that sorts as the rows do, like the kernels' `pixel_key`."""
+    keys = np.zeros(len(rows), np.intp)
+    for column in rows.T:
+        keys = (keys << 8) + column - np.iinfo(rows.dtype.str).min
+    return keys
+
+
+def rows_of(keys: Array, like: Array) -> Array:
+    """Return the rows of the type of `like` that have these keys, which are overwritten."""
+    rows = np.empty((len(keys), like.shape[1]), like.dtype)
+    for column in rows.T[::-1]:
+        column[:] = keys  # keeps the lowest bits
+        column += np.iinfo(rows.dtype.str).min
+        keys >>= 8
+    return rows

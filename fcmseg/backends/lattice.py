@@ -8,18 +8,17 @@ from typing import Self
 import numpy as np
 
 from fcmseg.arrays import Array
+from fcmseg.backends._native import ROW_ALIGNMENT
 from fcmseg.threads import cached_property
 
 SPACE_AXES = "XYZ"
-# A row holds whole SIMD vectors.
-ROW_ALIGNMENT = 16
-# What a stencil's weights add up to, but for rounding. Whole numbers keep its sums exact.
+# A stencil's weights add up to this, but for rounding. Whole numbers keep its sums exact.
 STENCIL_WEIGHT = 4096
 
 
 @dataclass(frozen=True, eq=False)
 class Stencil:
-    """Neighbours in pairs, at plus and minus a step."""
+    """The neighbours of a site, in pairs at plus and minus a step."""
 
     steps: Array  # (pairs, rank)
     offsets: Array  # the same, in sites
@@ -32,7 +31,7 @@ class Stencil:
 
 @dataclass(frozen=True)
 class Lattice:
-    """Frames of space, such as time points, that padding keeps apart."""
+    """The layout of an image as frames of space, such as time points, that padding keeps apart."""
 
     image_shape: tuple[int, ...]
     order: tuple[int, ...]  # the image's axes: those of the frames, then those of space
@@ -40,6 +39,7 @@ class Lattice:
 
     @classmethod
     def of(cls, shape: tuple[int, ...], axes: str, spacing: tuple[float, ...] | None) -> Self:
+        """Return the lattice of an image with these axes, whose spacing may be unknown."""
         space = [axis for axis, name in enumerate(axes) if name in SPACE_AXES and shape[axis] > 1]
         if space and shape[space[-1]] < ROW_ALIGNMENT:
             space.sort(key=lambda axis: shape[axis])  # short rows would be mostly padding
@@ -76,7 +76,7 @@ class Lattice:
 
     @cached_property
     def margin(self) -> int:
-        """Rows of padding before and after the image, as far as a neighbour can reach."""
+        """The rows of padding before and after the image, as far as a neighbour can reach."""
         return int(self.strides.sum()) // self.pitch + 1
 
     @property
@@ -84,52 +84,53 @@ class Lattice:
         return math.prod(self.padded) + 2 * self.margin * self.pitch
 
     def by_row(self, table: Array, fill: float) -> Array:
-        """Turn entries for the image's rows, `shape[:-1]` by any, into one for each padded row."""
+        """Return a table of the image's rows with an entry for each padded row, `fill` if new."""
         rows = np.full((self.sites // self.pitch, table.shape[-1]), fill, table.dtype)
         inner = rows[self.margin : -self.margin].reshape(*self.padded[:-1], -1)
         inner[tuple(slice(extent) for extent in self.shape[:-1])] = table
         return rows
 
     def row_starts(self) -> Array:
-        """Each row's first pixel in an arranged image, or -1 for padding."""
+        """Return each padded row's first pixel in an arranged image, or -1 for padding."""
         starts = np.arange(0, math.prod(self.shape), self.shape[-1], dtype=np.int64)
         return self.by_row(starts.reshape(*self.shape[:-1], 1), -1)
 
     def arrange(self, array: Array) -> Array:
-        """An array that starts with the image's axes, made to start with those of `shape`."""
+        """Return an array that starts with the image's axes, made to start with `shape`."""
         rank = len(self.order)
         moved = array.transpose(*self.order, *range(rank, array.ndim))
         return moved.reshape(*self.shape, *array.shape[rank:])
 
     def restore(self, arranged: Array) -> Array:
-        """The inverse of `arrange`, for one value a pixel."""
+        """Return an arranged array of one value a pixel in the image's shape."""
         moved = arranged.reshape([self.image_shape[axis] for axis in self.order])
         return moved.transpose(np.argsort(self.order))
 
     def image_of(self, plane: Array) -> Array:
-        """The pixels of a plane, in the image's shape."""
+        """Return the pixels of a plane, in the image's shape."""
         margin = self.margin * self.pitch
         inner = plane[margin:-margin].reshape(self.padded)
         return self.restore(inner[tuple(slice(extent) for extent in self.shape)])
 
     def locate(self, pixels: Array) -> Array:
-        """The coordinates in `shape`, an axis to a row, of flat indices into the image."""
+        """Return the coordinates in `shape`, an axis to a row, of flat indices into the image."""
         along = np.unravel_index(pixels, self.image_shape)
         extents = [self.image_shape[axis] for axis in self.order]
         arranged = np.ravel_multi_index([along[axis] for axis in self.order], extents)
         return np.array(np.unravel_index(arranged, self.shape))
 
     def sites_at(self, coordinates: Array) -> Array:
+        """Return the sites at these coordinates in `shape`."""
         inner = np.ravel_multi_index(tuple(coordinates), self.padded)
         return np.asarray(inner + self.margin * self.pitch, np.int64)
 
-    def stencil(self, most_axes: int = 2) -> Stencil:
-        """Neighbours a step along at most so many axes, weighted by inverse square distance."""
+    def stencil(self, max_axes: int = 2) -> Stencil:
+        """Return the neighbours a step along up to `max_axes` axes, weighted by 1 / distance^2."""
         steps = np.array(
             [
                 step
                 for step in itertools.product((-1, 0, 1), repeat=self.rank)
-                if step > (0,) * self.rank and np.count_nonzero(step) <= most_axes
+                if step > (0,) * self.rank and np.count_nonzero(step) <= max_axes
             ]
         )
         closeness = 1 / np.square(steps * np.divide(self.spacing, min(self.spacing))).sum(axis=1)

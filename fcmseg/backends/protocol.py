@@ -11,7 +11,7 @@ from fcmseg.threads import Threads
 
 # The kernels read these as they are. Other types are turned into float32 features first.
 KERNEL_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int16", "float32")))
-# The `Bucket` of kernels/cpu/statistics.cpp.
+# A bucket of hash sampling, laid out as `Bucket` in kernels/cpu/statistics.cpp.
 BUCKET = np.dtype([("weight", "f8"), ("rank", "f8"), ("row", "i8")])
 
 
@@ -29,7 +29,7 @@ class RuleKernel(NamedTuple):
 
     name: str
     columns: int  # the sums that it keeps for each class
-    constants: tuple[float, ...] = ()  # at most four
+    constants: tuple[float, ...] = ()  # at most `_native.RULE_CONSTANTS`
 
     def slots(self, clusters: int) -> int:
         """Return how many sums a pass gives: each class's columns, and then the objective."""
@@ -53,23 +53,23 @@ class Loaded(Protocol):
 
 
 class Sweeps(Protocol):
-    """What is found in one go over some rows, in their own type. There is at least one row."""
+    """The statistics that one sweep finds in at least one row of values, in their own type."""
 
     @property
     def threads(self) -> Threads: ...
 
     def bounds(self, rows: Array) -> Array:
-        """(2, d): each channel's least and greatest value. A NaN shows in one of them at least."""
+        """Return (2, d): each channel's least and greatest value. A NaN shows in one at least."""
 
     def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
-        """`BUCKET` records: the weight that each is dealt by hash, and its row of least rank."""
+        """Return a `BUCKET` for each hash bucket: its total weight, and its row of least rank."""
 
     def class_moments(
         self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
     ) -> Floats:
-        """(c, 1 + 2d): each class's weight, scaled deviations from its reference, their squares.
+        """Return (c, 1 + 2d): each class's weight, deviations from its reference, and squares.
 
-        Rows with label 0 are skipped.
+        Deviations are multiplied by `scale`, a power of two. Rows with label 0 are skipped.
         """
 
 
@@ -84,17 +84,17 @@ class Buffer:
 
 
 class SpatialDevice(Protocol):
-    """Holds arrays, and runs the passes of kernels/spatial.cuh on them."""
+    """Holds arrays, and runs the passes of kernels/spatial/ on them."""
 
     def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer: ...
 
     def upload(self, array: Array) -> Buffer:
-        """`array` is contiguous, and no pass writes to it."""
+        """Return a contiguous array on the device. No pass may write to it."""
 
     def download(self, buffer: Buffer) -> Array: ...
 
     def take(self, planes: Buffer, sites: Array) -> Array:
-        """`planes[:, sites]`, on the host."""
+        """Return `planes[:, sites]` on the host."""
 
     def sweep(self, name: str, arguments: bytes, sites: int) -> None:
         """Run a pass over every site."""
@@ -104,8 +104,10 @@ class SpatialDevice(Protocol):
 
 
 class Backend(Protocol):
+    """A device, and the threads for the work that stays on the host."""
+
     name: str
-    threads: Threads  # for the work that stays on the host
+    threads: Threads
 
     def load(self, points: Points) -> Loaded: ...
 
@@ -114,8 +116,9 @@ class Backend(Protocol):
     def spatial(self) -> SpatialDevice: ...
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
-        """The distinct valid rows, ascending, and their counts. Rows are unsigned, in 24 bits."""
+        """Return the distinct valid rows, unsigned and of up to 24 bits, ascending, with counts."""
 
 
 def label_dtype(clusters: int) -> np.dtype[np.unsignedinteger]:
+    """Return the least type that holds the labels from 0 to `clusters`."""
     return np.dtype(np.uint8 if clusters < 256 else np.uint16)

@@ -1,4 +1,4 @@
-"""The passes of kernels/spatial.cuh, on any device that can hold an array and run a pass."""
+"""The passes of kernels/spatial/, on any device that can hold an array and run a pass."""
 
 import math
 import struct
@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.backends._native import MAX_PAIRS, WHOLE_MEMBERSHIP
 from fcmseg.backends.lattice import Lattice, Stencil
 from fcmseg.backends.protocol import KERNEL_DTYPES, Buffer, SpatialDevice
 
-MOST_PAIRS = 13
-WHOLE_MEMBERSHIP = 255
 # A value's own weight in a blur, as a share of its neighbours'.
 OWN_WEIGHT = 1 / 3
 
@@ -28,11 +27,11 @@ class GainTerms:
 
 @dataclass(frozen=True, eq=False)
 class Tally:
-    """What an update found."""
+    """The sums of one mean-field update."""
 
     counts: Array  # (channels, clusters, bins): each class's pixels in each bin
     changed: int
-    dissent: float  # the neighbours' membership of other classes than a pixel's own, summed
+    potts_penalty: float  # the neighbours' membership of other classes than a pixel's own, summed
 
 
 class Planes:
@@ -66,22 +65,27 @@ class Planes:
         return features
 
     def collect(self, classes: Buffer, numbers: Array) -> Array:
-        """An image of `numbers[classes]`, which are uint8 or uint16, with 0 where not valid."""
+        """Return an image of `numbers[classes]`, in uint8 or uint16, with 0 where not valid."""
         labels = self.device.zeros(self.lattice.shape, numbers.dtype)
         table = self._upload(numbers, np.uint16)
         self._sweep("collect", *self._layout, self.valid, classes, table, numbers.itemsize, labels)
         return self.lattice.restore(self.device.download(labels))
 
     def despeckle(self, stencil: Stencil, source: Buffer, target: Buffer) -> None:
+        """Write each value of `source`, clamped to its neighbours' range, to `target`."""
         self._sweep("despeckle", *self._filter(stencil, source, target))
 
     def blur(self, stencil: Stencil, source: Buffer, target: Buffer) -> None:
+        """Write the weighted mean of each value and its valid neighbours to `target`."""
         self._sweep("blur", *self._filter(stencil, source, target), OWN_WEIGHT * stencil.total)
 
     def encode(
         self, features: Buffer, edges: Floats, gain: GainTerms | None, codes: Buffer
     ) -> None:
-        """`edges`, channels by a power of two, are where the bins start; the first is not read."""
+        """Write the bin of each feature, with the gain divided out, to `codes`.
+
+        `edges`, channels by a power of two, are where the bins start; the first is not read.
+        """
         self._sweep(
             "encode",
             self.lattice.sites,
@@ -104,7 +108,7 @@ class Planes:
         memberships: Buffer,
         classes: Buffer,
     ) -> Tally:
-        """One step. `costs`, (channels, clusters, bins), and `strength` are in nats."""
+        """Take a mean-field step. `strength` and the (channels, c, bins) `costs` are in nats."""
         channels, clusters, bins = costs.shape
         full_support = stencil.total * WHOLE_MEMBERSHIP
         table = self._upload(costs / math.log(2))
@@ -135,12 +139,12 @@ class Planes:
 
 
 def _stencil_fields(stencil: Stencil) -> list[int]:
-    unused = [0] * (MOST_PAIRS - len(stencil.offsets))
+    unused = [0] * (MAX_PAIRS - len(stencil.offsets))
     offsets, weights = stencil.offsets.tolist(), stencil.weights.tolist()
     return [len(offsets), *offsets, *unused, *weights, *unused]
 
 
 def _pack(*fields: int | float | Buffer) -> bytes:
-    """A pass's struct. Its members are 64-bit integers and pointers, but for a float at the end."""
+    """Return a pass's struct, whose members are 64-bit integers and pointers, or a last float."""
     values = [field.address if isinstance(field, Buffer) else field for field in fields]
     return struct.pack("".join("f4x" if isinstance(v, float) else "q" for v in values), *values)

@@ -13,7 +13,7 @@ import numpy as np
 
 from fcmseg.api import segment_image
 from fcmseg.arrays import Array
-from fcmseg.backends.cuda import compiler, kernels
+from fcmseg.backends.cuda import kernels
 from fcmseg.backends.cuda.kernels import Shape
 from fcmseg.backends.protocol import Points, RuleKernel
 from fcmseg.bench import pictures
@@ -157,10 +157,10 @@ class KernelBench:
 
     def overheads(self) -> Table:
         """Return the times of what surrounds the kernels in a fit: compiling and transfers."""
-        kernel = kernels.membership_sums(Shape("float32", 3, 8), RuleKernel("quadratic", 4), False)
-        source = compiler.kernel_folder() / kernel.source
-        options = compiler.arguments(dict(kernel.constants), self._gpu.architecture)
-        timing, _ = self._setup.time("compiling", partial(compiler.compile_file, source, options))
+        kernel = Shape("float32", 3, 8, 3, RuleKernel("quadratic", 4)).membership_sums(False)
+        source = kernels.kernel_folder() / kernel.source
+        options = kernel.nvcc_options(self._gpu.architecture)
+        timing, _ = self._setup.time("compiling", partial(kernels.compile_file, source, options))
         rows: list[Row] = [{"work": "compile one kernel (then cached)", "seconds": timing}]
         data, store = self._noise, self._backend.store
         memory = store.upload(data)
@@ -184,7 +184,7 @@ class KernelBench:
         with closing(self._backend.load(points)) as loaded:
             with self._gpu.active():
                 (piece,) = loaded.pieces()
-                launch = partial(loaded.launch_sums, piece, centers, rule)
+                launch = partial(loaded.launch_sums, piece, rule, centers)
                 ours = self._row(case.name, launch, points.values.nbytes)
             moved = case.rule.step(loaded.sums, centers[np.newaxis]).moved
         if case.min_instructions is None:
@@ -207,13 +207,13 @@ class KernelBench:
     def _maps(self) -> Iterator[Row]:
         case = CASES[0]
         points, rule = self._points(case.channels), case.rule.kernel(self._centers(case))
-        shape = Shape("float32", case.channels, case.clusters)
         with closing(self._backend.load(points)) as loaded, self._gpu.active():
             (piece,) = loaded.pieces()
-            table = loaded.upload_table(self._centers(case), rule)
+            shape = loaded.shape(rule, self._centers(case))
+            table = loaded.upload_table(rule, self._centers(case))
             for name, kernel, row in (
-                ("labels", kernels.label_samples(shape), 1),
-                ("membership maps", kernels.map_memberships(shape, rule), 4 * case.clusters),
+                ("labels", shape.label_samples(), 1),
+                ("membership maps", shape.map_memberships(), 4 * case.clusters),
             ):
                 arguments = table, piece.values, piece.size, self._gpu.allocate(row * piece.size)
                 launch = partial(self._gpu.launch_over, kernel, piece.size, *arguments)

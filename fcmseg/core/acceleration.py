@@ -70,8 +70,8 @@ class QuasiNewton:
         modelled, remaining = move.dot(expected), move.dot(left)
         if not modelled > 0:  # only by rounding
             return
-        if remaining > (most := (1 - MIN_CURVATURE) * modelled):
-            left, remaining = left * (most / remaining), most
+        if remaining > (limit := (1 - MIN_CURVATURE) * modelled):
+            left, remaining = left * (limit / remaining), limit
         change, curvature = expected - left, modelled - remaining
         self._memory = self._memory or _Memory(len(move))
         self._memory.add(move, change, curvature)

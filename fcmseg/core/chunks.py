@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
-from fcmseg.backends.keys import has_keys, key_bits, keys_of, rows_of
+from fcmseg.backends.host import has_keys, key_bits, keys_of, rows_of
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 Part = TypeVar("Part")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fcmseg.arrays import Floats
-from fcmseg.backends.keys import has_keys, key_bits
+from fcmseg.backends.host import has_keys, key_bits
 from fcmseg.core.chunks import working_dtype
 from fcmseg.core.features import luma
 from fcmseg.core.levels import Levels, luma_levels

@@ -9,7 +9,7 @@ import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.backends import host
-from fcmseg.backends.keys import has_keys, key_bits, keys_of, rows_of
+from fcmseg.backends.host import has_keys, key_bits, keys_of, rows_of
 from fcmseg.backends.protocol import Backend, Sweeps
 from fcmseg.core.chunks import Chunk, Held, Source, merge
 from fcmseg.core.sampling import Draw, draw_samples, quantiles

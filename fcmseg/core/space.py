@@ -96,10 +96,10 @@ def _unclamped_space(samples: Samples, options: Options, peak: float | None) -> 
 def _bulk(base: FeatureMap, samples: Samples) -> Floats:
     """Return the low end, the median and the high end of each channel's features."""
     shares = np.array([0, TAIL_SHARE, 0.5, 1 - TAIL_SHARE, 1])
-    least, low, middle, high, most = quantiles(
+    lowest, low, middle, high, highest = quantiles(
         base.to_features(samples.draw.values), samples.draw.weights, shares
     )
-    return np.array([low, middle, high] if (low < high).any() else [least, middle, most])
+    return np.array([low, middle, high] if (low < high).any() else [lowest, middle, highest])
 
 
 def _scaled(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fcmseg.backends.keys import has_keys
+from fcmseg.backends.host import has_keys
 from fcmseg.backends.protocol import KERNEL_DTYPES
 from fcmseg.errors import InputError, describe_shape, describe_size
 from fcmseg.image import Image

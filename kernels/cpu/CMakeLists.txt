@@ -11,6 +11,16 @@ find_package(nanobind CONFIG REQUIRED)
 
 # Wide vectors never cross a library boundary, so their ABI does not matter.
 set(options -Wall -Wextra -Wno-psabi -ffp-contract=fast $<$<BOOL:${FCMSEG_WERROR}>:-Werror>)
+add_compile_definitions(RULE_CONSTANTS=4)
+
+# Every header in cluster/rules/ is a rule, which passes.cpp finds through rules.h.
+file(GLOB rule_headers CONFIGURE_DEPENDS ../cluster/rules/*.cuh)
+foreach(header IN LISTS rule_headers)
+  get_filename_component(rule ${header} NAME_WE)
+  string(APPEND includes "#include \"${header}\"\n")
+  string(APPEND rules " X(${rule})")
+endforeach()
+file(CONFIGURE OUTPUT rules.h CONTENT "@includes@#define FOR_EACH_RULE(X)@rules@\n")
 
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS module.cpp counting.cpp statistics.cpp)
 target_compile_options(_native PRIVATE ${options})
@@ -18,6 +28,7 @@ target_compile_options(_native PRIVATE ${options})
 # The same sources, once for each instruction set. module.cpp chooses among them at run time.
 function(add_instruction_set isa)
   add_library(${isa} OBJECT passes.cpp spatial_passes.cpp)
+  target_include_directories(${isa} PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   target_compile_definitions(${isa} PRIVATE ISA=${isa})
   target_compile_options(${isa} PRIVATE ${options} ${ARGN})
   target_link_libraries(_native PRIVATE ${isa})

@@ -2,14 +2,14 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <cstdlib>
+#include <cstdint>
+#include <cstring>
 #include <memory>
 #include <stdexcept>
 
+#include "../common/rows.cuh"
 #include "binding.h"
 #include "lane.h"
-// The lane's functions come first.
-#include "../row_hash.cuh"
 
 using namespace nb::literals;
 

@@ -9,7 +9,12 @@
 #include <immintrin.h>
 #endif
 
+#include "passes.h"
+
 #define PER_SAMPLE inline __attribute__((always_inline))
+#define GPU_UNROLL
+// Vectors are worked on in groups: their chains are independent, and share each center's load.
+#define EACH_VECTOR(count) _Pragma("GCC unroll 4") for (int v = 0; v < (count); ++v)
 
 namespace {
 
@@ -90,7 +95,7 @@ PER_SAMPLE double sum_lanes(Floats x) {
   return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
 
-// Denormal pulls weigh nothing, and cost x86 a hundred cycles each.
+// Denormal weights count for nothing, and cost x86 a hundred cycles each.
 struct FlushDenormals {
 #if defined(__SSE2__)
   const unsigned saved = _mm_getcsr();
@@ -112,6 +117,3 @@ class Scratch {
 };
 
 }  // namespace
-
-// The lane's functions come first.
-#include "../maths.cuh"

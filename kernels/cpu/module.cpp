@@ -1,8 +1,10 @@
 // The extension module: the clustering passes, on an instruction set chosen at run time.
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <stdexcept>
 
+#include "../spatial/constants.h"
 #include "binding.h"
 
 using namespace nb::literals;
@@ -13,14 +15,14 @@ const std::vector<InstructionSet>& instruction_sets() {
 #if defined(__x86_64__)
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-      sets.push_back({"avx512", &avx512_passes, avx512_spatial});
+      sets.push_back({"avx512", &avx512::passes, avx512::spatial_pass});
     }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      sets.push_back({"avx2", &avx2_passes, avx2_spatial});
+      sets.push_back({"avx2", &avx2::passes, avx2::spatial_pass});
     }
-    sets.push_back({"sse2", &baseline_passes, baseline_spatial});
+    sets.push_back({"sse2", &baseline::passes, baseline::spatial_pass});
 #else
-    sets.push_back({"baseline", &baseline_passes, baseline_spatial});
+    sets.push_back({"baseline", &baseline::passes, baseline::spatial_pass});
 #endif
     return sets;
   }();
@@ -44,6 +46,35 @@ ValueType value_type(const Rows& values) {
   throw std::invalid_argument("The passes take uint8, uint16, int16 or float32");
 }
 
+// A rule and its classes' parameters, checked once for all the spans of a pass.
+struct Kernel {
+  Kernel(const std::string& isa, const std::string& name, int columns,
+         const std::vector<float>& constants, In<float, nb::ndim<3>> parameters, int channels)
+      : rule(instruction_set(isa).passes->rules),
+        classes{parameters.data(),
+                static_cast<int>(parameters.shape(0)),
+                static_cast<int>(parameters.shape(1)),
+                {}},
+        owner(parameters) {
+    while (rule->name != nullptr && name != rule->name) ++rule;
+    if (rule->name == nullptr) throw std::invalid_argument("No rule " + name + " was compiled");
+    if (rule->parameters(channels) != static_cast<int>(parameters.shape(2)) ||
+        rule->columns(channels) != columns || constants.size() > RULE_CONSTANTS) {
+      throw std::invalid_argument("The rule " + name + " has another layout");
+    }
+    std::copy(constants.begin(), constants.end(), classes.constants);
+  }
+
+  const RulePasses& fuzzy() const {
+    if (rule->memberships == nullptr) throw std::invalid_argument("A hard rule has no memberships");
+    return *rule;
+  }
+
+  const RulePasses* rule;
+  Classes classes;
+  In<float, nb::ndim<3>> owner;
+};
+
 // Samples, checked once and then passed over many times, a span from `start` to `stop` a call.
 class Points {
  public:
@@ -55,20 +86,27 @@ class Points {
         offset_(offset),
         scale_(scale) {}
 
-  void sums(Index start, Index stop, const CenterSets& sets, double* sums) const {
-    passes_.sums(span(start, stop), sets, sums);
+  void sums(Index start, Index stop, Out<double> sums, const Kernel& kernel) const {
+    nb::gil_scoped_release release;
+    kernel.rule->sums(span(start, stop), kernel.classes, sums.data());
   }
-  void labels(Index start, Index stop, const CenterSets& sets, void* labels) const {
-    passes_.labels(span(start, stop), sets, labels);
+  void labels(Index start, Index stop, Out<> labels, const Kernel& kernel) const {
+    nb::gil_scoped_release release;
+    kernel.rule->labels(span(start, stop), kernel.classes, labels.data(), labels.itemsize());
   }
-  void memberships(Index start, Index stop, const CenterSets& sets, float* memberships) const {
-    passes_.memberships(span(start, stop), sets, memberships);
+  void memberships(Index start, Index stop, Out<float> memberships, const Kernel& kernel) const {
+    nb::gil_scoped_release release;
+    kernel.fuzzy().memberships(span(start, stop), kernel.classes, memberships.data());
   }
-  void partition_sums(Index start, Index stop, const CenterSets& sets, double* sums) const {
-    passes_.partition_sums(span(start, stop), sets, sums);
+  void partition_sums(Index start, Index stop, Out<double> sums, const Kernel& kernel) const {
+    nb::gil_scoped_release release;
+    kernel.fuzzy().partition_sums(span(start, stop), kernel.classes, sums.data());
   }
-  void cell_sums(Index start, Index stop, const Grid& grid, double* sums) const {
-    passes_.cell_sums(span(start, stop), grid, sums);
+  void cell_sums(Index start, Index stop, Out<double> sums, In<float> low, float cells_per_unit,
+                 int even, int tail, float rate) const {
+    nb::gil_scoped_release release;
+    passes_.cell_sums(span(start, stop), {low.data(), cells_per_unit, even, tail, rate},
+                      sums.data());
   }
 
  private:
@@ -89,28 +127,6 @@ class Points {
   In<float> weights_, offset_, scale_;
 };
 
-using Centers = In<float, nb::ndim<3>>;
-
-CenterSets center_sets(const Centers& centers, int rule, float m, float exponent, float gain) {
-  return {centers.data(),
-          static_cast<int>(centers.shape(0)),
-          static_cast<int>(centers.shape(1)),
-          static_cast<RuleKind>(rule),
-          m,
-          exponent,
-          gain};
-}
-
-// A pass that follows a rule, as Python calls it.
-template <class Output>
-auto ruled(void (Points::*pass)(Index, Index, const CenterSets&, Output*) const) {
-  return [pass](const Points& points, Index start, Index stop, Out<Output> output, Centers centers,
-                int rule, float m, float exponent, float gain) {
-    nb::gil_scoped_release release;
-    (points.*pass)(start, stop, center_sets(centers, rule, m, exponent, gain), output.data());
-  };
-}
-
 }  // namespace
 
 NB_MODULE(_native, module) {
@@ -120,22 +136,22 @@ NB_MODULE(_native, module) {
     return names;
   });
 
+  module.attr("RULE_CONSTANTS") = RULE_CONSTANTS;
+  module.attr("MAX_PAIRS") = kMaxPairs;
+  module.attr("WHOLE_MEMBERSHIP") = kWholeMembership;
+  module.attr("ROW_ALIGNMENT") = kRowAlignment;
+
+  nb::class_<Kernel>(module, "Kernel")
+      .def(nb::init<const std::string&, const std::string&, int, const std::vector<float>&,
+                    In<float, nb::ndim<3>>, int>());
   nb::class_<Points>(module, "Points")
       .def(nb::init<const std::string&, Rows, In<float>, In<float>, In<float>>(), "isa"_a,
            "values"_a, "weights"_a.none(), "offset"_a, "scale"_a)
-      .def("sums", ruled(&Points::sums))
-      .def("memberships", ruled(&Points::memberships))
-      .def("partition_sums", ruled(&Points::partition_sums))
-      .def("labels",
-           [](const Points& points, Index start, Index stop, Out<> labels, Centers centers) {
-             nb::gil_scoped_release release;
-             points.labels(start, stop, center_sets(centers, 0, 0, 0, 0), labels.data());
-           })
-      .def("cell_sums", [](const Points& points, Index start, Index stop, Out<double> sums,
-                           In<float> low, float cells_per_unit, int even, int tail, float rate) {
-        nb::gil_scoped_release release;
-        points.cell_sums(start, stop, {low.data(), cells_per_unit, even, tail, rate}, sums.data());
-      });
+      .def("sums", &Points::sums)
+      .def("labels", &Points::labels)
+      .def("memberships", &Points::memberships)
+      .def("partition_sums", &Points::partition_sums)
+      .def("cell_sums", &Points::cell_sums);
 
   module.def("spatial_pass",
              [](const std::string& isa, const std::string& name, const nb::bytes& arguments,

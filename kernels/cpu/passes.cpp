@@ -1,161 +1,173 @@
-// The passes as SIMD loops. Compiled once for each instruction set, whose name is ISA.
+// The clustering passes as SIMD loops, for every rule:
+//
+//   sums[k][j] = sum over samples x of weight_k(x) statistic_j(x)
+//   labels[i] = 1 + argmin over k of d_k(x_i)
+//   memberships[i][k] = u_k(x_i)
+//
+// Compiled once for each instruction set, whose name is ISA.
 #include "passes.h"
 
-#include "run.h"
+#include <cstdint>
 
-#define EACH_VECTOR _Pragma("GCC unroll 4") for (int v = 0; v < kGroup; ++v)
+#include "../cluster/rule.cuh"
+#include "rules.h"  // CMake lists the headers of cluster/rules/ in it.
+#include "run.h"
 
 namespace {
 
-// A group of vectors from a run, with its rule taken through every step.
-template <template <class> class Rule, int FixedChannels>
+// A group of vectors from a run, with a rule applied to each.
+template <class Rule, int FixedChannels>
 struct Group {
-  static constexpr bool kHard = std::is_same_v<Rule<Floats>, HardRule<Floats>>;
+  using Metric = typename Rule::Metric;
 
   const Run& run;
   const int first;
-  Rule<Floats> rules[kGroup] = {};
+  Rule rules[kGroup] = {};
 
-  PER_SAMPLE Floats feature(int channel, int v) const { return run.row(channel)[first + v]; }
+  PER_SAMPLE auto features(int v) const {
+    return [this, v](int channel) { return run.row(channel)[first + v]; };
+  }
 
-  // Leaves each center's terms in `terms`, or its distances if `KeepDistances`.
-  template <bool KeepDistances = false>
-  PER_SAMPLE void settle(const float* centers, int clusters, int channels,
-                         const Fuzziness& fuzziness, Floats* __restrict terms) {
+  template <Keep What>
+  PER_SAMPLE void apply(const float* classes, int clusters, int channels,
+                        const Constants& constants, Floats* __restrict kept) {
     if (FixedChannels != 0) channels = FixedChannels;
     run.prefetch_next(first);
-    for (int center = 0; center < clusters; ++center) {
-      Floats distances[kGroup];
-      EACH_VECTOR distances[v] = splat<Floats>(Rule<Floats>::kLeastDistance);
-      for (int channel = 0; channel < channels; ++channel) {
-        const float position = centers[center * channels + channel];
-        EACH_VECTOR distances[v] = add_square(distances[v], feature(channel, v), position);
-      }
-      EACH_VECTOR rules[v].observe(distances[v], center);
-      if constexpr (!kHard) EACH_VECTOR terms[center * kGroup + v] = distances[v];
-    }
-    if constexpr (!kHard) {
+    const auto visit_distances = [&](auto visit) __attribute__((always_inline)) {
       for (int center = 0; center < clusters; ++center) {
-        EACH_VECTOR {
-          const Floats term = rules[v].add(terms[center * kGroup + v], fuzziness);
-          if (!KeepDistances) terms[center * kGroup + v] = term;
+        const float* row = classes + center * Metric::parameters(channels);
+        const auto parameters = [row](int i) { return row[i]; };
+        const float base = Metric::base_distance(Rule::kMinDistance, channels, parameters);
+        Floats distances[kGroup];
+        EACH_VECTOR (kGroup) distances[v] = splat<Floats>(base);
+        for (int j = 0; j < channels; ++j) {
+          EACH_VECTOR (kGroup) {
+            distances[v] = Metric::add_channel(distances[v], j, channels, features(v), parameters);
+          }
         }
+        EACH_VECTOR (kGroup) visit(distances[v], center, v);
       }
-    }
-    EACH_VECTOR rules[v].finish(feature(channels, v), fuzziness);
+    };
+    apply_rule<What, kGroup>(rules, clusters, visit_distances, run.row(channels) + first, constants,
+                             kept);
   }
 };
 
-// Adds each of a vector's samples to the row that its lane names: weighted features, then weight.
+// Adds each of a vector's samples to the row of sums that its lane names.
+template <class Metric>
 PER_SAMPLE void scatter(const Run& run, int vector, Ints rows, int channels,
                         double* __restrict sums) {
+  const int last = Metric::columns(channels) - 1;
   for (int lane = 0, i = vector * kWidth; lane < kWidth; ++lane, ++i) {
-    double* row = sums + Index{rows[lane]} * (channels + 1);
+    double* row = sums + Index{rows[lane]} * (last + 1);
     const double weight = run.scalars(channels)[i];
-    for (int j = 0; j < channels; ++j) row[j] += weight * run.scalars(j)[i];
-    row[channels] += weight;
+    const auto features = [&](int channel) { return run.scalars(channel)[i]; };
+    for (int j = 0; j < last; ++j) row[j] += weight * Metric::statistic(j, channels, features);
+    row[last] += weight;
   }
 }
 
-Fuzziness fuzziness_of(const CenterSets& sets) { return {sets.m, sets.exponent, sets.gain, 0.0f}; }
+Constants constants_of(const Classes& classes) {
+  Constants constants;
+  __builtin_memcpy(constants.values, classes.constants, sizeof constants);
+  return constants;
+}
 
-template <template <class> class Rule, int FixedChannels>
-void sum_run(const Run& run, const float* centers, int clusters, int channels,
-             const Fuzziness fuzziness, Floats* __restrict terms, Floats* __restrict slots) {
+// Adds a run's samples to `slots`, which have a float32 sum in each lane.
+template <class Rule, int FixedChannels>
+void sum_run(const Run& run, const float* classes, int clusters, int channels,
+             const Constants constants, Floats* __restrict terms, Floats* __restrict slots) {
+  using Metric = typename Rule::Metric;
   if (FixedChannels != 0) channels = FixedChannels;
+  const int last = Metric::columns(channels) - 1;
   Floats objective{};
   for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
     Group<Rule, FixedChannels> group{run, first};
-    group.settle(centers, clusters, channels, fuzziness, terms);
-    EACH_VECTOR objective += group.rules[v].objective();
+    group.template apply<Keep::kTerms>(classes, clusters, channels, constants, terms);
+    EACH_VECTOR (kGroup) objective += group.rules[v].objective();
     for (int center = 0; center < clusters; ++center) {
-      Floats pulls[kGroup];
-      EACH_VECTOR pulls[v] = group.rules[v].pull(terms[center * kGroup + v], center);
-      Floats* row = slots + center * (channels + 1);
-      for (int channel = 0; channel < channels; ++channel) {
-        Floats sum = row[channel];
-        EACH_VECTOR sum += pulls[v] * group.feature(channel, v);
-        row[channel] = sum;
+      Floats weights[kGroup];
+      EACH_VECTOR (kGroup) {
+        weights[v] = group.rules[v].class_weight(terms[center * kGroup + v], center);
+      }
+      Floats* row = slots + center * (last + 1);
+      for (int j = 0; j < last; ++j) {
+        Floats sum = row[j];
+        EACH_VECTOR (kGroup) sum += weights[v] * Metric::statistic(j, channels, group.features(v));
+        row[j] = sum;
       }
       // A float32 sum drops the last bits of weights just under 1, and always upwards, which
       // shifts the center. Adding 16 samples a step keeps narrow vectors as exact as the widest.
       for (int v = 0; v < kGroup; v += 16 / kWidth) {
-        Floats step = pulls[v];
-        for (int next = 1; next < 16 / kWidth; ++next) step += pulls[v + next];
-        row[channels] += step;
+        Floats step = weights[v];
+        for (int next = 1; next < 16 / kWidth; ++next) step += weights[v + next];
+        row[last] += step;
       }
     }
   }
-  slots[clusters * (channels + 1)] = objective;
+  slots[clusters * (last + 1)] = objective;
 }
 
 // With many hard classes, adding each sample to its own class beats offering it to every class.
-constexpr int kLeastScatteredClusters = 40;
+constexpr int kMinScatteredClusters = 40;
 
-template <int FixedChannels>
-void scatter_run(const Run& run, const float* centers, int clusters, int channels,
-                 double* __restrict sums) {
+template <class Rule, int FixedChannels>
+void scatter_run(const Run& run, const float* classes, int clusters, int channels,
+                 const Constants constants, double* __restrict sums) {
   if (FixedChannels != 0) channels = FixedChannels;
   Floats objective{};
   for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
-    Group<HardRule, FixedChannels> group{run, first};
-    group.settle(centers, clusters, channels, {}, nullptr);
-    EACH_VECTOR {
+    Group<Rule, FixedChannels> group{run, first};
+    group.template apply<Keep::kNothing>(classes, clusters, channels, constants, nullptr);
+    EACH_VECTOR (kGroup) {
       objective += group.rules[v].objective();
       const Ints nearest = __builtin_convertvector(group.rules[v].index, Ints);
-      scatter(run, first + v, nearest, channels, sums);
+      scatter<typename Rule::Metric>(run, first + v, nearest, channels, sums);
     }
   }
-  sums[clusters * (channels + 1)] += sum_lanes(objective);
+  sums[clusters * Rule::Metric::columns(channels)] += sum_lanes(objective);
 }
 
-template <template <class> class Rule>
-void sum_with(const SampleSpan& samples, const CenterSets& sets, double* sums) {
-  const int channels = samples.channels, clusters = sets.clusters;
-  const Index slot_count = Index{clusters} * (channels + 1) + 1;
+template <class Rule>
+void sums(const SampleSpan& samples, const Classes& classes, double* all_sums) {
+  [[maybe_unused]] const FlushDenormals flush;
+  const int channels = samples.channels, clusters = classes.clusters;
+  const Constants constants = constants_of(classes);
+  const Index slot_count = Index{clusters} * Rule::Metric::columns(channels) + 1;
   const Scratch terms(clusters * kGroup), slots(slot_count);
   for (Run run(samples); run.advance();) {
-    for (Index start = 0; start < sets.starts; ++start) {
-      const float* centers = sets.centers + start * clusters * channels;
-      if (sets.rule == RuleKind::kHard && clusters >= kLeastScatteredClusters) {
-        with_channels(channels, [&](auto fixed) {
-          scatter_run<fixed>(run, centers, clusters, channels, sums + start * slot_count);
-        });
-        continue;
+    for (Index start = 0; start < classes.starts; ++start) {
+      const float* set = classes.parameters + start * clusters * Rule::Metric::parameters(channels);
+      double* sums = all_sums + start * slot_count;
+      if constexpr (Rule::kIsHard) {
+        if (clusters >= kMinScatteredClusters) {
+          with_channels(channels, [&](auto fixed) {
+            scatter_run<Rule, fixed>(run, set, clusters, channels, constants, sums);
+          });
+          continue;
+        }
       }
       with_channels(channels, [&](auto fixed) {
-        sum_run<Rule, fixed>(run, centers, clusters, channels, fuzziness_of(sets), terms.data(),
-                             slots.data());
+        sum_run<Rule, fixed>(run, set, clusters, channels, constants, terms.data(), slots.data());
       });
       for (Index slot = 0; slot < slot_count; ++slot) {
-        sums[start * slot_count + slot] += sum_lanes(slots.data()[slot]);
+        sums[slot] += sum_lanes(slots.data()[slot]);
         slots.data()[slot] = Floats{};
       }
     }
   }
 }
 
-void sums(const SampleSpan& samples, const CenterSets& sets, double* sums) {
-  [[maybe_unused]] const FlushDenormals flush;
-  switch (sets.rule) {
-    case RuleKind::kHard:
-      return sum_with<HardRule>(samples, sets, sums);
-    case RuleKind::kQuadratic:
-      return sum_with<QuadraticRule>(samples, sets, sums);
-    case RuleKind::kPower:
-      return sum_with<PowerRule>(samples, sets, sums);
-  }
-}
-
-template <class Label, int FixedChannels>
-void label_with(const SampleSpan& samples, const CenterSets& sets, Label* __restrict labels) {
+template <class Metric, int FixedChannels, class Label>
+void write_labels(const SampleSpan& samples, const Classes& classes, Label* __restrict labels) {
   const int channels = samples.channels;
   for (Run run(samples); run.advance();) {
     for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
-      Group<HardRule, FixedChannels> group{run, first};
-      group.settle(sets.centers, sets.clusters, channels, {}, nullptr);
+      Group<Nearest<Floats, Metric>, FixedChannels> group{run, first};
+      group.template apply<Keep::kNothing>(classes.parameters, classes.clusters, channels, {},
+                                           nullptr);
       // The group's first channel is spent, and takes its labels.
-      EACH_VECTOR run.row(0)[first + v] = group.rules[v].index + 1.0f;
+      EACH_VECTOR (kGroup) run.row(0)[first + v] = group.rules[v].index + 1.0f;
     }
     const float* found = run.scalars(0);
     Label* target = labels + run.start();
@@ -163,45 +175,42 @@ void label_with(const SampleSpan& samples, const CenterSets& sets, Label* __rest
   }
 }
 
-void labels(const SampleSpan& samples, const CenterSets& sets, void* labels) {
+template <class Metric>
+void labels(const SampleSpan& samples, const Classes& classes, void* labels, int label_bytes) {
   [[maybe_unused]] const FlushDenormals flush;
   with_channels(samples.channels, [&](auto fixed) {
-    if (sets.clusters < 256) {
-      label_with<std::uint8_t, fixed>(samples, sets, static_cast<std::uint8_t*>(labels));
+    if (label_bytes == 1) {
+      write_labels<Metric, fixed>(samples, classes, static_cast<std::uint8_t*>(labels));
     } else {
-      label_with<std::uint16_t, fixed>(samples, sets, static_cast<std::uint16_t*>(labels));
+      write_labels<Metric, fixed>(samples, classes, static_cast<std::uint16_t*>(labels));
     }
   });
 }
 
-// Calls use(run, first, memberships) for each group, with kGroup vectors for each center.
-template <template <class> class Rule, class Use>
-void visit_memberships(const SampleSpan& samples, const CenterSets& sets, Use use) {
-  const Fuzziness fuzziness = fuzziness_of(sets);
-  const Scratch scratch(sets.clusters * kGroup);
+// Calls use(run, first, memberships) for each group, with kGroup vectors for each class.
+template <class Rule, class Use>
+void visit_memberships(const SampleSpan& samples, const Classes& classes, Use use) {
+  [[maybe_unused]] const FlushDenormals flush;
+  const Constants constants = constants_of(classes);
+  const Scratch scratch(classes.clusters * kGroup);
   Floats* table = scratch.data();
   for (Run run(samples); run.advance();) {
     for (int first = 0; first < run.vectors(); first += kGroup) {
       Group<Rule, 0> group{run, first};
-      group.template settle<true>(sets.centers, sets.clusters, samples.channels, fuzziness, table);
-      for (Floats* row = table; row < table + sets.clusters * kGroup; row += kGroup) {
-        EACH_VECTOR row[v] = group.rules[v].membership(row[v], fuzziness);
+      group.template apply<Keep::kDistances>(classes.parameters, classes.clusters, samples.channels,
+                                             constants, table);
+      for (Floats* row = table; row < table + classes.clusters * kGroup; row += kGroup) {
+        EACH_VECTOR (kGroup) row[v] = group.rules[v].membership(row[v], constants);
       }
       use(run, first, table);
     }
   }
 }
 
-template <class Use>
-void with_memberships(const SampleSpan& samples, const CenterSets& sets, Use use) {
-  [[maybe_unused]] const FlushDenormals flush;
-  if (sets.rule == RuleKind::kPower) return visit_memberships<PowerRule>(samples, sets, use);
-  visit_memberships<QuadraticRule>(samples, sets, use);
-}
-
-void memberships(const SampleSpan& samples, const CenterSets& sets, float* memberships) {
-  const int clusters = sets.clusters;
-  with_memberships(samples, sets, [=](const Run& run, int first, const Floats* table) {
+template <class Rule>
+void memberships(const SampleSpan& samples, const Classes& classes, float* memberships) {
+  const int clusters = classes.clusters;
+  visit_memberships<Rule>(samples, classes, [=](const Run& run, int first, const Floats* table) {
     const float* scalars = reinterpret_cast<const float*>(table);
     float* target = memberships + (run.start() + first * kWidth) * clusters;
     for (int i = 0; i < kGroupSamples && first * kWidth + i < run.size(); ++i) {
@@ -212,11 +221,12 @@ void memberships(const SampleSpan& samples, const CenterSets& sets, float* membe
   });
 }
 
-void partition_sums(const SampleSpan& samples, const CenterSets& sets, double* sums) {
-  with_memberships(samples, sets, [&](const Run& run, int first, const Floats* table) {
+template <class Rule>
+void partition_sums(const SampleSpan& samples, const Classes& classes, double* sums) {
+  visit_memberships<Rule>(samples, classes, [&](const Run& run, int first, const Floats* table) {
     Floats squares{}, entropy{};
-    for (const Floats* row = table; row < table + sets.clusters * kGroup; row += kGroup) {
-      EACH_VECTOR {
+    for (const Floats* row = table; row < table + classes.clusters * kGroup; row += kGroup) {
+      EACH_VECTOR (kGroup) {
         const Floats weighted = run.row(samples.channels)[first + v] * row[v];
         squares += weighted * row[v];
         entropy -= row[v] > 0.0f ? weighted * log_2(row[v]) : Floats{};
@@ -227,8 +237,8 @@ void partition_sums(const SampleSpan& samples, const CenterSets& sets, double* s
   });
 }
 
-PER_SAMPLE Floats clamp(Floats x, int most) {
-  return lesser(x > 0.0f ? x : Floats{}, splat<Floats>(static_cast<float>(most)));
+PER_SAMPLE Floats clamp(Floats x, int limit) {
+  return lesser(x > 0.0f ? x : Floats{}, splat<Floats>(static_cast<float>(limit)));
 }
 
 PER_SAMPLE Ints bin_of(Floats feature, float low, const Grid& grid) {
@@ -252,7 +262,7 @@ void sum_cells(const SampleSpan& samples, const Grid& grid, double* __restrict s
       for (int j = 0; j < channels; ++j) {
         cells = cells * bins + bin_of(run.row(j)[vector], grid.low[j], grid);
       }
-      scatter(run, vector, cells, channels, sums);
+      scatter<Euclidean>(run, vector, cells, channels, sums);
     }
   }
 }
@@ -261,8 +271,22 @@ void cell_sums(const SampleSpan& samples, const Grid& grid, double* sums) {
   with_channels(samples.channels, [&](auto fixed) { sum_cells<fixed>(samples, grid, sums); });
 }
 
+template <class Rule>
+constexpr RulePasses passes_of(const char* name) {
+  using Metric = typename Rule::Metric;
+  RulePasses passes{
+      name, Metric::parameters, Metric::columns, sums<Rule>, labels<Metric>, nullptr, nullptr};
+  if constexpr (!Rule::kIsHard) {
+    passes.memberships = memberships<Rule>;
+    passes.partition_sums = partition_sums<Rule>;
+  }
+  return passes;
+}
+
+// A constant, since code that ran at load time could use instructions that the CPU lacks.
+#define RULE_PASSES(name) passes_of<name::Rule<Floats>>(#name),
+constexpr RulePasses kRules[] = {FOR_EACH_RULE(RULE_PASSES){}};
+
 }  // namespace
 
-#define JOIN(isa, name) isa##name
-#define NAMED(isa, name) JOIN(isa, name)
-const Passes NAMED(ISA, _passes){sums, labels, memberships, partition_sums, cell_sums};
+const Passes ISA::passes{kRules, cell_sums};

@@ -6,7 +6,6 @@
 using Index = std::int64_t;
 
 enum class ValueType { kUint8, kUint16, kInt16, kFloat32 };
-enum class RuleKind { kHard, kQuadratic, kPower };
 
 // Samples by channels in their own type, and the map from them to features.
 struct SampleSpan {
@@ -19,13 +18,12 @@ struct SampleSpan {
   const float* scale;
 };
 
-// Starts by clusters by channels. Only `sums` takes more than one start.
-struct CenterSets {
-  const float* centers;
+// `parameters` is starts by clusters by a class's parameters. Only `sums` takes several starts.
+struct Classes {
+  const float* parameters;
   int starts;
   int clusters;
-  RuleKind rule;
-  float m, exponent, gain;
+  float constants[RULE_CONSTANTS];
 };
 
 // Along each channel, `even` cells from `low`, with `tail` ever wider ones on either side.
@@ -36,16 +34,32 @@ struct Grid {
   float tail_cells_per_octave;
 };
 
+// The passes of one header in cluster/rules/.
+struct RulePasses {
+  const char* name;
+  int (*parameters)(int channels);  // Of a class.
+  int (*columns)(int channels);     // Of a class's sums.
+  // Adds to a row for each start: every class's columns, then the objective.
+  void (*sums)(const SampleSpan&, const Classes&, double* sums);
+  // Labels count from 1, and have one or two bytes.
+  void (*labels)(const SampleSpan&, const Classes&, void* labels, int label_bytes);
+  // These two are null for a hard rule. The second adds up w u^2 and -w u ln u.
+  void (*memberships)(const SampleSpan&, const Classes&, float* memberships);
+  void (*partition_sums)(const SampleSpan&, const Classes&, double* sums);
+};
+
 struct Passes {
-  // Adds to a row for each start: every center's pulled features and pull, then the objective.
-  void (*sums)(const SampleSpan&, const CenterSets&, double* sums);
-  // Labels count from 1, in one byte below 256 clusters and in two from there.
-  void (*labels)(const SampleSpan&, const CenterSets&, void* labels);
-  void (*memberships)(const SampleSpan&, const CenterSets&, float* memberships);
-  // Adds, over all samples and centers, w u^2 and -w u ln u.
-  void (*partition_sums)(const SampleSpan&, const CenterSets&, double* sums);
+  const RulePasses* rules;  // The last has no name.
   // Adds to a row for each cell: the weighted features, then the weight.
   void (*cell_sums)(const SampleSpan&, const Grid&, double* sums);
 };
 
-extern const Passes baseline_passes, avx2_passes, avx512_passes;
+namespace baseline {
+extern const Passes passes;
+}
+namespace avx2 {
+extern const Passes passes;
+}
+namespace avx512 {
+extern const Passes passes;
+}

@@ -3,13 +3,13 @@
 
 #include <type_traits>
 
-#include "lane.h"
+#include "../common/lane.cuh"
 #include "passes.h"
 #include "transpose.h"
 
 namespace {
 
-// Vectors are worked on in groups: their chains are independent, and share each center's load.
+// The vectors of a group, which hold 16 samples at least.
 constexpr int kGroup = kWidth == 8 ? 2 : 4;
 constexpr int kGroupSamples = kGroup * kWidth;
 

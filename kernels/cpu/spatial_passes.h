@@ -6,8 +6,17 @@
 #include "passes.h"
 
 // Runs the named pass of sfcm, whose struct is `arguments`, over the sites from `start`
-// to `stop`, both multiples of 16. An update adds to `sums`. False if no such pass has that size.
+// to `stop`, both multiples of kRowAlignment. An update adds to `sums`. False if no such pass has
+// that size.
 using SpatialPass = bool(const char* name, const void* arguments, std::size_t bytes, Index start,
                          Index stop, Index* sums);
 
-SpatialPass baseline_spatial, avx2_spatial, avx512_spatial;
+namespace baseline {
+SpatialPass spatial_pass;
+}
+namespace avx2 {
+SpatialPass spatial_pass;
+}
+namespace avx512 {
+SpatialPass spatial_pass;
+}

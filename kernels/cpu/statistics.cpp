@@ -1,11 +1,10 @@
-// Sweeps over samples in the image's own units and type: bounds, class moments, a draw by value.
+// Sweeps over samples in the image's own units and type: bounds, class moments, hash sampling.
 #include <algorithm>
 #include <stdexcept>
 
+#include "../common/rows.cuh"
 #include "binding.h"
 #include "run.h"
-// The lane's functions come first.
-#include "../row_hash.cuh"
 
 using namespace nb::literals;
 
@@ -27,15 +26,10 @@ void with_value_type(const Rows& rows, Work work) {
               std::uint64_t, std::int64_t, float, double>(rows, work);
 }
 
-// A NaN takes over the bounds that it meets.
 template <class Value>
-void widen(const Value* __restrict values, Index count, Value* __restrict low,
-           Value* __restrict high) {
-  for (Index i = 0; i < count; ++i) {
-    const Value value = values[i];
-    low[i] = (value < low[i]) | (value != value) ? value : low[i];
-    high[i] = (value > high[i]) | (value != value) ? value : high[i];
-  }
+void widen_each(const Value* __restrict values, Index count, Value* __restrict low,
+                Value* __restrict high) {
+  for (Index i = 0; i < count; ++i) widen(values[i], low[i], high[i]);
 }
 
 // Widens `bounds`, a row of least and a row of greatest values, to hold the rows.
@@ -50,25 +44,22 @@ void widen_bounds(Rows rows, Out<> bounds) {
     std::vector<Value> low(width), high(width);
     for (Index i = 0; i < width; ++i) low[i] = high[i] = found[i % channels];
     for (Index i = 0; i < size; i += width) {
-      widen(values + i, std::min(width, size - i), low.data(), high.data());
+      widen_each(values + i, std::min(width, size - i), low.data(), high.data());
     }
     for (Index i = 0; i < width; i += channels) {
-      widen(&low[i], channels, found, found + channels);
-      widen(&high[i], channels, found, found + channels);
+      widen_each(&low[i], channels, found, found + channels);
+      widen_each(&high[i], channels, found, found + channels);
     }
   });
 }
 
 template <class Value>
-PER_SAMPLE void add_moments(const Value* __restrict values, Index channels, double weight,
-                            const double* __restrict reference, double scale,
-                            double* __restrict row) {
+PER_SAMPLE void add_row(const Value* __restrict values, Index channels, double weight,
+                        const double* __restrict reference, double scale, double* __restrict row) {
   row[0] += weight;
 #pragma GCC ivdep
   for (Index j = 0; j < channels; ++j) {
-    const double deviation = static_cast<double>(values[j]) * scale - reference[j] * scale;
-    row[1 + j] += weight * deviation;
-    row[1 + channels + j] += weight * deviation * deviation;
+    add_moments(values[j], reference[j], scale, weight, row[1 + j], row[1 + channels + j]);
   }
 }
 
@@ -90,8 +81,8 @@ void class_moments(Rows rows, In<double> weights, In<Label> labels, In<double> r
     for (Index i = 0; i < count; ++i, values += channels) {
       const Index k = classes[i] - 1;
       if (k < 0) continue;  // left out
-      add_moments(values, channels, counts != nullptr ? counts[i] : 1.0, centers + k * channels,
-                  scale, &copies[(k * kCopies + i % kCopies) * columns]);
+      add_row(values, channels, counts != nullptr ? counts[i] : 1.0, centers + k * channels, scale,
+              &copies[(k * kCopies + i % kCopies) * columns]);
     }
     for (Index row = 0; row < clusters * kCopies; ++row) {
       double* total = moments.data() + row / kCopies * columns;
@@ -122,8 +113,8 @@ struct Bucket {
   Index row;
 };
 
-// Deals the rows by hash into a power of two of buckets, which start at zero with infinite rank.
-void deal_rows(Rows rows, In<double> weights, Out<std::uint8_t> records) {
+// Hashes the rows into a power of two of buckets, which start at zero with infinite rank.
+void hash_sample(Rows rows, In<double> weights, Out<std::uint8_t> records) {
   nb::gil_scoped_release release;
   Bucket* buckets = reinterpret_cast<Bucket*>(records.data());
   const std::size_t last = records.size() / sizeof(Bucket) - 1;
@@ -154,5 +145,5 @@ void bind_statistics(nb::module_& module) {
   bind_moments<std::uint16_t>(module);
   module.def("widen_bounds", widen_bounds, "rows"_a, "bounds"_a.noconvert());
   module.def("hash_rows", hash_rows, "rows"_a, "hashes"_a);
-  module.def("deal_rows", deal_rows, "rows"_a, "weights"_a.none(), "records"_a);
+  module.def("hash_sample", hash_sample, "rows"_a, "weights"_a.none(), "records"_a);
 }

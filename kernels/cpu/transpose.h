@@ -18,8 +18,8 @@ PER_SAMPLE Floats zip(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
 #endif
 }
 
-// Reads kWidth values from each of kWidth samples, and writes `wanted` vectors, at most `Most`.
-template <int Most, class Value>
+// Reads kWidth values from each of kWidth samples, and writes `wanted` vectors, at most `MaxRows`.
+template <int MaxRows, class Value>
 PER_SAMPLE void transpose_square(const Value* values, Index channels, int wanted, Floats* rows,
                                  Index stride) {
   constexpr auto lanes = std::make_integer_sequence<int, kWidth>{};
@@ -37,7 +37,7 @@ PER_SAMPLE void transpose_square(const Value* values, Index channels, int wanted
     for (int i = 0; i < kWidth; ++i) square[i] = zipped[i];
   }
 #pragma GCC unroll 16
-  for (int j = 0; j < Most; ++j) {
+  for (int j = 0; j < MaxRows; ++j) {
     if (j < wanted) rows[j * stride] = square[j];
   }
 }

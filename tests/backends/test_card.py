@@ -122,7 +122,7 @@ def test_samples_are_uploaded_once_and_their_memory_is_given_back(cuda, monkeypa
         made.append((size, weakref.ref(memory := allocate(gpu, size))))
         return memory
 
-    monkeypatch.setattr("fcmseg.backends.cuda.sweeps.LEAST_VALUES", 1)
+    monkeypatch.setattr("fcmseg.backends.cuda.backend.MIN_SWEPT_VALUES", 1)
     monkeypatch.setattr(Gpu, "allocate", record)
     image = rows.reshape(200, 200, 6)
     on_gpu = fcmseg.segment(image, 3, "kmeans", channel_axis=-1, max_iter=2, device="cuda")

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import shutil
 import struct
 import subprocess
 
@@ -10,12 +11,13 @@ import numpy as np
 import pytest
 
 import fcmseg
-from fcmseg.backends.cuda import compiler, kernels
+from fcmseg.backends.cuda import kernels
 from fcmseg.backends.cuda.kernels import Shape
 from fcmseg.backends.protocol import RuleKernel
 from tests.standin import real_nvcc
 
 ARCHITECTURES = ["sm_75", "sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
+RULES = ["hard", "quadratic", "power"]
 NO_LOCAL_MEMORY = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
 PTX_TYPES = {"P": "u64", "q": "u64", "i": "u32", "f": "f32", "d": "f64"}
 
@@ -29,8 +31,8 @@ def compile_for_real(cuda, tmp_path_factory):
     def compile_kernel(kernel, architecture):
         if architecture not in known and os.environ.get("FCMSEG_REQUIRE_CUDA") != "1":
             pytest.skip(f"this nvcc is too old for {architecture}")
-        source = compiler.kernel_folder() / kernel.source
-        command = (real_nvcc(), *compiler.arguments(dict(kernel.constants), architecture), source)
+        source = kernels.kernel_folder() / kernel.source
+        command = (real_nvcc(), *kernel.nvcc_options(architecture), source)
         if command not in results:
             checks = ["--keep", "--resource-usage", "--Werror=all-warnings"]
             run = subprocess.run([*command, *checks], cwd=folder, capture_output=True, text=True)
@@ -71,13 +73,13 @@ def launched(cuda):
         fcmseg.segment(image[..., 0], 3, algo="sfcm", bias=True, device="cuda")
         fcmseg.segment(image[..., 0], 48, max_iter=1, device="cuda")
         fcmseg.segment(image[..., 0], 8, device="cuda").memberships()
-        patch.setattr("fcmseg.backends.cuda.sweeps.LEAST_VALUES", 1)
+        patch.setattr("fcmseg.backends.cuda.backend.MIN_SWEPT_VALUES", 1)
         fcmseg.segment(np.random.default_rng(0).random((99, 99, 2), np.float32), 2, device="cuda")
     return list(found.values())
 
 
 def test_the_jobs_here_launch_every_kernel(launched):
-    text = "".join(path.read_text() for path in compiler.kernel_folder().glob("*.cu"))
+    text = "".join(path.read_text() for path in kernels.kernel_folder().rglob("*.cu"))
     declared = re.findall(r"__global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)", text)
     assert sorted(kernel.name for kernel in launched) == sorted(declared)
 
@@ -89,6 +91,10 @@ def test_every_kernel_compiles_and_takes_what_it_is_given(compile_for_real, laun
         assert compile_for_real(kernel, architecture) == expected, kernel
 
 
+def shape_of(dtype, channels, clusters, rule="quadratic"):
+    return Shape(dtype, channels, clusters, channels, RuleKernel(rule, channels + 1))
+
+
 def common_shapes():
     """Each rule at 1 to 4 channels, with the other choices taken in turn to keep the compiles few.
 
@@ -97,27 +103,26 @@ def common_shapes():
     others = itertools.cycle(itertools.product([True, False], kernels.VALUE_TYPES))
     architectures = itertools.cycle(ARCHITECTURES)
     every_shape = os.environ.get("FCMSEG_TEST_EVERY_SHAPE") == "1"
-    for channels, name in itertools.product(range(1, 5), ["hard", "quadratic", "power"]):
-        kind = RuleKernel(name, channels + 1)
+    for channels, name in itertools.product(range(1, 5), RULES):
         if every_shape:
             cases = itertools.product(range(2, 17), ARCHITECTURES)
         else:
             cases = zip([3 * channels + 1, 16], architectures, strict=False)
         for clusters, architecture in cases:
             weighted, dtype = next(others)
-            title = f"{dtype}x{channels}-c{clusters}-{kind.name}-{weighted=}-{architecture}"
+            title = f"{dtype}x{channels}-c{clusters}-{name}-{weighted=}-{architecture}"
             yield pytest.param(
-                Shape(dtype, channels, clusters), kind, weighted, architecture, id=title
+                shape_of(dtype, channels, clusters, name), weighted, architecture, id=title
             )
 
 
-@pytest.mark.parametrize(("shape", "kind", "weighted", "architecture"), list(common_shapes()))
-def test_common_shapes_stay_in_registers(compile_for_real, shape, kind, weighted, architecture):
+@pytest.mark.parametrize(("shape", "weighted", "architecture"), list(common_shapes()))
+def test_common_shapes_stay_in_registers(compile_for_real, shape, weighted, architecture):
     assert shape.fits_registers
-    is_hard = kind.name == "hard"
+    is_hard = shape.rule.name == "hard"
     for kernel in (
-        kernels.membership_sums(shape, kind, weighted),
-        kernels.label_samples(shape) if is_hard else kernels.map_memberships(shape, kind),
+        shape.membership_sums(weighted),
+        shape.label_samples() if is_hard else shape.map_memberships(),
     ):
         expected = NO_LOCAL_MEMORY, prepared_parameters(kernel)
         assert compile_for_real(kernel, architecture) == expected, kernel
@@ -125,15 +130,37 @@ def test_common_shapes_stay_in_registers(compile_for_real, shape, kind, weighted
 
 @pytest.mark.parametrize(("channels", "clusters"), [(8, 9), (13, 6), (43, 2)])
 def test_many_bands_stay_in_registers(compile_for_real, channels, clusters):
-    shape = Shape("float32", channels, clusters)
+    shape = shape_of("float32", channels, clusters)
     assert shape.fits_registers
-    kernel = kernels.membership_sums(shape, RuleKernel("quadratic", channels + 1), weighted=False)
+    kernel = shape.membership_sums(weighted=False)
     assert compile_for_real(kernel, "sm_90")[0] == NO_LOCAL_MEMORY
 
 
 def test_a_shape_too_large_for_registers_is_seen_to_spill(compile_for_real):
-    kernel = kernels.membership_sums(
-        Shape("float32", 15, 17), RuleKernel("quadratic", 16), weighted=False
-    )
-    forced = kernel._replace(source="membership.cu", name="membership_sums")
+    kernel = shape_of("float32", 15, 17).membership_sums(weighted=False)
+    forced = kernel._replace(source="cluster/membership.cu", name="membership_sums")
     assert compile_for_real(forced, "sm_75")[0] != NO_LOCAL_MEMORY
+
+
+def test_each_header_compiles_on_its_own(standin_only, tmp_path):
+    """For the GPU, and for the CPU unless it is the GPU's alone."""
+    folder, source = kernels.kernel_folder(), tmp_path / "alone.cu"
+    gpu_only = {"gpu.cuh", "sample.cuh", "site.cuh", "site_group.cuh"}
+    kernel = shape_of("uint8", 3, 8).label_samples()
+    for header in folder.rglob("*.cuh"):
+        source.write_text(f'#include "{header}"\n')
+        group = ["-DGROUP_SITES=4"] * (header.name == "site_group.cuh")
+        kernels.compile_file(source, kernel.nvcc_options("sm_90") + group)
+        if header.name not in gpu_only:
+            host = ["g++", "-std=c++17", "-fsyntax-only", "-DRULE_CONSTANTS=4", "-xc++", source]
+            subprocess.run(host, check=True)
+
+
+def test_a_change_to_any_kernel_file_misses_the_cache(tmp_path):
+    files = [path for path in kernels.kernel_folder().rglob("*.*") if path.parent.name != "cpu"]
+    digests = {kernels._sources_digest(kernels.kernel_folder())}
+    for number, path in enumerate(files):
+        copy = shutil.copytree(kernels.kernel_folder(), tmp_path / str(number))
+        (copy / path.relative_to(kernels.kernel_folder())).write_text("// changed")
+        digests.add(kernels._sources_digest(copy))
+    assert len(digests) == len(files) + 1 > 20

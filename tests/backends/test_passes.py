@@ -7,10 +7,11 @@ import pytest
 import scipy.special
 
 from fcmseg.backends.cpu import CpuBackend, instruction_sets
-from fcmseg.backends.protocol import Points
+from fcmseg.backends.protocol import Points, RuleKernel
 from fcmseg.bench import textbook
 from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.core.rules.hard import HardRule, nearest_center
+from fcmseg.errors import DeviceError
 from fcmseg.threads import Threads
 
 # Around the widths of a vector, a group of vectors, a warp, a block and a run.
@@ -230,3 +231,14 @@ def test_weights_just_under_1_add_up_as_well_on_any_vector_width(isa, m, count):
         terms = min(count, 3072) // 16  # of one sum, in a run of one channel
         lost = abs(np.full(terms, weight, np.float32).cumsum()[-1] / terms - weight)
         assert found / count == pytest.approx(weight, abs=1.15 * lost + 3e-7)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "parameters"),
+    [(RuleKernel("none", 4), 3), (RuleKernel("hard", 5), 3), (RuleKernel("hard", 4), 4)],
+    ids=["name", "columns", "parameters"],
+)
+def test_a_rule_that_its_header_contradicts_is_refused(backend, kernel, parameters):
+    refusal = pytest.raises((ValueError, DeviceError), match=r"rule|could not compile")
+    with closing(backend.load(make_case(9, 3, 2)[0])) as loaded, refusal:
+        loaded.sums(kernel, np.zeros((1, 2, parameters)))

@@ -13,16 +13,16 @@ from tests.data import ROOT
 CHECK = """
 import pathlib, sys
 from fcmseg.backends import choose_backend
-from fcmseg.backends.cuda import compiler
+from fcmseg.backends.cuda import kernels
 from tests.backends.test_passes import check_sums, make_case
 
-compiler.kernel_folder = lambda: pathlib.Path(sys.argv[1])
+kernels.kernel_folder = lambda: pathlib.Path(sys.argv[1])
 for count in 1023, 4099:
     check_sums(choose_backend("cuda", 1), *make_case(count, 3, 8), 2.0)
 """
 
 
-def run_check(folder, file="membership.cu", sound="", faulty=""):
+def run_check(folder, file="cluster/membership.cu", sound="", faulty=""):
     kernels = shutil.copytree(ROOT / "kernels", folder / "kernels")
     source = (kernels / file).read_text()
     assert sound in source
@@ -44,10 +44,10 @@ def test_the_copy_passes_unchanged(standin_only, tmp_path):
 @pytest.mark.parametrize(
     ("file", "sound", "faulty", "failure"),
     [
-        ("membership.cu", "__syncthreads();", "", "AssertionError"),
-        ("sample_loop.cuh", "item < count", "item <= count", "AssertionError|CUDA failed"),
+        ("cluster/membership.cu", "__syncthreads();", "", "AssertionError"),
+        ("cluster/sample.cuh", "item < count", "item <= count", "AssertionError|CUDA failed"),
         (
-            "membership.cu",
+            "cluster/membership.cu",
             "kSlots; slot += kThreads",
             "kSlots + 1; slot += kThreads",
             "CUDA failed",

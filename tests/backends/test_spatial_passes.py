@@ -63,7 +63,7 @@ class Scene:
         planes[:, self.sites] = (images * self.mask).reshape(len(images), -1)
         return self.planes.device.upload(planes)
 
-    def weights(self, most_axes=2):
+    def weights(self, max_axes=2):
         """The neighbourhood as an array, worked out from the image's axes alone."""
         weights = np.zeros((3,) * len(self.shape))
         moves = [
@@ -71,7 +71,7 @@ class Scene:
             for a, n in zip(self.axes, self.shape, strict=True)
         ]
         for step in map(np.array, itertools.product(*moves)):
-            if 0 < np.count_nonzero(step) <= most_axes:
+            if 0 < np.count_nonzero(step) <= max_axes:
                 weights[tuple(step + 1)] = 1 / np.square(step * (self.spacing or 1)).sum()
         return weights / weights.sum()
 
@@ -174,7 +174,7 @@ def check_update(scene, clusters, bins, strength=7.0):
         np.add.at(counts[channel], (classes[mask], codes[channel][mask]), 1)
     np.testing.assert_array_equal(tally.counts, counts)
     assert tally.changed == np.count_nonzero(classes)
-    assert tally.dissent == pytest.approx(
+    assert tally.potts_penalty == pytest.approx(
         (support.sum(axis=0) - of_winner(support))[mask].sum(), 1e-3
     )
 
@@ -193,7 +193,7 @@ def test_update_is_the_same_on_any_number_of_threads(isa):
     for threads in 1, 2, 5:
         scene = Scene(CpuBackend(Threads(threads), isa).spatial(), ((400, 400), "YX", None))
         memberships, classes, tally = update_at_random(scene, 3, 16, 7.0)[1]
-        outcomes.append((memberships, classes, tally.counts, tally.changed, tally.dissent))
+        outcomes.append((memberships, classes, tally.counts, tally.changed, tally.potts_penalty))
     np.testing.assert_equal(outcomes[1:], outcomes[:1] * 2)
 
 

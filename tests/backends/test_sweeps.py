@@ -15,7 +15,7 @@ LAYOUTS += [("float32", 200), ("int64", 2), ("float64", 3)]
 
 @pytest.fixture
 def small_arrays_on_the_card(cuda, monkeypatch):
-    monkeypatch.setattr("fcmseg.backends.cuda.sweeps.LEAST_VALUES", 1)
+    monkeypatch.setattr("fcmseg.backends.cuda.backend.MIN_SWEPT_VALUES", 1)
 
 
 @pytest.fixture(params=["cpu", "cuda"])

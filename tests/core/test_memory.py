@@ -3,8 +3,15 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
+import numpy as np
 import pytest
+
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.features import FeatureMap
+from fcmseg.core.space import _moments
+from fcmseg.threads import Threads
 
 PEAK = r"""
 import json, re, sys
@@ -64,8 +71,16 @@ def test_two_million_colours_take_under_90_mb(settings):
 
 
 def test_mahalanobis_keeps_no_matrix_for_each_span():
-    _, peak, estimate = measure(400, 10_000, 1, {"metric": "mahalanobis", "clusters": 2})
-    _, longer, _ = measure(400, 50_000, 1, {"metric": "mahalanobis", "clusters": 2})
-    window = 400 * (1 + 4)  # the bytes of a row and its features; its matrices would take 3,900
-    assert peak < estimate + 10_000 * window
-    assert longer - peak < 40_000 * window * 1.2
+    # The matrices of these rows' 62 spans would take 80 MB.
+    bands = Chunk(np.random.default_rng(0).integers(0, 256, (20_000, 400), np.uint8))
+    tracemalloc.start()
+    gram = _moments(FeatureMap.identity(400), Threads(2), bands)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert gram[-1].tolist() == [*bands.values.sum(axis=0), 20_000]
+    assert peak < 15e6
+
+
+def test_the_estimate_covers_many_bands():
+    _, peak, estimate = measure(400, 5000, 2, {"metric": "mahalanobis", "clusters": 2})
+    assert peak < estimate + 5000 * 400 * (1 + 4)  # with one window's pixels and features

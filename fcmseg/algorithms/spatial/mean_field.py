@@ -201,7 +201,7 @@ class MeanFieldFit:
         tally = self.field.update(self._stencil, self.strength, self._costs, self.start.codes)
         self._counts = tally.counts
         # The Potts penalty counts each pair from both sides.
-        energy = (tally.counts * self._costs).sum() + self.strength * tally.dissent / 2
+        energy = (tally.counts * self._costs).sum() + self.strength * tally.potts_penalty / 2
         self.history.append(float(energy))
         return tally.changed
 

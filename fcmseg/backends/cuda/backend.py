@@ -1,20 +1,33 @@
-"""The CUDA back end, and its histogram."""
+"""The CUDA back end: its histogram, its single sweeps and its spatial passes."""
+
+import math
+import weakref
+from collections import defaultdict
 
 import numpy as np
+import pycuda.driver as cuda
+from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends.cuda import kernels
 from fcmseg.backends.cuda.gpu import Memory, open_gpu
 from fcmseg.backends.cuda.points import CudaPoints
-from fcmseg.backends.cuda.spatial import CudaDevice
 from fcmseg.backends.cuda.store import Store
-from fcmseg.backends.cuda.sweeps import CudaSweeps
-from fcmseg.backends.keys import key_bits
-from fcmseg.backends.protocol import Points
-from fcmseg.threads import Threads
+from fcmseg.backends.host import HostSweeps, key_bits
+from fcmseg.backends.protocol import BUCKET, KERNEL_DTYPES, Buffer, Points
+from fcmseg.threads import Threads, blocks
+
+# The host sweeps fewer values than this in less time than it takes to load a kernel.
+MIN_SWEPT_VALUES = 1 << 22
+# Hash sampling's winners hold their row in 32 bits.
+MAX_ROWS = 1 << 32
+# Tables and samples of the same few sizes recur in every update, and the driver allocates slowly.
+MAX_REUSED_BYTES = 2 << 20
 
 
 class CudaBackend:
+    """The `Backend` of one GPU."""
+
     def __init__(self, index: int, threads: Threads) -> None:
         self.gpu = open_gpu(index)
         self.threads = threads
@@ -24,10 +37,10 @@ class CudaBackend:
     def load(self, points: Points) -> CudaPoints:
         return CudaPoints(points, self.store)
 
-    def sweeps(self) -> CudaSweeps:
+    def sweeps(self) -> "CudaSweeps":
         return CudaSweeps(self.store)
 
-    def spatial(self) -> CudaDevice:
+    def spatial(self) -> "CudaDevice":
         return CudaDevice(self.store)
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
@@ -44,6 +57,7 @@ class CudaBackend:
             return self._list(counts, pixels)
 
     def _list(self, counts: Memory, like: Array) -> tuple[Array, Floats]:
+        """Return the rows whose count on the card is not zero, ascending, and their counts."""
         gpu, store = self.gpu, self.store
         _, list_keys = kernels.histogram(like.dtype.name, like.shape[1])
         sizes = np.empty((1 << key_bits(like)) // kernels.KEY_STRETCH, np.uint32)
@@ -63,3 +77,143 @@ class CudaBackend:
         count_keys, _ = kernels.histogram(pixels.dtype.name, pixels.shape[1])
         mask = 0 if valid is None else self.store.upload(valid)
         self.gpu.launch_over(count_keys, len(pixels), copy, mask, len(pixels), counts)
+
+
+class CudaSweeps:
+    """`Sweeps` on the GPU for samples that the passes will want there anyway, else on the host."""
+
+    def __init__(self, store: Store) -> None:
+        self.threads = store.threads
+        self._store, self._gpu, self._host = store, store.gpu, HostSweeps(store.threads)
+
+    def bounds(self, rows: Array) -> Array:
+        if not (values := self._on_card(rows)):
+            return self._host.bounds(rows)
+        limits = np.iinfo(np.int32)
+        keys = np.array([[limits.max], [limits.min]], np.int32).repeat(rows.shape[1], axis=1)
+        with self._gpu.active():
+            found = self._store.upload(keys)
+            kernel, _ = kernels.survey(rows.dtype.name, rows.shape[1])
+            self._gpu.launch(kernel, self._channel_blocks(kernel, rows), values, len(rows), found)
+            self._store.download(keys, found)
+        if rows.dtype.kind == "f":
+            return np.where(keys < 0, keys ^ limits.max, keys).view(np.float32)
+        return keys.astype(rows.dtype)
+
+    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
+        if buckets != kernels.HASH_BUCKETS or not (values := self._on_card(rows, weights)):
+            return self._host.hash_sample(rows, weights, buckets)
+        counts, winners = np.zeros(buckets, np.uint32), ~np.zeros(buckets, np.uint64)
+        with self._gpu.active():
+            tallies = self._store.upload(counts), self._store.upload(winners)
+            _, kernel = kernels.survey(rows.dtype.name, rows.shape[1])
+            self._gpu.launch_over(kernel, len(rows), values, len(rows), *tallies)
+            self._store.download(counts, tallies[0])
+            self._store.download(winners, tallies[1])
+        records = np.empty(buckets, BUCKET)
+        records["weight"] = counts
+        records["rank"] = np.where(counts > 0, winners >> 32, np.inf)
+        records["row"] = np.where(counts > 0, winners % MAX_ROWS, 0)
+        return records
+
+    def class_moments(
+        self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
+    ) -> Floats:
+        if not (values := self._on_card(rows, weights, labels.nbytes)):
+            return self._host.class_moments(rows, weights, labels, references, scale)
+        gpu, channels = self._gpu, rows.shape[1]
+        kernel = kernels.class_moments(rows.dtype.name, channels, labels.dtype.name)
+        moments = np.empty((len(references), 1 + 2 * channels))
+        slots = kernels.MOMENT_CLASSES * moments.shape[1]
+        with gpu.active():
+            grid = self._channel_blocks(kernel, rows)
+            classes, centers = self._store.upload(labels), self._store.upload(references)
+            partials, totals = gpu.allocate(8 * slots * grid), gpu.allocate(8 * slots)
+            for span in blocks(len(references), kernels.MOMENT_CLASSES):
+                some = span.start + 1, int(centers) + references[: span.start].nbytes
+                gpu.launch(kernel, grid, values, classes, len(rows), *some, scale, partials)
+                gpu.add_partials(partials, grid, slots, totals)
+                self._store.download(moments[span], totals)
+        return moments
+
+    def _on_card(self, rows: Array, weights: Floats | None = None, spare: int = 0) -> int | None:
+        """Return the rows' address on the card, or None where the host should sweep them.
+
+        Weighted rows are distinct values, which are few and were made on the host.
+        """
+        suits = (
+            rows.size >= MIN_SWEPT_VALUES and len(rows) < MAX_ROWS and rows.dtype in KERNEL_DTYPES
+        )
+        memory = self._store.whole(rows, spare) if suits and weights is None else None
+        return None if memory is None else int(memory)
+
+    def _channel_blocks(self, kernel: kernels.Kernel, rows: Array) -> int:
+        """Return a grid that has a thread for each channel at least."""
+        min_blocks = -(-rows.shape[1] // kernels.THREADS)
+        return max(self._gpu.blocks_for(kernel, rows.size), int(min_blocks))
+
+
+class CudaDevice:
+    """The `SpatialDevice` of a GPU. The planes stay there; only tables, sums and samples travel."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._gpu = store, store.gpu
+        self._idle: defaultdict[int, list[Memory]] = defaultdict(list)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        with self._gpu.active():
+            buffer = self._allocate(shape, dtype)
+            self._gpu.clear(buffer.owner)
+        return buffer
+
+    def upload(self, array: Array) -> Buffer:
+        if copy := self._store.find(array):
+            return Buffer(int(copy), array.shape, array.dtype, copy)
+        with self._gpu.active():
+            buffer = self._allocate(array.shape, array.dtype)
+        self._store.upload(array, buffer.owner)
+        return buffer
+
+    def download(self, buffer: Buffer) -> Array:
+        array = np.empty(buffer.shape, buffer.dtype)
+        self._store.download(array, buffer.owner)
+        return array
+
+    def take(self, planes: Buffer, sites: Array) -> Array:
+        count, stride = planes.shape
+        if len(sites) == 0:
+            return np.empty((count, 0), planes.dtype)
+        with self._gpu.active():
+            chosen = self.upload(np.asarray(sites, np.int64))
+            taken = self._allocate((count, len(sites)), planes.dtype)
+            self._gpu.launch_over(
+                kernels.TAKE_SITES,
+                count * len(sites),
+                *(planes.address, stride, planes.dtype.itemsize),
+                *(chosen.address, len(sites), count, taken.address),
+            )
+            return self.download(taken)
+
+    def sweep(self, name: str, arguments: bytes, sites: int) -> None:
+        with self._gpu.active():
+            kernel = kernels.spatial_sweep(name, len(arguments))
+            self._gpu.launch_over(kernel, sites, arguments)
+            cuda.Context.synchronize()  # the caller may now drop the pass's buffers
+
+    def update(self, arguments: bytes, sites: int, clusters: int, slots: int) -> Array:
+        with self._gpu.active():
+            sums = self.zeros((slots,), np.int64)
+            kernel = kernels.spatial_update(len(arguments), clusters, slots)
+            self._gpu.launch_over(kernel, sites, arguments, sums.address)
+            return self.download(sums)
+
+    def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
+        """Return memory that is freed, or kept for another of its size, when the buffer goes."""
+        kind = np.dtype(dtype)
+        size = math.prod(shape) * kind.itemsize
+        idle = self._idle[size]
+        memory = idle.pop() if idle else self._gpu.allocate(size)
+        buffer = Buffer(int(memory), shape, kind, memory)
+        if size <= MAX_REUSED_BYTES:
+            weakref.finalize(buffer, idle.append, memory)
+        return buffer

@@ -1,4 +1,4 @@
-"""One GPU for the whole process: its context, its loaded kernels, and launches."""
+"""One GPU for the whole process: its context, its loaded kernels, launches and copies."""
 
 import atexit
 import os
@@ -6,24 +6,31 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from time import perf_counter
 from typing import Any
 
+import numpy as np
 import pycuda.driver as cuda
 
-from fcmseg.backends.cuda import compiler
-from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel
-from fcmseg.backends.cuda.transfer import Transfers
+from fcmseg.arrays import Array
+from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel, cubin
 from fcmseg.errors import DeviceError
-from fcmseg.threads import FORK_LOCK, round_up
+from fcmseg.threads import FORK_LOCK, Threads, blocks, round_up, split
 
-# A multiprocessor deals out registers and shared memory in these steps, and keeps some of the
+# A multiprocessor allots registers and shared memory in these steps, and keeps some of the
 # latter for each block.
 REGISTER_STEP, SHARED_STEP, RESERVED_SHARED_BYTES = 8, 256, 1024
+STAGE_BYTES = 32 << 20
+# Pinning the buffers takes longer than a plain copy of less than this.
+MIN_STAGED_BYTES = 64 << 20
+# Waking a thread for less than this costs more than it saves.
+MIN_THREAD_BYTES = 4 << 20
 
 _opened: dict[int, "Gpu"] = {}
 
 
 def open_gpu(index: int) -> "Gpu":
+    """Return the process's one `Gpu` with this index, opening it on first use."""
     with FORK_LOCK, _as_device_error():
         if index not in _opened:
             _opened[index] = Gpu(index)
@@ -31,7 +38,7 @@ def open_gpu(index: int) -> "Gpu":
 
 
 class Memory:
-    """Bytes on the card, until the last reference to this goes. `int` gives their address."""
+    """Bytes on the card, which last as long as this object. `int` gives their address."""
 
     def __init__(self, address: int, size: int) -> None:
         self._address, self.size = address, size
@@ -41,7 +48,7 @@ class Memory:
 
 
 class Gpu:
-    """Use it only inside `active()`."""
+    """A card and its context. Its methods may be called only inside `active()`."""
 
     def __init__(self, index: int) -> None:
         cuda.init()
@@ -87,17 +94,18 @@ class Gpu:
         return int(cuda.mem_get_info()[0])
 
     def function(self, kernel: Kernel) -> Any:
+        """Return a kernel's PyCUDA function, compiled and loaded on first use."""
         if kernel not in self._functions:
             unit = kernel.source, kernel.constants
             if unit not in self._modules:
-                code = compiler.cubin(kernel.source, dict(kernel.constants), self.architecture)
+                code = cubin(kernel, self.architecture)
                 self._modules[unit] = cuda.module_from_buffer(code)
             function = self._modules[unit].get_function(kernel.name)
             self._functions[kernel] = function.prepare(kernel.parameters)
         return self._functions[kernel]
 
     def wave(self, kernel: Kernel) -> int:
-        """How many blocks the card runs at once. A grid of whole waves leaves none of it idle."""
+        """Return how many blocks the card runs at once. Whole waves leave none of it idle."""
         if kernel not in self._waves:
             function = self.function(kernel)
             registers = THREADS * round_up(function.num_regs, REGISTER_STEP)
@@ -112,22 +120,23 @@ class Gpu:
         return self._waves[kernel]
 
     def blocks_for(self, kernel: Kernel, items: int, waves: int = 1) -> int:
-        """A thread for each item, up to a grid that fills the card; the threads then stride."""
+        """Return a grid with a thread for each item, up to so many waves; threads then stride."""
         return max(1, min(-(-items // THREADS), waves * self.wave(kernel)))
 
-    def launch(self, kernel: Kernel, blocks: int, *arguments: object) -> None:
+    def launch(self, kernel: Kernel, grid: int, *arguments: object) -> None:
         plain = (int(value) if isinstance(value, Memory) else value for value in arguments)
-        self.function(kernel).prepared_call((int(blocks), 1), (THREADS, 1, 1), *plain)
+        self.function(kernel).prepared_call((int(grid), 1), (THREADS, 1, 1), *plain)
 
     def launch_over(self, kernel: Kernel, items: int, *arguments: object) -> None:
         self.launch(kernel, self.blocks_for(kernel, items), *arguments)
 
     def add_partials(self, partials: Memory, rows: int, slots: int, totals: Memory) -> None:
+        """Start the kernel that adds up `rows` rows of `slots` partial sums."""
         warp_a_slot = -(-slots * WARP // THREADS)
         self.launch(ADD_PARTIALS, warp_a_slot, partials, rows, slots, totals)
 
     def time(self, launch: Callable[[], object]) -> float:
-        """The seconds that the card spends on what `launch` starts."""
+        """Return the seconds that the card spends on what `launch` starts."""
         start, end = cuda.Event(), cuda.Event()
         start.record()
         launch()
@@ -142,7 +151,7 @@ class Gpu:
         cuda.memset_d8(int(memory), 0, memory.size)
 
     def peak_instructions(self) -> float:
-        """How many a second the card can issue, counted by thread: four warps a multiprocessor."""
+        """Return the thread instructions that the card can issue a second, at four warps an SM."""
         kilohertz = self._attribute("CLOCK_RATE")
         return float(self.multiprocessors * 4 * WARP * kilohertz * 1000)
 
@@ -150,7 +159,10 @@ class Gpu:
         return int(self.device.get_attribute(getattr(cuda.device_attribute, name)))
 
     def _release(self, allocation: Any) -> None:
-        """The collector may call this on any thread, so it leaves the work to a busy one."""
+        """Free an allocation, or leave it to the thread that is using the card.
+
+        The garbage collector may call this on any thread.
+        """
         self._spent.append(allocation)
         if self._lock.acquire(blocking=False):
             try:
@@ -165,11 +177,86 @@ class Gpu:
             self._spent.pop().free()
 
     def _close(self) -> None:
-        """Once detached, PyCUDA leaves all to the driver. Its own clean-up can abort a process."""
+        """Detach from the context at exit, since PyCUDA's own clean-up can abort the process."""
         if os.getpid() == self._process:  # a fork may have copied the lock while it was held
             with self._lock:
                 self._closed = True
         self._context.detach()
+
+
+class Transfers:
+    """Copies between the host and the GPU. Each call returns when its copy is complete.
+
+    The driver copies ordinary memory on one thread, at a fraction of the bus's speed. So large
+    arrays go through two pinned buffers: host threads work on one while the bus works on the other.
+    """
+
+    def __init__(self) -> None:
+        self._stages: list[tuple[Array, Any]] = []
+        self.seconds = 0.0  # spent in all the copies so far
+
+    def upload(self, address: int, array: Array, threads: Threads) -> None:
+        if array.size:
+            with self._timed():
+                self._upload(address, _bytes_of(np.ascontiguousarray(array)), threads)
+
+    def download(self, array: Array, address: int, threads: Threads) -> None:
+        """Fill a contiguous array from the card."""
+        if array.size:
+            with self._timed():
+                self._download(_bytes_of(array), address, threads)
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        cuda.Context.synchronize()  # the copy would wait for the kernels anyway
+        start = perf_counter()
+        yield
+        self.seconds += perf_counter() - start
+
+    def _upload(self, address: int, source: Array, threads: Threads) -> None:
+        if len(source) < MIN_STAGED_BYTES:
+            cuda.memcpy_htod(address, source)
+            return
+        for span, stage, stream in self._steps(len(source)):
+            stream.synchronize()
+            _copy(stage, source[span], threads)
+            cuda.memcpy_htod_async(address + span.start, stage, stream)
+        cuda.Context.synchronize()
+
+    def _download(self, target: Array, address: int, threads: Threads) -> None:
+        if len(target) < MIN_STAGED_BYTES:
+            cuda.memcpy_dtoh(target, address)
+            return
+        steps = self._steps(len(target))
+
+        def request(step: int) -> None:
+            for span, stage, stream in steps[step : step + 1]:
+                cuda.memcpy_dtoh_async(stage, address + span.start, stream)
+
+        request(0)
+        for step, (span, stage, stream) in enumerate(steps):
+            request(step + 1)
+            stream.synchronize()
+            _copy(target[span], stage, threads)
+
+    def _steps(self, size: int) -> list[tuple[slice, Array, Any]]:
+        """Return each step of a staged copy: its bytes, its pinned buffer and its stream."""
+        while len(self._stages) < 2:
+            self._stages.append((cuda.pagelocked_empty(STAGE_BYTES, np.uint8), cuda.Stream()))
+        steps = []
+        for step, span in enumerate(blocks(size, STAGE_BYTES)):
+            stage, stream = self._stages[step % 2]
+            steps.append((span, stage[: span.stop - span.start], stream))
+        return steps
+
+
+def _bytes_of(array: Array) -> Array:
+    return array.reshape(-1).view(np.uint8)
+
+
+def _copy(target: Array, source: Array, threads: Threads) -> None:
+    spans = split(len(source), MIN_THREAD_BYTES, threads.count)
+    threads.map(lambda span: np.copyto(target[span], source[span]), spans)
 
 
 @contextmanager

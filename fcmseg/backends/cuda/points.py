@@ -7,16 +7,15 @@ import numpy as np
 import pycuda.driver as cuda
 
 from fcmseg.arrays import Array, Floats
-from fcmseg.backends.cuda import kernels
 from fcmseg.backends.cuda.gpu import Memory
 from fcmseg.backends.cuda.kernels import THREADS, Kernel, Shape
 from fcmseg.backends.cuda.store import Store
 from fcmseg.backends.protocol import Points, RuleKernel, label_dtype
 from fcmseg.threads import blocks
 
-# How many samples a thread adds in float32: enough to hide the reduction, and still accurate.
-LEAST_RUN, MOST_RUN = 8, 512
-MOST_PARTIAL_BYTES = 64 << 20
+# A thread adds so many samples in float32: enough to hide the reduction, and still accurate.
+MIN_RUN, MAX_RUN = 8, 512
+MAX_PARTIAL_BYTES = 64 << 20
 
 
 class Piece(NamedTuple):
@@ -32,6 +31,8 @@ class Piece(NamedTuple):
 
 
 class CudaPoints:
+    """`Loaded` points on a GPU. Those that do not fit are streamed through it in each pass."""
+
     def __init__(self, points: Points, store: Store) -> None:
         self._points, self._store, self._gpu = points, store, store.gpu
         self._count, self._channels = points.values.shape
@@ -47,32 +48,36 @@ class CudaPoints:
                 self._spans = store.spans(self._count, self._row_bytes + weight_bytes)
             next(self.pieces(), None)  # takes its room before another thread can
 
-    def sums(self, rule: RuleKernel, centers: Floats) -> Floats:
-        sets, clusters, _ = centers.shape
+    def sums(self, rule: RuleKernel, parameters: Floats) -> Floats:
+        sets, clusters, _ = parameters.shape
         slots = np.zeros((sets, rule.slots(clusters)))
         partial = np.empty(slots.shape[1])
         with self._gpu.active():
             for piece in self.pieces():
-                for total, positions in zip(slots, centers, strict=True):
-                    cuda.memcpy_dtoh(partial, int(self.launch_sums(piece, positions, rule)))
+                for total, one in zip(slots, parameters, strict=True):
+                    cuda.memcpy_dtoh(partial, int(self.launch_sums(piece, rule, one)))
                     total += partial
         return slots
 
-    def labels(self, rule: RuleKernel, centers: Floats) -> Array:
-        labels = np.empty((self._count, 1), label_dtype(len(centers)))
-        kernel = kernels.label_samples(self._shape(centers))
-        return self._fill(labels, kernel, centers, rule)[:, 0]
+    def labels(self, rule: RuleKernel, parameters: Floats) -> Array:
+        labels = np.empty((self._count, 1), label_dtype(len(parameters)))
+        kernel = self.shape(rule, parameters).label_samples()
+        return self._fill(labels, kernel, rule, parameters)[:, 0]
 
-    def memberships(self, rule: RuleKernel, centers: Floats) -> Array:
-        kernel = kernels.map_memberships(self._shape(centers), rule)
-        return self._fill(np.empty((self._count, len(centers)), np.float32), kernel, centers, rule)
+    def memberships(self, rule: RuleKernel, parameters: Floats) -> Array:
+        maps = np.empty((self._count, len(parameters)), np.float32)
+        return self._fill(maps, self.shape(rule, parameters).map_memberships(), rule, parameters)
 
     def close(self) -> None:
         self._buffers.clear()
         self._whole = self._held = None
 
+    def shape(self, rule: RuleKernel, parameters: Floats) -> Shape:
+        clusters, size = parameters.shape
+        return Shape(self._points.values.dtype.name, self._channels, clusters, size, rule)
+
     def pieces(self) -> Iterator[Piece]:
-        """Each piece in turn, uploaded unless it is there already, as a lone piece stays."""
+        """Yield each piece in turn, uploading it unless it is the one on the card."""
         for span in self._spans:
             if self._held is None or self._held.span != span:
                 self._held = None
@@ -84,12 +89,12 @@ class CudaPoints:
                 )
             yield self._held
 
-    def launch_sums(self, piece: Piece, centers: Floats, rule: RuleKernel) -> Memory:
-        """Start the fused pass and its reduction. Gives the totals."""
-        shape = self._shape(centers)
+    def launch_sums(self, piece: Piece, rule: RuleKernel, parameters: Floats) -> Memory:
+        """Start the fused pass and its reduction, and return where the totals will be."""
+        shape = self.shape(rule, parameters)
         slots = rule.slots(shape.clusters)
-        table = kernels.pack_table(shape, self._points, centers, rule)
-        kernel = kernels.membership_sums(shape, rule, weighted=piece.weights != 0)
+        table = shape.table(self._points, parameters)
+        kernel = shape.membership_sums(weighted=piece.weights != 0)
         grid = self._sum_blocks(kernel, piece.size, shape, slots)
         partials = self._buffer("partials", 8 * slots * grid)
         totals = self._buffer("totals", 8 * slots)
@@ -105,19 +110,21 @@ class CudaPoints:
         self._gpu.add_partials(partials, grid, slots, totals)
         return totals
 
-    def upload_table(self, centers: Floats, rule: RuleKernel) -> Memory:
-        table = kernels.pack_table(self._shape(centers), self._points, centers, rule)
+    def upload_table(self, rule: RuleKernel, parameters: Floats) -> Memory:
+        table = self.shape(rule, parameters).table(self._points, parameters)
         return self._upload("table", table)
 
     def _sum_blocks(self, kernel: Kernel, size: int, shape: Shape, slots: int) -> int:
+        """Return the grid of the fused pass."""
         if shape.fits_registers:
-            waves = -(-size // (self._gpu.wave(kernel) * THREADS * MOST_RUN))
-            return self._gpu.blocks_for(kernel, size // LEAST_RUN, waves)
-        return min(self._gpu.blocks_for(kernel, size), max(1, MOST_PARTIAL_BYTES // (8 * slots)))
+            waves = -(-size // (self._gpu.wave(kernel) * THREADS * MAX_RUN))
+            return self._gpu.blocks_for(kernel, size // MIN_RUN, waves)
+        return min(self._gpu.blocks_for(kernel, size), max(1, MAX_PARTIAL_BYTES // (8 * slots)))
 
-    def _fill(self, result: Array, kernel: Kernel, centers: Floats, rule: RuleKernel) -> Array:
+    def _fill(self, result: Array, kernel: Kernel, rule: RuleKernel, parameters: Floats) -> Array:
+        """Return `result`, once a kernel has written a row of it for each sample."""
         with self._gpu.active():
-            table = self.upload_table(centers, rule)
+            table = self.upload_table(rule, parameters)
             for piece in self.pieces():
                 self._fill_piece(result[piece.span], kernel, table, piece)
         return result
@@ -130,14 +137,11 @@ class CudaPoints:
             self._gpu.launch_over(kernel, size, table, values, size, output)
             self._store.download(result[span], output)
 
-    def _shape(self, centers: Floats) -> Shape:
-        return Shape(self._points.values.dtype.name, self._channels, len(centers))
-
     def _upload(self, name: str, array: Array) -> Memory:
         return self._store.upload(array, self._buffer(name, array.nbytes))
 
     def _buffer(self, name: str, size: int) -> Memory:
-        """Memory that is reused from pass to pass."""
+        """Return memory of at least this size, which is reused from pass to pass."""
         if name not in self._buffers or size > self._buffers[name].size:
             self._buffers[name] = self._gpu.allocate(size)
         return self._buffers[name]

@@ -1,4 +1,4 @@
-"""Whether CUDA can be used, found without importing PyCUDA, and if not, why."""
+"""Finds out, without importing PyCUDA, whether CUDA can be used, and if not, why."""
 
 import ctypes
 import os
@@ -20,7 +20,7 @@ def device_names() -> tuple[str, ...]:
 
 
 def memory_kilohertz(index: int) -> int:
-    """The peak memory clock of one of `device_names()`, or 0 if the driver reports none."""
+    """Return the peak memory clock of a GPU, or 0 if the driver reports none."""
     driver, device, rate = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int()
     driver.cuDeviceGet(ctypes.byref(device), index)
     failed = driver.cuDeviceGetAttribute(ctypes.byref(rate), MEMORY_CLOCK_RATE, device)
@@ -28,7 +28,7 @@ def memory_kilohertz(index: int) -> int:
 
 
 def nvcc() -> str | None:
-    """On the PATH, or where the toolkit installs itself."""
+    """Return the path of nvcc: on the PATH, or where the toolkit installs itself."""
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     return shutil.which("nvcc") or shutil.which("nvcc", path=toolkit / "bin")
 
@@ -39,7 +39,7 @@ def version(compiler: str) -> str:
 
 
 def obstacle(index: int = 0) -> str | None:
-    """What keeps this device from running the kernels, with the remedy."""
+    """Return what keeps a GPU from running the kernels, with the remedy, or None."""
     names, failure = _ask_driver()
     if failure:
         return failure
@@ -53,7 +53,7 @@ def obstacle(index: int = 0) -> str | None:
 
 
 def _mismatch(compiler: str) -> str | None:
-    """A driver loads machine code from toolkits up to its own major version."""
+    """Return an error if nvcc's major version is newer than the driver can load."""
     release, driver = re.search(r"release (\d+)", version(compiler)), ctypes.c_int()
     ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver))
     newest = driver.value // 1000
@@ -67,6 +67,7 @@ def _mismatch(compiler: str) -> str | None:
 
 @cache
 def _ask_driver() -> tuple[tuple[str, ...], str | None]:
+    """Return the names of the GPUs, and an error if there are none."""
     try:
         driver = ctypes.CDLL("libcuda.so.1")
     except OSError:

@@ -10,27 +10,29 @@ from fcmseg.threads import Threads, blocks
 # Samples take at most this share of the free memory. Beyond it they are streamed, a piece a time.
 MEMORY_SHARE = 0.6
 # A larger piece would be no quicker, and would crowd out the other images of a batch.
-MOST_PIECE_BYTES = 256 << 20
+MAX_PIECE_BYTES = 256 << 20
 
 
 class Store:
+    """The copies on the card of one back end's arrays."""
+
     def __init__(self, gpu: Gpu, threads: Threads) -> None:
         self.gpu, self.threads = gpu, threads
         self._copies: list[tuple[weakref.ref[Array], Memory]] = []
 
     def room(self) -> int:
-        """Another thread may take it, unless it is measured and used in one `gpu.active()`."""
+        """Return the bytes that samples may take. Use them in the same `gpu.active()`."""
         self._copies = [(array, copy) for array, copy in self._copies if array() is not None]
         with self.gpu.active():
             return int(self.gpu.free_bytes() * MEMORY_SHARE)
 
     def spans(self, rows: int, row_bytes: int) -> list[slice]:
-        """Pieces that there is room for, each starting where the kernels can load a group."""
-        groups = min(self.room(), MOST_PIECE_BYTES) // (SAMPLE_GROUP * row_bytes)
+        """Return pieces that there is room for, each starting where a group can be loaded."""
+        groups = min(self.room(), MAX_PIECE_BYTES) // (SAMPLE_GROUP * row_bytes)
         return blocks(rows, SAMPLE_GROUP * max(groups, 1))
 
     def find(self, array: Array) -> Memory | None:
-        """The copy that `whole` made of these contiguous bytes, under any shape or type."""
+        """Return the copy that `whole` made of these contiguous bytes, in any shape or type."""
         for reference, copy in self._copies:
             known = reference()
             if known is not None and _place(known) == _place(array):
@@ -38,7 +40,7 @@ class Store:
         return None
 
     def whole(self, array: Array, spare: int = 0) -> Memory | None:
-        """A copy of an array that never changes, if there is room for it and for `spare` bytes."""
+        """Return a copy of an array that never changes, if it and `spare` bytes have room."""
         with self.gpu.active():
             copy = self.find(array)
             if (needed := spare + (0 if copy else array.nbytes)) and needed > self.room():

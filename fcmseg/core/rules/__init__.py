@@ -48,11 +48,7 @@ class Rule(ABC):
 
     @abstractmethod
     def kernel(self, state: Floats) -> RuleKernel:
-        """Return the kernel of the fused pass, which takes the state as its class parameters."""
-
-    def label_kernel(self, state: Floats) -> RuleKernel:
-        """Return the kernel whose least distance gives a sample's label."""
-        return self.kernel(state)
+        """Return the kernel of the passes, which takes the state as its classes' parameters."""
 
     def state(self, centers: Floats) -> Floats:
         """Return the state of classes that have these centers."""
@@ -87,7 +83,7 @@ class Rule(ABC):
         self, chunk: Chunk, features: FeatureMap, state: Floats, workspace: Workspace
     ) -> Array:
         """Return the class of every row, valid or not, from the row's values alone."""
-        return workspace.load(chunk, features).labels(self.label_kernel(state), state)
+        return workspace.load(chunk, features).labels(self.kernel(state), state)
 
     def boundaries(self, centers: Floats) -> Floats | None:
         """Return where the classes with these rising centers of one channel meet."""

@@ -7,7 +7,6 @@ from typing import Any, Self
 from fcmseg.arrays import Floats
 from fcmseg.backends.protocol import RuleKernel
 from fcmseg.core.rules import Rule, Step
-from fcmseg.core.rules.hard import HardRule
 from fcmseg.core.workspace import Pass
 from fcmseg.options import Options
 
@@ -35,9 +34,6 @@ class FuzzyRule(Rule):
         if self.m == 2:
             return RuleKernel("quadratic", columns)
         return RuleKernel("power", columns, (self.m, 1 / (self.m - 1), self._gain(state)))
-
-    def label_kernel(self, state: Floats) -> RuleKernel:
-        return HardRule().kernel(state)
 
     def step(self, full_pass: Pass, states: Floats) -> Step:
         step, gain = super().step(full_pass, states), self._gain(states)

@@ -1,5 +1,7 @@
-// Adds the blocks' partial sums. A second kernel, and no atomics, so that results repeat.
-#include "lane.cuh"
+// totals[slot] = sum over blocks b of partials[b][slot].
+//
+// It is a second kernel, with no atomics, so that results repeat.
+#include "gpu.cuh"
 
 // A warp for each slot; `partials` is rows by slots.
 extern "C" __global__ void add_partials(const double* __restrict__ partials, int rows, int slots,

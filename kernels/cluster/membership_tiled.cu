@@ -1,13 +1,13 @@
-// The fused pass for shapes whose sums do not fit in registers.
+// The fused pass for shapes whose sums do not fit in registers. As in membership.cu,
 //
-// A block takes a sample a thread. It stages their pulls on a few centers and a few of their
-// features in shared memory; each thread then adds up the products for one (center, column) pair.
-// Also compiled with RULE and WEIGHTED. No block may be without samples.
+//   sums[k][j] = sum over samples x of weight_k(x) statistic_j(x)
+//
+// A block takes a sample a thread. It stages their weights in a few classes, and a few of their
+// statistics, in shared memory; each thread then adds up the products for one (k, j) pair.
+// Also compiled with WEIGHTED. No block may be without samples.
 #include "sample.cuh"
 
 namespace {
-
-using Rule = RULE<float>;
 
 constexpr int kStagedColumns = kColumns <= 4 ? 4 : kColumns <= 8 ? 8 : 16;
 constexpr int kStagedCenters = kThreads / kStagedColumns;
@@ -33,7 +33,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
     tiled_membership_sums(const Table* __restrict__ table, const Value* __restrict__ values,
                           const float* __restrict__ weights, Index count,
                           double* __restrict__ partials) {
-  __shared__ Row pulls[kStagedCenters];
+  __shared__ Row class_weights[kStagedCenters];
   __shared__ Row columns[kStagedColumns];
   __shared__ double warp_objectives[kThreads / kWarp];
   const int thread = threadIdx.x;
@@ -46,22 +46,24 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
     const bool real = start + thread < count;
     const Index item = real ? start + thread : start;
     const Sample sample(values + item * kChannels, *table);
-    const Rule rule = sample.settle<Rule>(!real ? 0.0f : WEIGHTED ? weights[item] : 1.0f);
+    const Rule rule = sample.apply<Rule>(!real ? 0.0f : WEIGHTED ? weights[item] : 1.0f);
     objective += rule.objective();
+    const auto features = [&](int channel) { return sample.read(channel); };
 
     for (int first_center = 0; first_center < kClusters; first_center += kStagedCenters) {
       const int end = min(first_center + kStagedCenters, kClusters);
       for (int tile = first_center; tile < end; tile += kCenterTile) {
-        sample.visit_tile<Rule>(tile, [&](float distance, int center) {
-          const float pull = rule.pull(rule.term(distance, table->fuzziness), center);
-          pulls[center - first_center].samples[thread] = pull;
+        sample.visit_tile<Rule>(tile, [&](float distance, int center, int) {
+          const float weight = rule.class_weight(rule.term(distance, table->constants), center);
+          class_weights[center - first_center].samples[thread] = weight;
         });
       }
       for (int first_column = 0; first_column < kColumns; first_column += kStagedColumns) {
 #pragma unroll
         for (int row = 0; row < kStagedColumns; ++row) {
           const int column = first_column + row;
-          columns[row].samples[thread] = column < kChannels ? sample.read(column) : 1.0f;
+          columns[row].samples[thread] =
+              column < kColumns - 1 ? Metric::statistic(column, kChannels, features) : 1.0f;
         }
         __syncthreads();
         const int center = first_center + thread / kStagedColumns;
@@ -69,7 +71,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
         if (center < kClusters && column < kColumns) {
           double& sum = partial[center * kColumns + column];
           sum = (start == first_start ? 0.0 : sum) +
-                dot(pulls[center - first_center], columns[column - first_column]);
+                dot(class_weights[center - first_center], columns[column - first_column]);
         }
         __syncthreads();
       }
@@ -81,6 +83,6 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
   __syncthreads();
   if (thread == 0) {
     for (int warp = 1; warp < kThreads / kWarp; ++warp) objective += warp_objectives[warp];
-    partial[kCenterSlots] = objective;
+    partial[kClassSlots] = objective;
   }
 }

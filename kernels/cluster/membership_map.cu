@@ -1,12 +1,10 @@
-// Writes every membership of every sample, as samples by centers. Also compiled with RULE.
+// memberships[i][k] = u_k(x_i), for every sample i and class k, as the rule defines u.
 //
 // A thread's memberships lie a row apart from its neighbour's, so written directly each would take
 // a memory transaction. A block stages them in shared memory, and writes them in the array's order.
 #include "sample.cuh"
 
 namespace {
-
-using Rule = RULE<float>;
 
 constexpr int kStagedCenters = kClusters < 4 * kCenterTile ? kClusters : 4 * kCenterTile;
 
@@ -23,13 +21,13 @@ extern "C" __global__ void __launch_bounds__(kThreads)
     // Threads past the end must reach the barriers too: they repeat the last sample.
     const int samples = static_cast<int>(min(count - start, Index{kThreads}));
     const Sample sample(values + (start + min(thread, samples - 1)) * kChannels, *table);
-    const Rule rule = sample.settle<Rule>(1.0f);
+    const Rule rule = sample.apply<Rule>(1.0f);
 
     for (int first = 0; first < kClusters; first += kStagedCenters) {
       const int end = min(first + kStagedCenters, kClusters);
       for (int tile = first; tile < end; tile += kCenterTile) {
-        sample.visit_tile<Rule>(tile, [&](float distance, int center) {
-          staged[thread][center - first] = rule.membership(distance, table->fuzziness);
+        sample.visit_tile<Rule>(tile, [&](float distance, int center, int) {
+          staged[thread][center - first] = rule.membership(distance, table->constants);
         });
       }
       __syncthreads();

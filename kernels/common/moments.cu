@@ -1,16 +1,17 @@
-// Each class's size, and its deviations from a reference and their squares, in float64.
+// For each class k and channel: sum(1), sum(e) and sum(e^2) over the samples labelled k, in
+// float64, where e = (value - reference_k) * scale.
 //
-// Compiled with VALUE, CHANNELS, LABEL (the labels' type) and THREADS. A thread keeps to one
-// channel, and a launch to the few classes whose sums fit in shared memory.
-#include "lane.cuh"
+// Compiled with VALUE, CHANNELS and LABEL (the labels' type). A thread keeps to one channel, and a
+// launch to the few classes whose sums fit in shared memory.
+#include "gpu.cuh"
+#include "rows.cuh"
 
 namespace {
 
 using Value = VALUE;
 using Label = LABEL;
 constexpr int kChannels = CHANNELS;
-constexpr int kThreads = THREADS;
-constexpr int kClasses = 8;
+constexpr int kClasses = MOMENT_CLASSES;
 constexpr int kColumns = 1 + 2 * kChannels;
 // Values that a thread loads before it uses any, so that the memory is kept busy.
 constexpr int kAhead = 8;
@@ -43,10 +44,10 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int k = 0; k < kAhead; ++k) {
       if (place[k] >= kClasses) continue;
-      const double deviation = (value[k] - references[place[k] * kChannels + channel]) * scale;
+      const double reference = references[place[k] * kChannels + channel];
       sums[place[k]][0][threadIdx.x] += 1.0;
-      sums[place[k]][1][threadIdx.x] += deviation;
-      sums[place[k]][2][threadIdx.x] += deviation * deviation;
+      add_moments(value[k], reference, scale, 1.0, sums[place[k]][1][threadIdx.x],
+                  sums[place[k]][2][threadIdx.x]);
     }
   }
   __syncthreads();

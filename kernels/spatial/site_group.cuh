@@ -1,12 +1,12 @@
-// The update's lane on the GPU: a few adjacent sites a thread, which share the work on addresses.
-// The including file defines kWidth first.
+// The update's lane on the GPU: GROUP_SITES adjacent sites a thread, which share the work on
+// addresses.
 #pragma once
 
-#include <type_traits>
-
-#include "lane.cuh"
+#include "../common/gpu.cuh"
 
 namespace {
+
+constexpr int kWidth = GROUP_SITES;
 
 template <class Value>
 struct alignas(sizeof(Value) * kWidth) Group {
@@ -85,5 +85,3 @@ PER_SAMPLE bool any_lane(Group<bool> conditions) {
 }
 
 }  // namespace
-
-#include "mean_field.cuh"

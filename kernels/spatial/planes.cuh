@@ -1,6 +1,13 @@
-// The passes of spatial clustering that prepare and finish an image. The update is mean_field.cuh.
+// The passes that prepare an image for the mean-field update and finish it, for both back ends.
+//
+//   Spread:     feature = (value - offset) * scale
+//   Despeckle:  x' = clamp(x, min of the neighbours, max of the neighbours)
+//   Blur:       x' = (own_weight x + sum of weight_n x_n) / (own_weight + sum of weight_n)
+//   Encode:     code = the bin of (x - black) / gain + black
+//   Collect:    label = numbers[class]
 #pragma once
 
+#include "../common/lane.cuh"
 #include "stencil.cuh"
 
 namespace {

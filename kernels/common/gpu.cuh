@@ -1,13 +1,19 @@
 // The GPU's lane, one float a thread, and the warp-level sum.
+//
+// The constants in capitals, here and in the kernels, come from fcmseg/backends/cuda/kernels.py.
 #pragma once
 
 #define PER_SAMPLE __device__ __forceinline__
+// An array stays in registers only if the loops that index it are unrolled.
+#define GPU_UNROLL _Pragma("unroll")
+#define EACH_VECTOR(count) for (int v = 0; v < (count); ++v)
 
 namespace {
 
 using Index = long long;
 
-constexpr int kWarp = 32;
+constexpr int kWarp = WARP;
+constexpr int kThreads = THREADS;  // A block's.
 
 // The approximate intrinsics are good to about 2 ulp, and up to nine times fewer instructions.
 PER_SAMPLE float lesser(float a, float b) { return fminf(a, b); }

@@ -1,21 +1,19 @@
-// The update of spatial clustering. Its lane also supplies `to_ints`, and `choose` in place of
-// `?:`.
+// One mean-field step under a Potts prior, for both back ends. At site i, for each class k:
+//
+//   support_k = sum over neighbours n of weight_n u_k(n)
+//   u_k(i) in proportion to 2^(strength * support_k - sum over channels j of cost[j][k][bin_j(i)])
 #pragma once
 
 #include "stencil.cuh"
 
 namespace {
 
-constexpr float kWholeMembership = 255.0f;
-
 // What an update found at its sites. All of it is 0 at those that are not valid.
 struct Outcome {
   Ints valid, winner, changed;
-  Ints dissent;  // The neighbours' weighted membership of the other classes.
+  Ints penalty;  // Potts: the neighbours' weighted membership of the other classes.
 };
 
-// One mean-field step: memberships in proportion to 2^(strength * support - cost), where the
-// support is the neighbours' weighted membership and the cost is that of the site's bins.
 struct Update {
   Stencil stencil;
   Index sites;
@@ -56,7 +54,7 @@ struct Update {
 
     Floats total{};
     for (int k = 0; k < class_count; ++k) total += scores[k] = exp_2(scores[k] - best);
-    const Floats unit = choose(inside, reciprocal(total) * kWholeMembership, Floats{});
+    const Floats unit = choose(inside, reciprocal(total) * float{kWholeMembership}, Floats{});
     for (int k = 0; k < class_count; ++k) {
       store(memberships + k * sites + site, to_ints(scores[k] * unit + 0.5f));
     }
@@ -64,12 +62,12 @@ struct Update {
     winner = choose(inside, winner, Ints{});
     const Ints changed = choose(winner != load(classes + site), Ints{} + 1, Ints{});
     store(classes + site, winner);
-    const Ints dissent = choose(inside, all_support - winner_support, Ints{});
-    return {load(valid + site), winner, changed, dissent};
+    const Ints penalty = choose(inside, all_support - winner_support, Ints{});
+    return {load(valid + site), winner, changed, penalty};
   }
 
   // An update's sums are whole numbers, so they add up alike in any order: for each channel and
-  // class the count of sites in each bin, then the changed sites, then the dissent.
+  // class the count of sites in each bin, then the changed sites, then the Potts penalty.
   PER_SAMPLE Index count_slots() const { return channels * clusters * bins; }
 
   template <class Count>

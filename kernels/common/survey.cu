@@ -1,17 +1,19 @@
-// The sweeps that come before a fit: each channel's range, and a draw of samples by their hash.
+// The sweeps that come before a fit.
+//
+//   Bounds: low_j = min(x_j) and high_j = max(x_j) for each channel j.
+//   Hash sampling: row x goes to bucket hash(x) mod B, which keeps its count and its least rank.
 //
 // Compiled with VALUE and CHANNELS. Integer atomics give the same result in any order.
 #include <type_traits>
 
-#include "lane.cuh"
-// The lane's functions come first.
-#include "row_hash.cuh"
+#include "gpu.cuh"
+#include "rows.cuh"
 
 namespace {
 
 using Value = VALUE;
 constexpr int kChannels = CHANNELS;
-constexpr int kBuckets = 8192;
+constexpr int kBuckets = HASH_BUCKETS;
 
 // Integers that sort as the values do, with a NaN beyond the infinity of its sign.
 PER_SAMPLE int ordered(Value value) {
@@ -31,10 +33,8 @@ extern "C" __global__ void find_bounds(const Value* __restrict__ values, Index c
   if (first_item() >= min(stride, end)) return;
   int low = ordered(values[first_item()]), high = low;
 #pragma unroll 8
-  for (Index item = first_item(); item < end; item += stride) {
-    low = min(low, ordered(values[item]));
-    high = max(high, ordered(values[item]));
-  }
+  for (Index item = first_item(); item < end; item += stride)
+    widen(ordered(values[item]), low, high);
   // All threads end at these few addresses, and few of them have anything to add.
   int *least = bounds + first_item() % kChannels, *greatest = least + kChannels;
   if (low < __ldcg(least)) atomicMin(least, low);
@@ -43,8 +43,8 @@ extern "C" __global__ void find_bounds(const Value* __restrict__ values, Index c
 
 // Counts each bucket's rows, and finds its winner as rank << 32 | row. `counts` starts at zero and
 // `winners` with all bits set.
-extern "C" __global__ void deal_rows(const Value* __restrict__ values, Index count,
-                                     unsigned* __restrict__ counts, Hash* winners) {
+extern "C" __global__ void hash_sample(const Value* __restrict__ values, Index count,
+                                       unsigned* __restrict__ counts, Hash* winners) {
   __shared__ unsigned block_counts[kBuckets];
   for (int bucket = threadIdx.x; bucket < kBuckets; bucket += blockDim.x) block_counts[bucket] = 0;
   __syncthreads();

@@ -1,5 +1,6 @@
-// The passes of spatial clustering that suit any shape. The update is in spatial_update.cu.
-#include "site.cuh"
+// target[i] = pass(i) for every site i, for each pass of planes.cuh. They suit any shape.
+#include "../common/gpu.cuh"
+#include "planes.cuh"
 
 namespace {
 

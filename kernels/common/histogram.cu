@@ -1,9 +1,8 @@
-// Counts how often each pixel value occurs, for pixels of up to 24 bits.
+// counts[v] = the number of valid pixels whose value is v, for pixels of up to 24 bits.
 //
 // Compiled with VALUE (unsigned) and CHANNELS. Integer atomics give the same counts in any order.
-#include "lane.cuh"
-// The lane's functions come first.
-#include "maths.cuh"
+#include "gpu.cuh"
+#include "rows.cuh"
 
 namespace {
 
@@ -14,7 +13,7 @@ constexpr unsigned kKeys = 1u << 8 * sizeof(Value) * CHANNELS;
 // Few keys collide so often that each block counts them in shared memory first.
 constexpr unsigned kSharedKeys = 256;
 // A warp lists this many keys.
-constexpr unsigned kStretch = 256;
+constexpr unsigned kStretch = KEY_STRETCH;
 
 }  // namespace
 

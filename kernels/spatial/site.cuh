@@ -1,11 +1,7 @@
-// The lane of spatial.cuh on the GPU: one site a thread.
+// The spatial passes' lane on the GPU: one site a thread.
 #pragma once
 
-#include <type_traits>
-
-#include "lane.cuh"
-// The lane's functions come first.
-#include "maths.cuh"
+#include "../common/gpu.cuh"
 
 namespace {
 
@@ -24,8 +20,11 @@ PER_SAMPLE void store(Value* place, Lane lane) {
 }
 PER_SAMPLE float look_up(const float* table, int index) { return table[index]; }
 PER_SAMPLE float to_floats(int whole) { return static_cast<float>(whole); }
+PER_SAMPLE int to_ints(float real) { return static_cast<int>(real); }
+template <class Lane>
+PER_SAMPLE Lane choose(bool first, Lane a, Lane b) {
+  return first ? a : b;
+}
 PER_SAMPLE bool any_lane(bool condition) { return condition; }
 
 }  // namespace
-
-#include "spatial.cuh"

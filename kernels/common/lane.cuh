@@ -1,0 +1,25 @@
+// The lane of the device being compiled for: one float under nvcc, a SIMD vector on the CPU.
+//
+// Maths that both back ends share is written for any lane. Each device gives it PER_SAMPLE,
+// `Index`, `lesser`, `reciprocal`, `log_2` and `exp_2`.
+#pragma once
+
+#ifdef __CUDACC__
+#include "gpu.cuh"
+#else
+#include "../cpu/lane.h"
+#endif
+
+namespace {
+
+template <class Lane>
+PER_SAMPLE Lane splat(float value) {
+  return value - Lane{};
+}
+
+template <class Lane>
+PER_SAMPLE Lane to_feature(Lane value, float offset, float scale) {
+  return (value - offset) * scale;
+}
+
+}  // namespace
