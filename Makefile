@@ -38,8 +38,7 @@ cpp_sources = $(shell find kernels tests -name '*.cu' -o -name '*.cuh' -o -name 
 	-o -name '*.h' -o -name '*.hpp')
 gpu_pytest := $(python) -m pytest --gpu $(PYTEST_ARGS)
 format_tests := tests/io tests/cli/test_formats.py tests/cli/test_zarr.py
-fitting_tests := $(wildcard $(addprefix tests/,core algorithms test_faults.py test_papers.py \
-	test_properties.py))
+fitting_tests := $(addprefix tests/,core algorithms test_faults.py test_papers.py test_properties.py)
 
 .PHONY: demo test test-install test-lowest test-newest test-isa constraints lint
 .PHONY: pycuda test-gpu test-gpu-plain bench-gpu
@@ -58,14 +57,15 @@ test-install: $(VENV)/has-tools
 
 test-lowest: base := $(python)
 test-lowest: resolution := lowest-direct
-test-newest: base = $(shell $(python) -m uv python list --only-installed \
-	| awk '/^cpython/ {print $$2; exit}')
+# pyenv keeps the Pythons that are not selected off the PATH.
+test-newest: base = $(shell PATH="$$PATH$$(printf ':%s' ~/.pyenv/versions/*/bin)" \
+	$(python) -m uv python list --only-installed 2>/dev/null | awk '/^cpython/ {print $$2; exit}')
 test-newest: resolution := highest
 test-lowest test-newest: $(VENV)/has-tools
 	$(uv) venv --clear --python $(base) build/$@
 	$(uv) pip compile --python build/$@ --resolution $(resolution) --extra dask pyproject.toml \
 		--output-file build/$@/versions.txt
-	$(uv) pip install --python build/$@ --compile-bytecode --requirements build/$@/versions.txt \
+	$(uv) pip install --python build/$@ --requirements build/$@/versions.txt \
 		--editable . hypothesis pillow-heif pytest pytest-xdist rasterio
 	build/$@/bin/python -m pytest --numprocesses auto $(PYTEST_ARGS) $(format_tests)
 
