@@ -104,6 +104,12 @@ def test_too_few_tiles_or_strips_are_refused(tmp_path, kind, layout, pixels, com
         assert_refused(tmp_path, with_tags(data, **shortened))
 
 
+@pytest.mark.parametrize("compression", [None, "zlib"])
+def test_tiles_that_are_too_short_are_refused(tmp_path, compression):
+    data = tiff(GREY, tile=(16, 16), compression=compression, metadata=None)
+    assert_refused(tmp_path, with_tags(data, TileWidth=32, TileLength=32))
+
+
 @pytest.mark.filterwarnings("ignore:Dataset has no geotransform")
 @pytest.mark.parametrize("tiled", [True, False])
 def test_a_sparse_geotiff_is_read(tmp_path, tiled):

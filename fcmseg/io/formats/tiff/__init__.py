@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,15 +35,24 @@ from fcmseg.io.formats.tiff.series import (
 )
 from fcmseg.io.metadata import Metadata
 from fcmseg.io.pixels import TRANSPOSED, leave_out, packed, stored_value, stored_window, upright
-from fcmseg.io.reader import Reader, Request
-
-# Damage that tifffile only logs is found by the checks in `series`.
-for _library in ("tifffile", "imagecodecs"):
-    logging.getLogger(_library).addHandler(logging.NullHandler())
+from fcmseg.io.reader import Reader, Request, too_short
 
 _ORIENTATION_TAG = 274
 # In windows, whether a band that is marked as alpha holds data is judged from this many squares.
 _ALPHA_PROBES, _ALPHA_PROBE_SIDE = 8, 256
+
+
+def _refuse_padding(record: logging.LogRecord) -> bool:
+    """Raise where newer versions of tifffile only log that they padded a short tile or strip."""
+    if re.search("truncated (tile|strip)", record.getMessage()):
+        raise too_short()
+    return True
+
+
+logging.getLogger("tifffile").addFilter(_refuse_padding)
+# Other damage that tifffile only logs is found by the checks in `series`.
+for _library in ("tifffile", "imagecodecs"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 class TiffReader(Reader):
