@@ -3,6 +3,7 @@
 import itertools
 import math
 import os
+import pickle
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -96,7 +97,7 @@ class Input:
 
     def __reduce__(self) -> tuple[Any, ...]:
         selection = replace(self.selection, folder=self.selection.folder.absolute())
-        return _reopen, (_Sent(self._token, selection),)
+        return _reopen, (self._token, pickle.dumps(selection))
 
     @property
     def header(self) -> Image:
@@ -213,18 +214,10 @@ class Input:
         return select_bands(image, bands) if bands else image
 
 
-@dataclass(frozen=True)
-class _Sent:
-    """An input on its way to another process. The token tells it from that of an earlier run."""
-
-    token: bytes
-    selection: Selection = field(compare=False)
-
-
 @lru_cache(maxsize=2)
-def _reopen(sent: _Sent) -> Input:
-    """Return the input that was pickled: the same object for every task that it comes with."""
-    return Input(sent.selection)
+def _reopen(token: bytes, selection: bytes) -> Input:
+    """Return a pickled input, as one object for all its tasks. The token tells runs apart."""
+    return Input(pickle.loads(selection))
 
 
 def _drained(source: Any, folder: Path) -> Any:

@@ -2,9 +2,9 @@
 
 import io
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,7 @@ _MAX_GAP_BYTES = 1 << 14
 _BATCH_BYTES = 1 << 19
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     """A file or its content, and how to read it."""
 
     source: Path | bytes
@@ -133,8 +132,7 @@ def with_channels(axes: tuple[Any, ...], axis: int | None, channels: Any) -> tup
     return axes if axis is None else (*axes[:axis], channels, *axes[axis:])
 
 
-@dataclass(frozen=True)
-class RawArray:
+class RawArray(NamedTuple):
     """An array that lies in a file uncompressed, in C order.
 
     It is not memory-mapped, since mapped pages count against a limit on memory.

@@ -5,8 +5,7 @@ The thread count has no say, so it changes neither the order of the sums nor the
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from fcmseg.image import Image, Window
 from fcmseg.threads import round_up
@@ -18,12 +17,11 @@ MIN_WINDOW_PIXELS = 4096
 TILE_STEP, USUAL_TILE, MAX_TILE = 16, 256, 512
 
 
-@dataclass(frozen=True)
 class Windows(Sequence[Window]):
     """The windows of one shape that cover an array, in C order. Each is made on demand."""
 
-    shape: tuple[int, ...]
-    window_shape: tuple[int, ...]
+    def __init__(self, shape: tuple[int, ...], window_shape: tuple[int, ...]) -> None:
+        self.shape, self.window_shape = shape, window_shape
 
     @classmethod
     def in_c_order(cls, shape: tuple[int, ...], max_size: int) -> Self:
@@ -53,8 +51,7 @@ class Windows(Sequence[Window]):
         return tuple(spans[::-1])
 
 
-@dataclass(frozen=True)
-class Tiling:
+class Tiling(NamedTuple):
     """How an image is cut into windows."""
 
     shape: tuple[int, ...]

@@ -39,7 +39,7 @@ _MEMBERSHIP_PIECES, _MAX_MEMBERSHIP_BYTES = 32, 1 << 24
 
 def output_suffix(
     header: Image,
-    kind: Kind | Literal["preview"],
+    kind: Kind,
     *,
     channels: int | None = None,
     requested: str | None = None,
@@ -50,8 +50,6 @@ def output_suffix(
     `channels` is the segmented image's count, where that differs from the source's. `requested`
     is the user's suffix, and is refused if it cannot hold the output. A stream takes no folder.
     """
-    if kind == "preview":
-        return PNG.output_suffixes[0]
     dtype = np.dtype({"labels": "uint16", "memberships": "float32"}.get(kind, header.pixels.dtype))
     count = (channels or header.channels) if kind == "image" else 1
 
@@ -308,8 +306,7 @@ class Canvas(ExitStack):
         return self.enter_context(tempfile.TemporaryFile())
 
 
-@dataclass(frozen=True)
-class TileEncoder:
+class TileEncoder(NamedTuple):
     """Cuts a labelled window into the tiles of a stored array, and encodes each."""
 
     layer: Layer
@@ -319,19 +316,21 @@ class TileEncoder:
     # Compresses a tile. Without it, tiles at the edges are not padded to the full shape.
     compress: Callable[[bytes], bytes] | None = None
 
-    def __call__(self, window: Window, labels: Array, memberships: Memberships) -> list[Tile]:
+    def encode(self, window: Window, labels: Array, memberships: Memberships) -> list[Tile]:
+        """Return the tiles of a window, which starts at the corner of one."""
         values = self.layer.draw(labels, partial(memberships, whole(labels.shape)))
         axis = self.channel_axis
         window = with_channels(window, axis, slice(0, self.layer.channels))
         values = values[..., 0] if axis is None else np.moveaxis(values, -1, axis)
         parts = Windows(values.shape, self.tile)
-        return [(shifted(part, window), self._encode(values[part])) for part in parts]
+        return [(shifted(part, window), self._pack(values[part])) for part in parts]
 
     def place(self, window: Window) -> tuple[int, ...]:
         """Return a tile's indices in the grid of tiles."""
         return tuple(span.start // side for span, side in zip(window, self.tile, strict=True))
 
-    def _encode(self, values: Array) -> bytes:
+    def _pack(self, values: Array) -> bytes:
+        """Return one tile's bytes."""
         if self.compress is None:
             return values.tobytes()
         if values.shape != self.tile:

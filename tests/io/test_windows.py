@@ -102,11 +102,11 @@ def test_the_mask_of_a_thin_volume(tmp_path):
         ((90_001, 33, 35), (1, 1, 1)),
     ],
 )
-def test_blocks_keep_to_the_budget_and_hold_whole_tiles(shape, chunk_shape):
+def test_windows_keep_to_the_budget_and_hold_whole_tiles(shape, chunk_shape):
     image = header_of(Image.from_array(RGB), shape)
     tiling = Tiling.plan(image, chunk_shape, 300_000_000)
     assert tiling.work_bytes <= 150_000_000
     assert sum(np.prod(shape_of(window)) for window in tiling.windows) == np.prod(shape)
-    for block, tile, length in zip(tiling.window_shape[-2:], tiling.tile, shape[-2:], strict=True):
+    for side, tile, length in zip(tiling.window_shape[-2:], tiling.tile, shape[-2:], strict=True):
         assert tile % 16 == 0
-        assert block == length or block % tile == 0
+        assert side == length or side % tile == 0

@@ -41,7 +41,7 @@ class NiftiReader(Reader):
         pair = pair_of(request.source) if isinstance(request.source, Path) else ()
         if pair and not pair[1].exists():
             raise InputError(f"{pair[0]} is only a header. Put {pair[1].name} beside it.")
-        super().__init__(replace(request, source=pair[1]) if pair else request)
+        super().__init__(request._replace(source=pair[1]) if pair else request)
         with self.request.open() as stream:
             self._is_zipped = not pair and stream.read(2) == b"\x1f\x8b"
         with self._open() as stream:

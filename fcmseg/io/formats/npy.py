@@ -71,7 +71,7 @@ class NpyWriter(Writer):
                 for window, data in tiles:
                     stored.write(stream, window, data)
 
-            yield Sink(TileEncoder(self.layer, axis, tile), put)
+            yield Sink(TileEncoder(self.layer, axis, tile).encode, put)
 
     def _write_header(self, stream: BinaryIO) -> RawArray:
         """Write the header, and return the place of the array that must follow it."""

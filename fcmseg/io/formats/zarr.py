@@ -196,7 +196,7 @@ class ZarrWriter(Writer):
 
             for name, document in self._documents(encoder, attributes, axes).items():
                 add(Path(name), document.to_bytes())
-            yield Sink(encoder, put)
+            yield Sink(encoder.encode, put)
 
     def _chunks(self) -> Tiling:
         """Return the tiling whose windows are the store's chunks."""

@@ -97,7 +97,7 @@ class TiffWriter(Writer):
             empty = itertools.repeat(b"", len(tiles))
             self._write_pages(stream, empty, zlib.crc32(identity.encode()), tile=self.tiling.tile)
             stream.seek(0, 2)
-            yield Sink(encoder, put)
+            yield Sink(encoder.encode, put)
             stream.seek(0)
             with tifffile.TiffFile(stream) as tiff:
                 for name, numbers in ("TileOffsets", offsets), ("TileByteCounts", sizes):
