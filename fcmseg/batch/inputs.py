@@ -23,7 +23,7 @@ _EXTRA_ENDING = re.compile(f"(?:{'|'.join(EXTRAS.values())})$")
 
 @dataclass(frozen=True)
 class Source:
-    """An input, under the name that the user knows it by."""
+    """A source is an input file, under the name that the user knows it by."""
 
     name: str
     # The bytes of standard input, which can be read only once.
@@ -51,7 +51,7 @@ class Source:
         return stamp(self.path) if self.content is None else str(self.place)
 
     def fill(self, template: str, own_stem: str | None = None) -> Path:
-        """`template` with this input's {dir} and {stem}. Other braces are part of the name."""
+        """Return `template` with this input's {dir} and {stem}. Other braces are part of the name."""
         parts = {"{dir}": str(self.path.parent), "{stem}": own_stem or stem(self.path)}
         return Path(re.sub(r"\{dir\}|\{stem\}", lambda found: parts[found[0]], template))
 
@@ -84,6 +84,7 @@ def find_sources(
 
 
 def stamp(path: Path) -> str:
+    """Return the name, size and time of a file, a pair of files or a Zarr store."""
     try:
         # A chunk can change without a trace on the store's own folder.
         files = path.rglob("*") if is_zarr(path) else pair_of(path) or [path]
@@ -95,7 +96,7 @@ def stamp(path: Path) -> str:
 
 
 def is_folder(name: str) -> bool:
-    """A Zarr store is not one, but an image."""
+    """Return whether the name is a folder's. A Zarr store is an image, and does not count."""
     # Path.is_dir raises where access is denied.
     return os.path.isdir(name) and not is_zarr(Path(name))  # noqa: PTH112
 
@@ -123,7 +124,7 @@ def _sources_in(folder: str, request: Request, warn: Warn) -> list[Source]:
 
 
 def _is_image(path: Path) -> bool:
-    """A pair counts once, by its header."""
+    """Return whether a file is named as an image. Of a .hdr and .img pair, only the header is."""
     return suffix_of(path) in IMAGE_SUFFIXES or path in pair_of(path)[:1]
 
 
@@ -185,12 +186,12 @@ def _input_stems(output_stems: set[str], request: Request) -> Iterator[str]:
 
 
 def stem_with_extension(path: Path) -> str:
-    """`a_jpg` for `a.jpg`."""
+    """Return the stem with the extension in it: `a_jpg` for `a.jpg`."""
     return stem(path) + path.name.removeprefix(stem(path)).replace(".", "_")
 
 
 def _overlays(sources: Sequence[Source], request: Request) -> set[Source]:
-    """The sources that are the mask or the truth of another."""
+    """Return the sources that are the mask or the truth of another."""
     templates = list(filter(None, (request.reading.mask, request.reading.truth)))
     if not templates:
         return set()

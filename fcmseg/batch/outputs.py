@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fcmseg.arrays import Array
-from fcmseg.errors import InputError
+from fcmseg.errors import InputError, describe_shape
 from fcmseg.image import Image, Window
 from fcmseg.io import Input, Kind, Layer, Stage, Tiling, open_writer
 from fcmseg.io.pixels import count_partial_nodata, noting_partial_nodata
@@ -73,12 +73,17 @@ def preview(kind: str, path: Path, to: Destination) -> Collector:
     )
     gathered = _Gathered(grid)
 
+    # At once after the last window, so that its labels are freed before a page takes room.
+    @to.closing.push
+    def write(failure: object, *_: object) -> None:
+        if failure is None:
+            with to.stage.open(path) as stream:
+                sheet = montage(to.header, gathered.pop("labels"))
+                write_colours(stream, sheet, class_colours(classes))
+
     def finish(result: Result, report: Report) -> None:
-        with to.stage.open(path) as stream:
-            sheet = montage(to.header, gathered.pop("labels"))
-            write_colours(stream, sheet, class_colours(classes))
         if not grid.is_whole:
-            shape = " x ".join(map(str, grid.shape))
+            shape = describe_shape(grid.shape)
             report["warnings"].append(f"To fit --memory, the preview is drawn from {shape} pixels.")
 
     return Collector(partial(_labels_on, grid), gathered.put, finish)

@@ -67,7 +67,7 @@ def make_plan(
 
 
 def _refuse_reread_pipes(jobs: Sequence[Job], joint: bool) -> None:
-    """A second reader would find a pipe empty, or wait for ever. Standard input is held."""
+    """Refuse a pipe that is read twice: its second reader would find it empty, or wait."""
     reads = Counter(path for job in jobs for path in (job.mask, job.truth) if path)
     reread = [path for path, times in reads.items() if times > 1]
     for job in jobs if joint else ():

@@ -14,7 +14,7 @@ STREAM = "-"
 
 
 class Output(NamedTuple):
-    """A row of the table of outputs."""
+    """This is a row of the table of outputs."""
 
     ending: str  # what it adds to the stem of the segmented image
     suffix: str | None  # None for an image format that suits the input

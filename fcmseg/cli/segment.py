@@ -1,13 +1,203 @@
-"""`fcmseg segment`: its help. The work is in `fcmseg.cli.run`."""
+"""`fcmseg segment`: its options and its help. The work is in `fcmseg.cli.run`."""
 
 import os
 from typing import Any
 
 import click
 
+from fcmseg.batch.request import EXTRAS, OUTPUTS, parse_size
 from fcmseg.cli.interrupts import prompt_exit
-from fcmseg.cli.parameters import PARAMETERS
-from fcmseg.cli.types import GroupedCommand
+from fcmseg.cli.types import (
+    GroupedCommand,
+    HeadedOption,
+    Parsed,
+    option,
+    parse_bands,
+    parse_number,
+    under,
+)
+from fcmseg.options import (
+    ALGORITHMS,
+    AUTO_CLUSTERS,
+    DEFAULTS,
+    INITS,
+    MAX_CLUSTERS,
+    METRICS,
+    SPACES,
+    check_device,
+    flag,
+)
+
+# Whether a file can be read is found out when it is read, so that a batch goes on without it.
+FILE = click.Path(readable=False, allow_dash=True)
+
+
+def setting(name: str, metavar: str, help: str, *short: str, **more: Any) -> HeadedOption:
+    return option(*short, flag(name), default=DEFAULTS[name], metavar=metavar, help=help, **more)
+
+
+def choice(name: str, choices: tuple[str, ...], help: str) -> HeadedOption:
+    listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+    return setting(name, "NAME", f"{help}: {listed}.", type=click.Choice(choices))
+
+
+def switch(*names: str, help: str) -> HeadedOption:
+    return option(*names, is_flag=True, help=help)
+
+
+def file(*names: str, help: str, metavar: str = "FILE") -> HeadedOption:
+    return option(*names, type=FILE, metavar=metavar, help=help)
+
+
+METHOD = under(
+    "Method",
+    choice("algo", tuple(ALGORITHMS), "The algorithm"),
+    setting(
+        "clusters",
+        "N",
+        f"Classes: 2 to {MAX_CLUSTERS}, or auto to choose from {AUTO_CLUSTERS[0]} to "
+        f"{AUTO_CLUSTERS[-1]}.",
+        "-c",
+        type=Parsed(int, "a whole number", ("auto",)),
+    ),
+    setting("fuzziness", "M", "Above 1. The larger, the softer the classes.", "-m"),
+    choice("space", SPACES, "The colour space to cluster in"),
+    choice("metric", METRICS, "The distance"),
+    switch("--joint", help="Fit one set of centers to all inputs."),
+    file("--model", metavar="REPORT", help="Apply the centers of an earlier report; do not fit."),
+)
+
+READING = under(
+    "Reading",
+    file("--mask", help="Use only the pixels where this image is not 0. Takes {dir} and {stem}."),
+    option(
+        "--nodata",
+        type=Parsed(parse_number, "a number", ("none",)),
+        metavar="V",
+        help="Leave out pixels with this value in every channel; none keeps them all.",
+        show_default="the file's own",
+    ),
+    setting("clip", "PERCENT", "Clamp this much of each channel at either end."),
+    option(
+        "--bands",
+        type=Parsed(parse_bands, "a list such as 1,2,4"),
+        metavar="1,2,4",
+        help="Cluster only these channels, counted from 1.",
+    ),
+    switch("--stack", help="Take the inputs as the channels of one image."),
+    option(
+        "--series",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Which image to take from a file of several, counted from 1.",
+    ),
+    option(
+        "--channel-axis",
+        type=Parsed(int, "a whole number", ("auto", "none")),
+        default="auto",
+        metavar="N",
+        help="The axis of an array that holds its channels, counted from 0, or none.",
+    ),
+)
+
+WRITING = under(
+    "Writing",
+    file(
+        "-o",
+        "--output",
+        help="The segmented image, or - for standard output. Takes {dir} and {stem}.",
+    ),
+    option(
+        "--out-dir",
+        type=click.Path(file_okay=False, readable=False),
+        metavar="DIR",
+        help="The folder for all outputs.",
+        show_default="beside each input",
+    ),
+    option(
+        "--tag", metavar="TEXT", help="Add this to the names, to tell the runs of a sweep apart."
+    ),
+    *(switch(f"--{kind}", help=f"Also write {OUTPUTS[kind].help}.") for kind in EXTRAS),
+    file("--csv", help="Also write one table, with a row for each input and class."),
+    switch("--force", help="Replace existing outputs. An input is never replaced."),
+    switch("--skip-existing", help="Skip inputs finished with the same options; redo the rest."),
+)
+
+REPORTING = under(
+    "Reporting",
+    file("--truth", help="Score against this label image. Takes {dir} and {stem}."),
+    setting("peak", "V", "The peak value of the PSNR.", type=float, show_default="the image's"),
+    switch("--json", "as_json", help="Print one report a line, and nothing else."),
+    option(
+        "-q",
+        "--quiet",
+        count=True,
+        show_default=False,
+        help="Print only warnings and errors; twice, only errors.",
+    ),
+)
+
+SOLVER = under(
+    "Solver",
+    choice("init", INITS, "The starting centers"),
+    setting("tol", "X", "Stop when centers move by less than this share of the data's range."),
+    setting("max_iter", "N", "The most iterations."),
+    setting("seed", "N", "The seed of all random choices."),
+    switch("--no-accelerate", help="Iterate plainly, to count iterations as papers do."),
+)
+
+TUNING = under(
+    "Single algorithms",
+    setting("radius", "R", "ifcm: the least distance between seeds, in 8-bit levels."),
+    setting("separation", "X", "ifcm: the weight of the separation term."),
+    setting(
+        "smoothing",
+        "X",
+        "sfcm: the strength of the neighbour term.",
+        type=Parsed(float, "a number", ("auto",)),
+    ),
+    switch("--bias", help="sfcm: estimate and remove smooth shading."),
+    setting("fireflies", "N", "firefly: the size of the swarm."),
+    setting("swarm_iterations", "N", "firefly: the swarm's steps."),
+    setting("beta0", "X", "firefly: the attraction at distance 0."),
+    setting("gamma", "X", "firefly: how fast attraction fades with distance."),
+    setting("alpha", "X", "firefly: the size of the first random step."),
+)
+
+MACHINE = under(
+    "Machine",
+    option(
+        "--device",
+        type=Parsed(check_device, "cuda:N", ("auto", "cpu", "cuda")),
+        default="auto",
+        envvar="FCMSEG_DEVICE",
+        show_envvar=True,
+        metavar="NAME",
+        help="auto, cpu, cuda or cuda:N.",
+    ),
+    option(
+        "--threads",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="How many threads compute.",
+        show_default="all usable cores",
+    ),
+    option(
+        "--memory",
+        type=Parsed(parse_size, "a size"),
+        metavar="SIZE",
+        help="The memory budget, such as 2GB. Images that need more are worked on in windows.",
+        show_default="half of what the machine or container allows",
+    ),
+    option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Compute on the Dask cluster at this address, such as tcp://HOST:8786.",
+    ),
+)
+
+INPUTS = click.Argument(["inputs"], nargs=-1, required=True, type=FILE, metavar="INPUT...")
+PARAMETERS = [INPUTS, *METHOD, *READING, *WRITING, *REPORTING, *SOLVER, *TUNING, *MACHINE]
 
 RECIPES = """\
 Recipes:

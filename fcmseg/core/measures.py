@@ -14,7 +14,7 @@ from fcmseg.core.samples import Extent
 
 @dataclass(frozen=True)
 class Measures:
-    """Sums of deviations from the palette. Those of several chunks add up."""
+    """Measures are each class's sums of deviations from the palette. Those of chunks add up."""
 
     palette: Floats  # the value that each class is written with
     extent: Extent
@@ -25,7 +25,7 @@ class Measures:
     def of(
         cls, samples: Chunk, labels: Array, palette: Array, extent: Extent, sweeps: Sweeps
     ) -> Self:
-        """`extent` is of all the chunks that will be added."""
+        """Measure labelled samples. `extent` is that of all the chunks that will be added."""
         references = palette.astype(np.float64)
         largest = max(-float(extent.low.min()), float(extent.high.max()), np.abs(references).max())
         scale = math.ldexp(1, min(-math.frexp(largest)[1], 1000))
@@ -65,11 +65,11 @@ class Measures:
         return min(spread, float(np.finfo(np.float64).max))
 
     def psnr(self, peak: float) -> float | None:
-        """None where the images are equal, or where the image gives no peak."""
+        """Return the PSNR in dB, or None where the images are equal or the peak is 0."""
         rmse = self.rmse
         return 20 * (math.log10(peak) - math.log10(rmse)) if rmse and peak else None
 
     def _averages(self) -> list[Floats]:
-        """The mean deviations and mean squares; NaN for an empty class."""
+        """Return the mean deviations and the mean squares, which are NaN for an empty class."""
         counts = self.moments[:, :1]
         return np.hsplit(self.moments[:, 1:] / np.where(counts > 0, counts, np.nan), 2)

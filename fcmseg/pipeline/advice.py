@@ -11,10 +11,11 @@ OUTLIER_SHARE = 0.001
 OUTLIER_DEVIATIONS = 10
 DOMINANT_SHARE = 0.9
 # Classes nearer than this share of the widest gap are lost in float32's rounding of the far one.
-LEAST_GAP = 1e-8
+MIN_GAP = 1e-8
 
 
 def advise(measures: Measures, options: Options) -> list[str]:
+    """Return a warning for far outliers, a far fill value, and a channel that decides alone."""
     filled = measures.counts > 0
     shares = measures.counts[filled] / measures.extent.pixels
     means, spreads = (part[filled] * measures.scale for part in (measures.means, measures.spreads))
@@ -35,7 +36,7 @@ def advise(measures: Measures, options: Options) -> list[str]:
                 "To keep them from taking a class, use --clip 0.1."
             )
     gaps = center_distances(means)
-    if ((gaps > 0) & (gaps < LEAST_GAP * gaps.max())).any():
+    if ((gaps > 0) & (gaps < MIN_GAP * gaps.max())).any():
         advice.append(
             f"Class {np.flatnonzero(filled)[gaps.sum(axis=1).argmax()] + 1} is so far from the "
             "others that they may be inexact. If it is a fill value, leave it out with --nodata."

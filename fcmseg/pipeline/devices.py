@@ -1,37 +1,27 @@
 """A back end that travels with the tasks, and is each worker's own GPU or CPU."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import run_on
 from fcmseg.backends.host import HostSweeps
-from fcmseg.backends.protocol import Backend, Loaded, Points, RuleKernel, SpatialDevice
+from fcmseg.backends.protocol import Backend, Points, RuleKernel, SpatialDevice
 from fcmseg.threads import Threads
 
 Value = TypeVar("Value")
-
-
-@dataclass
-class Usage:
-    """Which devices worked, and why a GPU did not."""
-
-    devices: set[str] = field(default_factory=set)
-    warnings: set[str] = field(default_factory=set)
-
-    def add(self, other: "Usage") -> None:
-        self.devices |= other.devices
-        self.warnings |= other.warnings
-
+# Each device that worked, with its warnings about why a GPU did not.
+Usage = set[tuple[str, tuple[str, ...]]]
 
 _TASK: ContextVar[Usage | None] = ContextVar("task", default=None)
 
 
 def as_task(work: Callable[..., Value], *arguments: Any) -> tuple[Value, Usage]:
-    usage = Usage()
+    """Return `work(*arguments)`, and the devices that it used."""
+    usage: Usage = set()
     token = _TASK.set(usage)
     try:
         return work(*arguments), usage
@@ -40,70 +30,63 @@ def as_task(work: Callable[..., Value], *arguments: Any) -> tuple[Value, Usage]:
 
 
 def on_worker(device: str | None, work: Callable[[Backend], Value]) -> Value:
-    """On one thread, since Dask runs the tasks side by side."""
+    """Do `work` on this process's device with one thread, since tasks run side by side."""
     ran = run_on(device, 1, work)
-    if usage := _TASK.get():
-        usage.add(Usage({ran.device.replace(", 1 thread", "")}, set(ran.warnings)))
+    if (usage := _TASK.get()) is not None:
+        usage.add((ran.device.replace(", 1 thread", ""), ran.warnings))
     return ran.value
 
 
 class RoamingBackend:
-    """It is `home` outside a task, for the samples that are held there."""
+    """Within a task this back end is the worker's device, and elsewhere the caller's, `home`."""
 
     def __init__(self, device: str | None, home: Backend | None = None) -> None:
-        self._device, self._home = device, home
-        self.name = home.name if home else ""
-        self.threads: Threads = _ThreadsAtHome(home.threads.count if home else 1)
+        self._device, self._home, self.name = device, home, home.name if home else ""
+        self.threads: Threads = _CallerThreads(home.threads.count if home else 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RoamingBackend, (self._device,)
 
-    def load(self, points: Points) -> Loaded:
-        if self._home and not _TASK.get():
+    def load(self, points: Points) -> Any:
+        if self._home and _TASK.get() is None:
             return self._home.load(points)
-        return _Visiting(self._device, points)
+        return _OnePass(self._device, points)
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
         return on_worker(self._device, lambda backend: backend.histogram(pixels, valid))
 
     def sweeps(self) -> HostSweeps:
-        """A chunk would take longer to upload than to sweep."""
+        """Return the host's sweeps, since a chunk would take longer to upload than to sweep."""
         return HostSweeps(self.threads)
 
     def spatial(self) -> SpatialDevice:
-        return on_worker(self._device, lambda backend: backend.spatial())
+        assert self._home is not None
+        return self._home.spatial()
 
 
 @dataclass(frozen=True)
-class _Visiting:
-    """A chunk is on the device for one pass only, so a GPU that fails can hand it to the CPU."""
+class _OnePass:
+    """These points go to the device for each pass, so a GPU that fails can hand it to the CPU."""
 
     device: str | None
     points: Points
 
     def sums(self, kernel: RuleKernel, parameters: Floats) -> Floats:
-        return self._run(lambda loaded: loaded.sums(kernel, parameters))
-
-    def labels(self, kernel: RuleKernel, parameters: Floats) -> Array:
-        return self._run(lambda loaded: loaded.labels(kernel, parameters))
-
-    def memberships(self, kernel: RuleKernel, parameters: Floats) -> Array:
-        return self._run(lambda loaded: loaded.memberships(kernel, parameters))
-
-    def close(self) -> None:
-        """Each pass has given its memory back."""
-
-    def _run(self, use: Callable[[Loaded], Value]) -> Value:
-        def work(backend: Backend) -> Value:
+        def work(backend: Backend) -> Floats:
             with closing(backend.load(self.points)) as loaded:
-                return use(loaded)
+                return loaded.sums(kernel, parameters)
 
         return on_worker(self.device, work)
 
+    def close(self) -> None:
+        """Do nothing: each pass has given its memory back."""
 
-class _ThreadsAtHome(Threads):
+
+class _CallerThreads(Threads):
+    """These are the caller's threads, of which a task uses only its own."""
+
     def __reduce__(self) -> tuple[type[Threads], tuple[int]]:
         return Threads, (1,)
 
-    def map(self, work: Callable[[slice], Value], spans: Sequence[slice]) -> list[Value]:
-        return list(map(work, spans)) if _TASK.get() else super().map(work, spans)
+    def map(self, work: Callable[[slice], Value], spans: Any) -> list[Value]:
+        return super().map(work, spans) if _TASK.get() is None else list(map(work, spans))

@@ -101,7 +101,7 @@ class Passes:
     progress: Progress = unwatched
     max_waiting: int | None = None  # how many windows' results there is memory for
     count: int = 0
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = field(default_factory=set)
 
     def run(
         self,
@@ -123,7 +123,7 @@ class Passes:
         ahead = min(TASKS_PER_THREAD * self.scheduler.threads, self.max_waiting or total)
         self.progress(title, 0, total)
         for done, (part, usage) in enumerate(self.scheduler.run(tasks, ahead), 1):
-            self.usage.add(usage)
+            self.usage |= usage
             self.progress(title, done, total)
             yield part
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from fcmseg import algorithms
-from fcmseg.backends import run_on
+from fcmseg.backends import Ran, run_on
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, in_dtype
 from fcmseg.core.samples import Samples, collect, collect_finite
@@ -39,13 +39,11 @@ class Machine:
     threads: int | None = None
     max_distinct: float = math.inf
 
-    def run(self, work: Callable[[Backend], Part]) -> tuple[Part, str]:
-        """Do the work that is not a window's own, and return its value and its device's name."""
+    def run(self, work: Callable[[Backend], Part]) -> Ran[Part]:
+        """Do the work that is not a window's own."""
         # A cluster's GPUs are asked for, and not one on the machine that only adds up their sums.
         is_elsewhere = self.passes.scheduler.is_remote and self.device != "cpu"
-        ran = run_on("auto" if is_elsewhere else self.device, self.threads, work)
-        self.passes.usage.warnings.update(ran.warnings)
-        return ran.value, ran.device
+        return run_on("auto" if is_elsewhere else self.device, self.threads, work)
 
 
 def fit_jointly(rasters: Sequence[Raster], options: Options, machine: Machine) -> Model:
@@ -56,7 +54,7 @@ def fit_jointly(rasters: Sequence[Raster], options: Options, machine: Machine) -
         with closing(Workspace(samples.backend)) as workspace:
             return _fit(rasters, samples, options, machine, workspace)[0]
 
-    return machine.run(work)[0]
+    return machine.run(work).value
 
 
 class Segmentation:
@@ -71,7 +69,8 @@ class Segmentation:
         self._totals: Totals | None = None
         self._held: Assignment | None = None
         started = perf_counter()
-        (self.labeller, fitted), self._device = machine.run(self._prepare)
+        self._ran = machine.run(self._prepare)
+        self.labeller, fitted = self._ran.value
         self._seconds = {"fit": fitted - started, "label": perf_counter() - fitted}
 
     @property
@@ -98,15 +97,16 @@ class Segmentation:
         totals, held, passes = self._totals, self._held, self._machine.passes
         model = self.labeller.model
         assert totals is not None
-        warnings = [*sorted(passes.usage.warnings), *self._raster.header.notices]
+        of_devices = {*self._ran.warnings}.union(*(each for _, each in passes.usage))
+        warnings = [*sorted(of_devices), *self._raster.header.notices]
         warnings += model.fit.warnings if model.fit else ()
         if self._given is None:
             warnings += self._options.warnings(model.by_value)
             warnings += advise(totals.measures, self._options)
-        device, count = self._device, len(self._raster.windows)
+        device, count = self._ran.device, len(self._raster.windows)
         if not self._raster.is_held:
             where = f"in {count:,} chunk{'s' * (count > 1)} on {passes.scheduler.describe()}"
-            device = f"{' and '.join(sorted(passes.usage.devices))}, {where}"
+            device = f"{' and '.join(sorted({name for name, _ in passes.usage}))}, {where}"
         found = None if self.labeller.needs_objective or not model.fit else model.fit.history[-1]
         return Result(
             header=self._raster.header,
