@@ -51,7 +51,7 @@ class Source:
         return stamp(self.path) if self.content is None else str(self.place)
 
     def fill(self, template: str, own_stem: str | None = None) -> Path:
-        """Return `template` with this input's {dir} and {stem}. Other braces are part of the name."""
+        """Fill in this input's {dir} and {stem}. Other braces are part of the name."""
         parts = {"{dir}": str(self.path.parent), "{stem}": own_stem or stem(self.path)}
         return Path(re.sub(r"\{dir\}|\{stem\}", lambda found: parts[found[0]], template))
 

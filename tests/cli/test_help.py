@@ -4,8 +4,7 @@ import shlex
 import pytest
 
 from fcmseg import __version__
-from fcmseg.cli.parameters import PARAMETERS
-from fcmseg.cli.segment import RECIPES
+from fcmseg.cli.segment import PARAMETERS, RECIPES
 from fcmseg.cli.segment import segment as segment_command
 from fcmseg.options import DEFAULTS, flag
 from tests.cli.helpers import invoke, photo, python
