@@ -1,0 +1,80 @@
+"""`--memory` holds for the whole process, whatever the algorithm and the outputs."""
+
+import itertools
+import sys
+import tracemalloc
+
+import numpy as np
+import PIL.Image
+import pytest
+import tifffile
+import zarr
+
+from fcmseg.batch.plan import make_plan
+from fcmseg.batch.request import Reading, Request, Writing
+from fcmseg.options import Options
+from tests.cli.helpers import python, segment
+from tests.photos import photo
+
+# The peak of this process alone: that of `getrusage` can be its parent's.
+PRINT_PEAK = """
+import pathlib, re
+from fcmseg.cli import main
+
+main(standalone_mode=False)
+print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+"""
+EXTRAS = "--labels --preview --html --truth truth.tif"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    """A photo of 24 megapixels and over a million colours, and a truth for it."""
+    folder = tmp_path_factory.mktemp("large")
+    smooth = np.asarray(PIL.Image.fromarray(photo("astronaut")).resize((6000, 4000)))
+    noise = np.random.default_rng(0).integers(0, 13, smooth.shape, np.uint8)
+    tifffile.imwrite(folder / "photo.tif", smooth.clip(max=243) + noise, tile=(512, 512))
+    tifffile.imwrite(folder / "truth.tif", smooth[..., 1] // 64, tile=(512, 512))
+    return folder
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    "options",
+    [
+        f"--algo fcm -c 4 --memberships {EXTRAS}",
+        f"--algo ifcm --space lab --metric mahalanobis --clip 1 {EXTRAS}",
+        "--algo kmeans -o out/a.png --preview",
+        "--algo firefly -o out/a.zarr",
+        "--algo kapur -o out/a.nii.gz",
+        f"--algo sfcm -c 3 --smoothing 3 {EXTRAS}",
+    ],
+)
+def test_24_megapixels_under_80_mb_peak_under_210(folder, tmp_path, options):
+    for name in "photo.tif", "truth.tif":
+        (tmp_path / name).symlink_to(folder / name)
+    process = python(PRINT_PEAK, "segment", "photo.tif", "--memory=80MB", "-qq", *options.split())
+    peak, messages = process.communicate()
+
+    assert (process.returncode, messages) == (0, "")
+    assert int(peak) * 1024 < 210e6
+
+
+def test_a_picture_whose_decoding_would_exceed_the_budget_is_refused():
+    PIL.Image.new("RGB", (4000, 4000)).save("a.png")
+    assert "The work needs 112 MB" in segment("a.png", "--memory", "50MB", status=1).stderr
+
+
+def test_planning_a_million_by_a_million_pixels_takes_no_memory():
+    zarr.create_array("a.zarr", shape=(10**6, 10**6), chunks=(1000, 1000), dtype="u1")
+    request = Request(options=Options(), reading=Reading(), writing=Writing(), memory=50_000_000)
+    (job,) = make_plan(["a.zarr"], request).jobs
+    opened = job.open()
+    tracemalloc.start()
+    windows = job.layout(opened, request.memory).tiling.windows
+    first = list(itertools.islice(windows, 3))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert (len(windows) > 900_000, len(first)) == (True, 3)
+    assert peak < 5e6
