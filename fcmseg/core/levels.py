@@ -104,10 +104,12 @@ def _bin(tops: Array, scale: float, threads: Threads, chunk: Chunk) -> tuple[Flo
     bins = np.empty(len(values), np.uint16)
     lowest = -np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype.name).min
     empty = np.full(len(tops) + 1, lowest, values.dtype)
+    is_short = values.dtype.kind == "u" and values.itemsize <= 2
+    table = np.searchsorted(tops, np.arange(256**values.itemsize)) if is_short else None
 
     def assign(span: slice) -> Array:
         keys, highest = luma(values[span]), empty.copy()
-        found = np.searchsorted(tops, keys)
+        found = np.searchsorted(tops, keys) if table is None else table[keys]
         np.maximum.at(highest, found, keys)
         bins[span] = found + 1
         return highest

@@ -66,7 +66,7 @@ class ValueMemberships:
 
         def part(span: slice) -> Floats:
             loaded = cpu.load(model.features.points(self.samples.part(span), cpu.threads))
-            return loaded.partition_sums(model.rule.kernel(model.state), model.state)
+            return model.rule.partition_sums(loaded, model.state)
 
         values = self.samples.values
         return sum(map(part, blocks(len(values), MAPPED_VALUES // values.shape[1])), np.zeros(2))

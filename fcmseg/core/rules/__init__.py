@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.backends.cpu import CpuPoints
 from fcmseg.backends.protocol import Loaded, RuleKernel
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import FeatureMap
@@ -48,7 +49,11 @@ class Rule(ABC):
 
     @abstractmethod
     def kernel(self, state: Floats) -> RuleKernel:
-        """Return the kernel of the passes, which takes the state as its classes' parameters."""
+        """Return the kernel of the passes over a state."""
+
+    def parameters(self, state: Floats) -> Floats:
+        """Return a row for each class of a state, or of a stack, as the kernel reads it."""
+        return state
 
     def state(self, centers: Floats) -> Floats:
         """Return the state of classes that have these centers."""
@@ -63,7 +68,7 @@ class Rule(ABC):
 
         A class's sums are its weighted features and then its weight. The objective follows them.
         """
-        sums = full_pass(self.kernel(states), states)
+        sums = full_pass(self.kernel(states), self.parameters(states))
         rows = sums[:, :-1].reshape(*states.shape[:2], -1)
         weighted, weights = rows[..., :-1], rows[..., -1:]
         if weights.all():
@@ -77,13 +82,17 @@ class Rule(ABC):
 
     def memberships(self, loaded: Loaded, state: Floats) -> Array:
         """Return the (n, c) float32 memberships under a fuzzy rule."""
-        return loaded.memberships(self.kernel(state), state)
+        return loaded.memberships(self.kernel(state), self.parameters(state))
+
+    def partition_sums(self, loaded: CpuPoints, state: Floats) -> Floats:
+        """Return the sums of w u^2 and of -w u ln u under a fuzzy rule."""
+        return loaded.partition_sums(self.kernel(state), self.parameters(state))
 
     def label_rows(
         self, chunk: Chunk, features: FeatureMap, state: Floats, workspace: Workspace
     ) -> Array:
         """Return the class of every row, valid or not, from the row's values alone."""
-        return workspace.load(chunk, features).labels(self.kernel(state), state)
+        return workspace.load(chunk, features).labels(self.kernel(state), self.parameters(state))
 
     def boundaries(self, centers: Floats) -> Floats | None:
         """Return where the classes with these rising centers of one channel meet."""
