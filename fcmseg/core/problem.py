@@ -172,8 +172,11 @@ def fit_memory(
     # A draw has up to twice as many buckets as are asked for, in three copies, and features.
     fixed = (4 << 20) * (1 + threads) + summary * (channels * (6 * like.itemsize + 24) + 100)
     fixed += 40 * clusters * clusters + 800 * clusters * channels  # distances; the solver's memory
-    if channels == 1:
-        fixed += 4 * clusters * MAX_LEVELS  # the exact k-means' table of starts
+    if channels == 1 and "init" not in options.unused() and options.seeding == "auto":
+        # The exact k-means has a table of starts. A fuzzy fit runs it only on the coarse summary.
+        coarse = 2 * max(COARSE_POINTS, COARSE_POINTS_PER_CLASS * clusters)
+        levels = min(coarse if options.algorithm.has_memberships else MAX_LEVELS, 256**row)
+        fixed += clusters * levels * (4 if levels >= MAX_LEVELS else 2)
     if options.metric != "euclidean" or options.clusters == "auto":
         fixed += 8 * (channels + 1) ** 2 * (8 + threads)  # Gram matrices and eigenvectors
     if not has_keys(like):

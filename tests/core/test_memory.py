@@ -23,14 +23,20 @@ from fcmseg.core.problem import fit_memory
 from fcmseg.core.samples import collect
 from fcmseg.options import Options
 
-channels, rows, windows, settings = json.loads(sys.argv[1])
+channels, rows, windows, settings, dtype = json.loads(sys.argv[1])
 options, backend = Options(max_iter=2, **settings), choose_backend("cpu", 2)
 
 def chunks():
     for seed in range(windows):
-        values = np.random.default_rng(seed).integers(0, 256, (rows, channels), np.uint8)
-        values[:, -1] &= 0xF8  # 2^21 colours, spread over the whole table
-        yield Chunk(values)
+        rng, shape = np.random.default_rng(seed), (rows, channels)
+        if dtype == "f4":
+            yield Chunk(rng.random(shape, np.float32))
+        elif dtype == "u2":
+            yield Chunk(rng.integers(0, 1 << 16, shape, np.uint16))
+        else:
+            values = rng.integers(0, 256, shape, np.uint8)
+            values[:, -1] &= 0xF8  # 2^21 colours, spread over the whole table
+            yield Chunk(values)
 
 def status(key):
     return 1024 * int(re.search(key + r":\s+(\d+)", open("/proc/self/status").read())[1])
@@ -41,7 +47,7 @@ before = status("VmRSS")
 samples = collect(Reread(chunks), backend, 1 << 21)
 fit(samples, options)
 distinct = len(samples.distinct.values) if samples.distinct else 0
-memory = fit_memory(options, np.dtype(np.uint8), channels, rows * windows, 2)
+memory = fit_memory(options, np.dtype(dtype), channels, rows * windows, 2)
 print(distinct, status("VmHWM") - before, memory.peak(distinct))
 """
 
@@ -64,7 +70,7 @@ def measure(*case):
     ids=str,
 )
 def test_two_million_colours_take_under_90_mb(settings):
-    distinct, peak, estimate = measure(3, 1 << 18, 32, settings)
+    distinct, peak, estimate = measure(3, 1 << 18, 32, settings, "u1")
     assert distinct > 2_000_000
     assert peak < 90e6
     assert peak < estimate < 1.5 * peak
@@ -81,6 +87,18 @@ def test_mahalanobis_keeps_no_matrix_for_each_span():
     assert peak < 15e6
 
 
-def test_the_estimate_covers_many_bands():
-    _, peak, estimate = measure(400, 5000, 2, {"metric": "mahalanobis", "clusters": 2})
-    assert peak < estimate + 5000 * 400 * (1 + 4)  # with one window's pixels and features
+@pytest.mark.parametrize(
+    ("dtype", "channels", "settings"),
+    [
+        ("u1", 400, {"metric": "mahalanobis", "clusters": 2}),
+        ("f4", 100, {"clusters": "auto"}),
+        ("u2", 1, {"algo": "kmeans", "clusters": 200}),
+        ("u2", 1, {"clusters": 300}),
+        ("f4", 1, {"algo": "kmeans"}),
+        ("f4", 3, {"algo": "kapur", "clusters": 500}),
+    ],
+    ids=str,
+)
+def test_the_estimate_covers_many_bands_and_many_classes(dtype, channels, settings):
+    _, peak, estimate = measure(channels, max(200_000 // channels, 3000), 4, settings, dtype)
+    assert peak < estimate < 4 * peak
