@@ -9,7 +9,6 @@ import numpy as np
 
 from fcmseg.algorithms import Classes
 from fcmseg.arrays import Array, Floats
-from fcmseg.core.acceleration import QuasiNewton, newton_matrix
 from fcmseg.core.chunks import Chunk, merge
 from fcmseg.core.cuts import Entropy, firefly_cuts, kmeans_cuts
 from fcmseg.core.levels import Levels
@@ -19,10 +18,12 @@ from fcmseg.core.rules.hard import nearest_center, partition
 from fcmseg.core.seeding import distance_seeds, plus_plus_seeds, pso_seeds, random_seeds
 from fcmseg.core.solver import (
     Penalty,
+    QuasiNewton,
     Solution,
     Stop,
     Update,
     center_distances,
+    newton_matrix,
     race,
     reseed,
     solve,

@@ -79,19 +79,6 @@ class Held:
         return Held(list(self.map(change)))
 
 
-@dataclass(frozen=True)
-class Reread:
-    """A source whose chunks are produced anew each time, so that only one is ever in memory."""
-
-    produce: Callable[[], Iterable[Chunk]]
-
-    def map(self, work: Callable[[Chunk], Part]) -> Iterable[Part]:
-        return map(work, self.produce())
-
-    def transformed(self, change: Callable[[Chunk], Chunk]) -> "Reread":
-        return Reread(lambda: self.map(change))
-
-
 def merge(*chunks: Chunk) -> Chunk:
     """Return the distinct rows of the chunks, ascending, with their total weights."""
     values = np.concatenate([chunk.values for chunk in chunks])

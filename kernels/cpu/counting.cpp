@@ -1,4 +1,7 @@
-// Collapses pixels to their distinct values, and spreads labels back from those to the pixels.
+// Collapses pixels to their distinct values, and spreads labels back from those to the pixels:
+//
+//   counts[v] = the number of valid pixels whose value is v
+//   labels[i] = table[the key of pixel i]
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>

@@ -1,4 +1,5 @@
-// The passes of spatial clustering as SIMD loops. Compiled once for each instruction set, ISA.
+// The passes of spatial/planes.cuh and spatial/mean_field.cuh, which give the formulas, as SIMD
+// loops. Compiled once for each instruction set, ISA.
 #include "spatial_passes.h"
 
 #include "../spatial/mean_field.cuh"

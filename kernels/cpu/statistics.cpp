@@ -1,4 +1,8 @@
-// Sweeps over samples in the image's own units and type: bounds, class moments, hash sampling.
+// Sweeps over samples in the image's own units and type.
+//
+//   Bounds: low_j = min(x_j) and high_j = max(x_j) for each channel j.
+//   Class moments: sum(w), sum(w e) and sum(w e^2), where e = (x - reference_k) * scale.
+//   Hash sampling: row x goes to bucket hash(x) mod B, which keeps its weight and least rank / w.
 #include <algorithm>
 #include <stdexcept>
 

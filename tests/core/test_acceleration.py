@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from fcmseg.core.acceleration import MAX_CONTRACTION, MEMORY, QuasiNewton, newton_matrix
 from fcmseg.core.rules import Step
+from fcmseg.core.solver import MAX_CONTRACTION, MEMORY, QuasiNewton, newton_matrix
 
 
 def test_moves_are_those_of_bfgs_over_the_last_pairs():

@@ -12,16 +12,18 @@ from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import FeatureMap
 from fcmseg.core.space import _moments
 from fcmseg.threads import Threads
+from tests.data import ROOT
 
 PEAK = r"""
 import json, re, sys
 import numpy as np
 from fcmseg.algorithms import fit
 from fcmseg.backends import choose_backend
-from fcmseg.core.chunks import Chunk, Held, Reread
+from fcmseg.core.chunks import Chunk, Held
 from fcmseg.core.problem import fit_memory
 from fcmseg.core.samples import collect
 from fcmseg.options import Options
+from tests.core.sources import Reread
 
 channels, rows, windows, settings, dtype = json.loads(sys.argv[1])
 options, backend = Options(max_iter=2, **settings), choose_backend("cpu", 2)
@@ -55,7 +57,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def measure(*case):
-    output = subprocess.check_output([sys.executable, "-c", PEAK, json.dumps(case)])
+    output = subprocess.check_output([sys.executable, "-c", PEAK, json.dumps(case)], cwd=ROOT)
     return map(int, output.split())
 
 

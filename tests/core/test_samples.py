@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from fcmseg.backends import choose_backend
-from fcmseg.core.chunks import Chunk, Reread, merge
+from fcmseg.core.chunks import Chunk, merge
 from fcmseg.core.samples import CountTable, collect
+from tests.core.sources import Reread
 
 
 @pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("i1", 2), ("i2", 1), ("u2", 1)])

@@ -6,10 +6,9 @@ import pytest
 import fcmseg
 from fcmseg.backends.cpu import instruction_sets
 from fcmseg.bench import textbook
-from fcmseg.core.acceleration import QuasiNewton
 from fcmseg.core.rules import Step
 from fcmseg.core.rules.fuzzy import FuzzyRule
-from fcmseg.core.solver import Stop, solve
+from fcmseg.core.solver import QuasiNewton, Stop, solve
 from tests.photos import continuous, distance_to_fixed_point, photo
 
 
