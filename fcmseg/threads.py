@@ -136,7 +136,10 @@ def one_blas_thread() -> Iterator[None]:
     user = threading.get_ident()
     with FORK_LOCK:
         if not _blas_users:
-            _blas_limit.enter_context(_blas_controller().limit(limits=1, user_api="blas"))
+            limit = _blas_controller().limit(limits=1, user_api="blas")
+            _blas_limit.callback(_end_limit, limit)
+            # threadpoolctl 3.8 ignores other threads until the one that set a limit has ended one.
+            _end_limit(_blas_controller().limit())
         _blas_users.append(user)
     try:
         yield
@@ -145,6 +148,12 @@ def one_blas_thread() -> Iterator[None]:
             _blas_users.remove(user)
             if not _blas_users:
                 _blas_limit.close()
+
+
+def _end_limit(limit: Any) -> None:
+    """Restore what a limit found, and leave any thread free to set the next."""
+    with limit:
+        pass
 
 
 @cache

@@ -111,3 +111,29 @@ def test_a_sum_is_taken_in_order(count):
     terms = np.random.default_rng(0).standard_cauchy((40, 1 << 15))
     total = Threads(count).sum(lambda span: terms[span][0], blocks(40, 1), np.zeros(1 << 15))
     assert np.array_equal(total, sum(terms, np.zeros(1 << 15)))
+
+
+OVERLAP = """
+from concurrent.futures import ThreadPoolExecutor
+import numpy, threadpoolctl
+from fcmseg.threads import one_blas_thread
+
+def show():
+    print(*{library["num_threads"] for library in threadpoolctl.threadpool_info()})
+
+show()
+with ThreadPoolExecutor(1) as other:
+    for _ in range(2):
+        first, second = one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        other.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        show()
+        other.submit(second.__exit__, None, None, None).result()
+        show()
+"""
+
+
+def test_the_limit_ends_on_another_thread_than_the_one_that_set_it():
+    usual, *seen = run(OVERLAP)
+    assert seen == ["1", usual, "1", usual]
