@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 from fcmseg.image import ChannelAxis, Image
 from fcmseg.model import Model
 from fcmseg.options import Options
-from fcmseg.pipeline.passes import LocalThreads, Passes, Raster
-from fcmseg.pipeline.segmentation import Machine, Segmentation
+from fcmseg.pipeline.passes import Machine, Raster
+from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.result import Result
 from fcmseg.threads import FORK_LOCK, import_name
 
@@ -57,7 +57,7 @@ def segment_image(
     threads: int | None = None,
 ) -> Result:
     """Fit a model to an image in memory and label it, or only label it if `model` is given."""
-    machine = Machine(Passes(LocalThreads(1)), device, threads)
+    machine = Machine(device=device, threads=threads)
     segmentation = Segmentation(Raster.held(image), options, model, machine)
     (labelled,) = segmentation.label(lambda labelled: labelled)
     return segmentation.result(labelled)

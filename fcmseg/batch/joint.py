@@ -30,7 +30,7 @@ def fit_readable(jobs: Sequence[Job], site: Site) -> Model | None:
         return None
     layouts = [member.layout for member in members]
     largest = max(layouts, key=lambda each: each.task_bytes + each.held_bytes)
-    machine = site.machine(replace(jobs[0], threads=jobs[0].request.threads), largest)
+    machine = site.machine(jobs[0], largest)
     options, run = jobs[0].request.options, os.urandom(8)
 
     def rasters() -> list[Raster]:
@@ -45,7 +45,7 @@ def fit_readable(jobs: Sequence[Job], site: Site) -> Model | None:
         except InputError:
             # Damage, and a few formats' channel counts, show only when the pixels are decoded.
             checks = (Task(partial(_decoded_header, each)) for each in members)
-            headers = machine.passes.scheduler.run(checks, len(members))
+            headers = machine.scheduler.run(checks, len(members))
             pairs = zip(members, headers, strict=True)
             members = [each._replace(header=header) for each, header in pairs if header]
         return fit_jointly(rasters(), options, machine) if members else None

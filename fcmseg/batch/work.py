@@ -16,8 +16,8 @@ from fcmseg.errors import FcmsegError
 from fcmseg.io import Input
 from fcmseg.io.staging import MemoryStage, Stage, staged_outputs
 from fcmseg.pipeline.memory import Layout, TooLargeError, max_distinct
-from fcmseg.pipeline.passes import LocalThreads, Passes, Progress, Raster, Task, unwatched
-from fcmseg.pipeline.segmentation import Machine, Segmentation
+from fcmseg.pipeline.passes import LocalThreads, Machine, Progress, Raster, Task, unwatched
+from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.report.document import Report, build_report, to_document
 from fcmseg.threads import usable_cores
 
@@ -36,11 +36,11 @@ class Site:
 
     def machine(self, job: Job, layout: Layout) -> Machine:
         """Return the machine for the passes over windows that are cut as `layout` says."""
-        request = job.request
-        threads = layout.threads(request.memory, job.threads or request.threads or usable_cores())
-        scheduler = self.cluster or LocalThreads(threads)
-        passes = Passes(scheduler, self.progress, layout.max_waiting(request.memory))
-        return Machine(passes, request.device, job.threads, max_distinct(request.memory))
+        request, memory = job.request, job.request.memory
+        threads = job.threads or request.threads or usable_cores()
+        scheduler = self.cluster or LocalThreads(layout.threads(memory, threads))
+        limits = layout.max_waiting(memory), max_distinct(memory)
+        return Machine(scheduler, request.device, threads, self.progress, *limits)
 
 
 @dataclass(frozen=True)
@@ -122,9 +122,10 @@ def _segment(job: Job, site: Site, stage: Stage, ownership: Ownership | None) ->
                 return _run_pipeline(job, opened, layout, site, stage, ownership, started)
             # A worker holds the outputs too, of which the memberships can be far the largest.
             if layout.task_bytes * (1 + job.request.membership_maps) <= site.memory:
-                report, packed = next(site.cluster.call([partial(_pack, job.sent(), site.memory)]))
+                task = Task(partial(_pack, job.sent(), site.memory))
+                ((report, packed),) = site.cluster.run([task], 1)
                 packed.copy_to(stage)
-                return report
+                return dict(report)
     here = Site(job.request.memory, None, site.progress)
     layout = job.layout(opened, here.memory)
     return _run_pipeline(job, opened, layout, here, stage, ownership, started)
@@ -164,10 +165,8 @@ def _run_pipeline(
             opened, raster.header, segmentation.labeller, tiling, request.memory, stage, closing
         )
         # These come first, since the page shows what they add to the report.
-        collectors = [
-            outputs.partial_nodata(to),
-            *([outputs.truth_scores(to)] if job.truth else ()),
-        ]
+        collectors = [outputs.partial_nodata(to)]
+        collectors += [outputs.truth_scores(to)] if job.truth else []
         for kind, path in paths.items():
             collectors.append(getattr(outputs, OUTPUTS[kind].collector)(kind, path, to))
         for parts in segmentation.label(partial(outputs.take_all, [c.take for c in collectors])):

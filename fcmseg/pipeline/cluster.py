@@ -9,15 +9,13 @@ from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import distributed
 from distributed.comm.core import CommClosedError
 
 from fcmseg.errors import ClusterError, OptionError
 from fcmseg.pipeline.passes import Task, in_waves
-
-Value = TypeVar("Value")
 
 CONNECT_SECONDS = 5
 # Long enough for workers to start, or to be restarted.
@@ -46,10 +44,6 @@ class Cluster:
             if worker["memory_limit"]
         ]
         return int(min(shares, default=sys.maxsize))
-
-    def call(self, calls: Iterable[Callable[[], Value]]) -> Iterator[Value]:
-        """Yield the results of some calls, each made as a task of its own."""
-        return self.run(map(Task, calls), sys.maxsize)
 
     def run(self, tasks: Iterable[Task], ahead: int) -> Iterator[Any]:
         return in_waves(self._start, tasks, ahead)

@@ -25,7 +25,7 @@ from fcmseg.options import Options
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.passes import (
     LocalThreads,
-    Passes,
+    Machine,
     Raster,
     Scheduler,
     Task,
@@ -33,7 +33,7 @@ from fcmseg.pipeline.passes import (
     padded,
     within,
 )
-from fcmseg.pipeline.segmentation import Machine, Segmentation
+from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.result import Result
 from fcmseg.threads import Threads, cached_property
 
@@ -42,7 +42,7 @@ def segment_lazily(
     raster: Raster, options: Options, model: Model | None, device: str | None, threads: int | None
 ) -> Result:
     """Fit and measure now, and return a result whose maps are Dask arrays."""
-    machine = Machine(Passes(_current_scheduler(threads)), device, threads)
+    machine = Machine(_current_scheduler(threads), device, threads)
     segmentation = Segmentation(raster, options, model, machine)
     if not segmentation.is_measured:
         deque(segmentation.label(bool), maxlen=0)

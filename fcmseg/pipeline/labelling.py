@@ -10,7 +10,7 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.backends import run_on
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.protocol import Backend
-from fcmseg.core.chunks import Chunk
+from fcmseg.core.chunks import Chunk, in_dtype
 from fcmseg.core.measures import Measures
 from fcmseg.core.samples import Extent
 from fcmseg.core.workspace import Workspace
@@ -87,11 +87,10 @@ class Totals:
 
     measures: Measures
     objective: float
-    partition_sums: Floats | None = None  # None until someone asks, if the pixels are in memory
+    partition_sums: Floats
 
     def __add__(self, other: Self) -> "Totals":
-        ours, theirs = self.partition_sums, other.partition_sums
-        sums = None if ours is None or theirs is None else ours + theirs
+        sums = self.partition_sums + other.partition_sums
         return Totals(self.measures + other.measures, self.objective + other.objective, sums)
 
 
@@ -101,11 +100,15 @@ class Labeller:
 
     model: Model
     shape: tuple[int, ...]
-    palette: Array
     extent: Extent  # of the whole image
     device: str | None
-    needs_objective: bool  # False if the fit's last pass has found it
+    objective: float | None  # of the whole image, if the fit has found it already
     smoother: "Smoother | None" = None  # if neighbours have a say
+
+    @property
+    def palette(self) -> Array:
+        """What each class is painted with: its center, in the image's type."""
+        return in_dtype(self.model.centers, np.dtype(self.model.pixel_type.dtype))
 
     @property
     def halo(self) -> tuple[int, ...] | None:
@@ -149,18 +152,18 @@ class Labeller:
         return Assignment(labels, memberships, rows, row_labels)
 
     def measure(self, assigned: Assignment, workspace: Workspace, *, lazy: bool = False) -> Totals:
-        """Return an assignment's totals, without the partition sums if `lazy`."""
+        """Return an assignment's totals, with 0 for the partition sums if `lazy`."""
         model, (_, memberships, samples, labels) = self.model, assigned
         sweeps = workspace.backend.sweeps()
         measures = Measures.of(samples, labels, self.palette, self.extent, sweeps)
         # A pass would add the least distance that keeps its reciprocals finite.
         is_exact = measures.rmse == 0 and (model.centers == self.palette).all()
-        if not self.needs_objective or is_exact:
+        if self.objective is not None or is_exact:
             objective = 0.0
         elif model.rule.thresholds is not None:
             objective = measures.squared_error
         else:
             loaded = workspace.load(samples.compacted(), model.features)
             objective = model.features.in_metric_units(model.rule.objective(loaded, model.state))
-        has_sums = model.rule.is_fuzzy and not lazy
-        return Totals(measures, objective, memberships.partition_sums() if has_sums else None)
+        sums = memberships.partition_sums() if model.rule.is_fuzzy and not lazy else np.zeros(2)
+        return Totals(measures, objective, sums)

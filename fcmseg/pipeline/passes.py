@@ -1,5 +1,6 @@
 """Runs a function on every window of some images, and gives the results in the windows' order."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +9,8 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from fcmseg.backends import Ran, run_on
+from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import to_gray
 from fcmseg.image import Image, Window, whole
@@ -94,14 +97,24 @@ class Raster:
 
 
 @dataclass
-class Passes:
-    """This makes passes over rasters on one scheduler, and notes which devices did the work."""
+class Machine:
+    """A machine makes passes over rasters, and notes which devices did the work."""
 
-    scheduler: Scheduler
+    scheduler: Scheduler = field(default_factory=lambda: LocalThreads(1))
+    device: str | None = None
+    threads: int | None = None  # for the work that is not a window's own
     progress: Progress = unwatched
-    max_waiting: int | None = None  # how many windows' results there is memory for
-    count: int = 0
+    # How many windows' results, and how many distinct values, there is memory for.
+    max_waiting: int | None = None
+    max_distinct: float = math.inf
+    passes: int = 0
     usage: Usage = field(default_factory=set)
+
+    def at_home(self, work: Callable[[Backend], Part]) -> Ran[Part]:
+        """Do `work` on a device of this process."""
+        # A cluster's GPUs are asked for, and not one on the machine that only adds up their sums.
+        is_elsewhere = self.scheduler.is_remote and self.device != "cpu"
+        return run_on("auto" if is_elsewhere else self.device, self.threads, work)
 
     def run(
         self,
@@ -117,8 +130,8 @@ class Passes:
             # Reading and working are one task, so that no pixels travel between workers.
             return Task(partial(as_task, partial(_read_and_work, read, work, window)), arguments)
 
-        self.count += 1
-        title, total = f"Pass {self.count}, {purpose}", sum(len(each.windows) for each in rasters)
+        self.passes += 1
+        title, total = f"Pass {self.passes}, {purpose}", sum(len(each.windows) for each in rasters)
         tasks = (task(raster, window) for raster in rasters for window in raster.windows)
         ahead = min(TASKS_PER_THREAD * self.scheduler.threads, self.max_waiting or total)
         self.progress(title, 0, total)
@@ -129,10 +142,10 @@ class Passes:
 
 
 @dataclass(frozen=True)
-class Windows:
+class SpatialInput:
     """This is one raster as the spatial algorithms take it: its header, and a way over it."""
 
-    passes: Passes
+    machine: Machine
     raster: Raster
 
     @property
@@ -140,19 +153,19 @@ class Windows:
         return self.raster.header
 
     def map(self, work: Callable[[Image, Window], Part]) -> Iterator[Part]:
-        return self.passes.run("sampling", [self.raster], work)
+        return self.machine.run("sampling", [self.raster], work)
 
 
 @dataclass(frozen=True)
 class WindowChunks:
     """This is a `Source` for the core, with a chunk for each window of some rasters."""
 
-    passes: Passes
+    machine: Machine
     rasters: Sequence[Raster]
     to_chunk: Callable[[Image], Chunk]
 
     def map(self, work: Callable[[Chunk], Part]) -> Iterator[Part]:
-        return self.passes.run("fitting", self.rasters, partial(_chain, self.to_chunk, work))
+        return self.machine.run("fitting", self.rasters, partial(_chain, self.to_chunk, work))
 
     def transformed(self, change: Callable[[Chunk], Chunk]) -> "WindowChunks":
         return replace(self, to_chunk=partial(_chain, self.to_chunk, change))

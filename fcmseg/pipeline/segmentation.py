@@ -1,19 +1,14 @@
 """The steps from a raster to its result: collect the samples, fit a model, label and measure."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
 from typing import TypeVar
 
-import numpy as np
-
 from fcmseg import algorithms
-from fcmseg.backends import Ran, run_on
 from fcmseg.backends.protocol import Backend
-from fcmseg.core.chunks import Chunk, in_dtype
+from fcmseg.core.chunks import Chunk
 from fcmseg.core.samples import Samples, collect, collect_finite
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
@@ -23,27 +18,11 @@ from fcmseg.options import Options
 from fcmseg.pipeline.advice import advise
 from fcmseg.pipeline.devices import RoamingBackend
 from fcmseg.pipeline.labelling import Assignment, Labeller, Totals
-from fcmseg.pipeline.passes import Passes, Raster, WindowChunks, Windows, rows_of
+from fcmseg.pipeline.passes import Machine, Raster, SpatialInput, WindowChunks, rows_of
 from fcmseg.result import Labelled, Maps, Result
 from fcmseg.threads import FORK_LOCK, Threads
 
 Part = TypeVar("Part")
-
-
-@dataclass(frozen=True)
-class Machine:
-    """This says where a segmentation computes, and how many distinct values it may keep."""
-
-    passes: Passes
-    device: str | None = None
-    threads: int | None = None
-    max_distinct: float = math.inf
-
-    def run(self, work: Callable[[Backend], Part]) -> Ran[Part]:
-        """Do the work that is not a window's own."""
-        # A cluster's GPUs are asked for, and not one on the machine that only adds up their sums.
-        is_elsewhere = self.passes.scheduler.is_remote and self.device != "cpu"
-        return run_on("auto" if is_elsewhere else self.device, self.threads, work)
 
 
 def fit_jointly(rasters: Sequence[Raster], options: Options, machine: Machine) -> Model:
@@ -54,7 +33,7 @@ def fit_jointly(rasters: Sequence[Raster], options: Options, machine: Machine) -
         with closing(Workspace(samples.backend)) as workspace:
             return _fit(rasters, samples, options, machine, workspace)[0]
 
-    return machine.run(work).value
+    return machine.at_home(work).value
 
 
 class Segmentation:
@@ -69,7 +48,7 @@ class Segmentation:
         self._totals: Totals | None = None
         self._held: Assignment | None = None
         started = perf_counter()
-        self._ran = machine.run(self._prepare)
+        self._ran = machine.at_home(self._prepare)
         self.labeller, fitted = self._ran.value
         self._seconds = {"fit": fitted - started, "label": perf_counter() - fitted}
 
@@ -86,7 +65,7 @@ class Segmentation:
             yield use(Labelled(raster.header, raster.windows[0], labels, held.memberships.at))
             return
         work = partial(_label_window, labeller, not self.is_measured, use)
-        for part, totals in self._machine.passes.run("labelling", [raster], work, labeller.halo):
+        for part, totals in self._machine.run("labelling", [raster], work, labeller.halo):
             if totals is not None:
                 self._totals = totals if self._totals is None else self._totals + totals
             yield part
@@ -94,30 +73,27 @@ class Segmentation:
 
     def result(self, maps: Maps | None) -> Result:
         """Return the result, once it is measured."""
-        totals, held, passes = self._totals, self._held, self._machine.passes
-        model = self.labeller.model
+        totals, held, machine = self._totals, self._held, self._machine
+        model, objective = self.labeller.model, self.labeller.objective
         assert totals is not None
-        of_devices = {*self._ran.warnings}.union(*(each for _, each in passes.usage))
+        of_devices = {*self._ran.warnings}.union(*(each for _, each in machine.usage))
         warnings = [*sorted(of_devices), *self._raster.header.notices]
-        warnings += model.fit.warnings if model.fit else ()
+        if model.fit:
+            warnings += [*model.fit.warnings, *self._options.warnings(model.by_value)]
         if self._given is None:
-            warnings += self._options.warnings(model.by_value)
             warnings += advise(totals.measures, self._options)
         device, count = self._ran.device, len(self._raster.windows)
         if not self._raster.is_held:
-            where = f"in {count:,} chunk{'s' * (count > 1)} on {passes.scheduler.describe()}"
-            device = f"{' and '.join(sorted({name for name, _ in passes.usage}))}, {where}"
-        found = None if self.labeller.needs_objective or not model.fit else model.fit.history[-1]
+            where = f"in {count:,} chunk{'s' * (count > 1)} on {machine.scheduler.describe()}"
+            device = f"{' and '.join(sorted({name for name, _ in machine.usage}))}, {where}"
         return Result(
             header=self._raster.header,
             options=self._options,
             model=model,
             palette=self.labeller.palette,
             measures=totals.measures,
-            objective=totals.objective if found is None else found,
-            partition_sums=held.memberships.partition_sums
-            if held
-            else partial(np.asarray, totals.partition_sums),
+            objective=totals.objective if objective is None else objective,
+            partition_sums=held.memberships.partition_sums if held else totals.partition_sums.copy,
             maps=maps,
             device=device,
             seconds=dict(self._seconds),
@@ -141,23 +117,15 @@ class Segmentation:
         with closing(Workspace(samples.backend)) as workspace:
             if (model := given) is None:
                 model, smoothed = _fit([raster], samples, self._options, machine, workspace, pixels)
-            fitted, fit, smoother = perf_counter(), None if given else model.fit, None
+            fitted, smoother = perf_counter(), None
             if not model.by_value and smoothed is None:
                 with FORK_LOCK:
                     from fcmseg.algorithms.spatial.windowed import prepare
 
-                smoother = prepare(model, Windows(machine.passes, raster), home)
-            palette = in_dtype(model.centers, header.pixels.dtype.newbyteorder("="))
-            has_objective = bool(fit and fit.history and (fit.converged or not model.by_value))
-            labeller = Labeller(
-                model,
-                header.shape,
-                palette,
-                samples.extent,
-                machine.device,
-                not has_objective,
-                smoother,
-            )
+                smoother = prepare(model, SpatialInput(machine, raster), home)
+            objective = None if given else _last_objective(model)
+            shape, device = header.shape, machine.device
+            labeller = Labeller(model, shape, samples.extent, device, objective, smoother)
 
             if pixels is not None:
                 (rows,) = samples.source.map(lambda chunk: chunk)
@@ -173,7 +141,7 @@ class Segmentation:
 def _collect(rasters: Sequence[Raster], gray: bool, machine: Machine, home: Backend) -> Samples:
     """Return the samples of rasters that are read window by window, in every pass."""
     to_chunk = partial(_finite_rows, PixelType.of(rasters[0].header.pixels), gray)
-    chunks = WindowChunks(machine.passes, rasters, to_chunk)
+    chunks = WindowChunks(machine, rasters, to_chunk)
     return collect(chunks, RoamingBackend(machine.device, home), machine.max_distinct)
 
 
@@ -197,13 +165,17 @@ def _fit(
         with FORK_LOCK:
             from fcmseg.algorithms.spatial.windowed import fit_sampled
 
-        inputs = [Windows(machine.passes, raster) for raster in rasters]
+        inputs = [SpatialInput(machine, raster) for raster in rasters]
         if model := fit_sampled(inputs, options, samples, backend):
             return model, None
-    kind = PixelType.of(header.pixels)
-    return algorithms.fit(
-        samples, options, pixel_type=kind, peak=header.peak, workspace=workspace
-    ), None
+    kind, peak = PixelType.of(header.pixels), header.peak
+    return algorithms.fit(samples, options, pixel_type=kind, peak=peak, workspace=workspace), None
+
+
+def _last_objective(model: Model) -> float | None:
+    """Return the objective at the model's centers, if the last pass of its fit has found it."""
+    fit = model.fit
+    return fit.history[-1] if fit and fit.history and (fit.converged or model.spatial) else None
 
 
 def _finite_rows(pixel_type: PixelType, gray: bool, image: Image) -> Chunk:

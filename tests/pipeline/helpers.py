@@ -8,8 +8,8 @@ import pytest
 import tifffile
 import zarr
 
-from fcmseg.pipeline.passes import LocalThreads, Passes, Raster
-from fcmseg.pipeline.segmentation import Machine, fit_jointly
+from fcmseg.pipeline.passes import LocalThreads, Machine, Raster
+from fcmseg.pipeline.segmentation import fit_jointly
 from tests.cli.helpers import load, report
 
 # No block divides it.
@@ -89,4 +89,4 @@ def assert_agree(whole, chunked):
 
 def joint_model(images, options):
     rasters = list(map(Raster.held, images))
-    return fit_jointly(rasters, options, Machine(Passes(LocalThreads(2))))
+    return fit_jointly(rasters, options, Machine(LocalThreads(2)))

@@ -249,3 +249,4 @@ def test_sfcm_gives_a_study_one_set_of_classes(budget):
     assert first["model"] == corner["model"]
     assert np.mean(stored(corner["outputs"]["labels"]) == diagonals()[:100, :150]) > 0.99
     assert corner["counts"][2] == 0
+    assert "--tol has no effect" in segment("a.tif", *arguments, "--tol", 0.1, "--force").stderr

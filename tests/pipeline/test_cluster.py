@@ -15,7 +15,7 @@ import pytest
 import fcmseg
 from fcmseg.errors import ClusterError
 from fcmseg.pipeline.cluster import connect
-from fcmseg.pipeline.passes import Passes
+from fcmseg.pipeline.passes import Machine, Task
 from tests.cli.helpers import files, photo, python, report, reports, save, segment
 from tests.pipeline.helpers import assert_agree, disc, scene, tiled
 
@@ -126,7 +126,7 @@ def test_killing_a_worker_in_mid_run_changes_nothing(client, on_cluster, monkeyp
     arguments = "a.tif", "-c", 3, "--labels", *BUDGET
     calm = report(*arguments, "--out-dir", "calm")
     victim = psutil.Process(min(client.run(lambda: psutil.Process().pid).values()))
-    killed, run = threading.Event(), Passes.run
+    killed, run = threading.Event(), Machine.run
 
     def run_and_kill(passes, purpose, *more):
         for part in run(passes, purpose, *more):
@@ -135,7 +135,7 @@ def test_killing_a_worker_in_mid_run_changes_nothing(client, on_cluster, monkeyp
                 killed.set()
             yield part
 
-    monkeypatch.setattr(Passes, "run", run_and_kill)
+    monkeypatch.setattr(Machine, "run", run_and_kill)
     disturbed = report(*arguments, *on_cluster, "--out-dir", "disturbed")
     assert killed.is_set()
     for key in "centers", "counts", "objective", "psnr":
@@ -163,14 +163,14 @@ def test_an_address_where_nothing_listens():
 def test_a_scheduler_that_goes_away(monkeypatch):
     tiled("a.tif", scene())
     with local_cluster(n_workers=1, processes=False, protocol="tcp://") as doomed:
-        run = Passes.run
+        run = Machine.run
 
         def close_and_run(passes, purpose, *more):
             if purpose == "labelling":
                 doomed.close()
             return run(passes, purpose, *more)
 
-        monkeypatch.setattr(Passes, "run", close_and_run)
+        monkeypatch.setattr(Machine, "run", close_and_run)
         failed = segment("a.tif", *BUDGET, "--scheduler", doomed.scheduler_address, status=1)
     assert "connection to the Dask scheduler was lost" in failed.stderr
     assert list(files()) == ["a.tif"]
@@ -181,14 +181,14 @@ def test_a_scheduler_without_workers(monkeypatch, lost_in):
     tiled("a.tif", scene())
     monkeypatch.setattr("fcmseg.pipeline.cluster.NO_WORKER_SECONDS", 0.5)
     with local_cluster(n_workers=int(bool(lost_in)), processes=False, protocol="tcp://") as idle:
-        run = Passes.run
+        run = Machine.run
 
         def dismiss_and_run(passes, purpose, *more):
             if purpose == lost_in:
                 idle.sync(idle.workers[0].close)
             return run(passes, purpose, *more)
 
-        monkeypatch.setattr(Passes, "run", dismiss_and_run)
+        monkeypatch.setattr(Machine, "run", dismiss_and_run)
         failed = segment("a.tif", *BUDGET, "--scheduler", idle.scheduler_address, status=1)
         assert f"Start some with: dask worker {idle.scheduler_address}" in failed.stderr
     assert list(files()) == ["a.tif"]
@@ -214,7 +214,7 @@ def test_a_task_s_own_timeout_is_not_taken_for_a_slow_task(cluster):
         raise TimeoutError("of the task")
 
     with connect(cluster.scheduler_address) as connected:
-        results = connected.call([give_up])
+        results = connected.run([Task(give_up)], 1)
         with pytest.raises(TimeoutError, match="of the task"):
             next(results)
 
