@@ -11,8 +11,7 @@ from pathlib import Path
 from fcmseg.batch.overwrite import identity, outputs_in, place_of, read_records
 from fcmseg.batch.request import EXTRAS, STREAM, Request
 from fcmseg.errors import InputError, OptionError
-from fcmseg.io import IMAGE_SUFFIXES, stem, suffix_of
-from fcmseg.io.formats import is_zarr, pair_of
+from fcmseg.io.formats import IMAGE_SUFFIXES, is_zarr, pair_of, stem, suffix_of
 from fcmseg.options import ALGORITHMS
 
 Warn = Callable[[str], None]

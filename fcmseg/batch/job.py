@@ -14,18 +14,10 @@ from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
 from fcmseg.batch.request import OUTPUTS, Request
 from fcmseg.errors import InputError
 from fcmseg.image import Image
-from fcmseg.io import (
-    Input,
-    Kind,
-    Layer,
-    NamedBytes,
-    Selection,
-    Tiling,
-    open_input,
-    output_suffix,
-    requested_suffix,
-    writer_bytes,
-)
+from fcmseg.io.formats import requested_suffix
+from fcmseg.io.input import Input, NamedBytes, Selection, open_input
+from fcmseg.io.tiling import Tiling
+from fcmseg.io.writer import Kind, Layer, output_suffix, writer_for
 from fcmseg.model import Model
 from fcmseg.pipeline.memory import Layout, plan_layout
 from fcmseg.report.document import Report, plain
@@ -126,15 +118,16 @@ class Job:
         request, header = self.request, opened.header
         channels = 1 if request.options.space == "gray" else header.channels
         palette = np.empty((request.options.max_classes, channels), header.pixels.dtype)
-        paths = self.output_paths(header)
+        layers = {
+            path: Layer(cast(Kind, kind), palette, True)
+            for kind, path in self.output_paths(header).items()
+            if OUTPUTS[kind].suffix is None
+        }
 
         def output_bytes(tiling: Tiling) -> dict[str, int]:
             sizes = {
-                path.name: writer_bytes(
-                    path, header, Layer(cast(Kind, kind), palette, True), tiling
-                )
-                for kind, path in paths.items()
-                if OUTPUTS[kind].suffix is None
+                path.name: writer_for(path, header, layer, tiling).held_bytes()
+                for path, layer in layers.items()
             }
             if self.names is None and tiling.is_tiled:
                 sizes = {"standard output": sum(sizes.values()) + header.pixels.nbytes}

@@ -10,8 +10,7 @@ from pathlib import Path
 from fcmseg.batch.inputs import Source, is_folder, stem_with_extension
 from fcmseg.batch.request import EXTRAS, OUTPUTS, STREAM, Request
 from fcmseg.errors import OptionError
-from fcmseg.io import requested_suffix, stem
-from fcmseg.io.formats import OUTPUT_SUFFIXES
+from fcmseg.io.formats import OUTPUT_SUFFIXES, requested_suffix, stem
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,11 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError, describe_shape
 from fcmseg.image import Image, Window
-from fcmseg.io import Input, Kind, Layer, Stage, Tiling, open_writer
+from fcmseg.io.input import Input
 from fcmseg.io.pixels import count_partial_nodata, noting_partial_nodata
+from fcmseg.io.staging import Stage
+from fcmseg.io.tiling import Tiling
+from fcmseg.io.writer import Kind, Layer, writer_for
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import Report
@@ -53,7 +56,7 @@ def layer(kind: str, path: Path, to: Destination) -> Collector:
     palette, has_gaps = to.labeller.palette, to.labeller.extent.pixels < math.prod(to.header.shape)
     colours = class_colours(len(palette)) if kind == "labels" else None
     drawn = Layer(cast(Kind, kind), palette, has_gaps, colours)
-    sink = to.closing.enter_context(open_writer(to.stage, path, to.header, drawn, to.tiling))
+    sink = to.closing.enter_context(writer_for(path, to.header, drawn, to.tiling).open(to.stage))
     return Collector(partial(_encode, sink.encode), sink.put)
 
 

@@ -13,7 +13,7 @@ from fcmseg.batch.job import Job
 from fcmseg.batch.overwrite import Ownership, checksum
 from fcmseg.batch.request import EXTRAS, OUTPUTS, STREAM
 from fcmseg.errors import FcmsegError
-from fcmseg.io import Input
+from fcmseg.io.input import Input
 from fcmseg.io.staging import MemoryStage, Stage, staged_outputs
 from fcmseg.pipeline.memory import Layout, TooLargeError, max_distinct
 from fcmseg.pipeline.passes import LocalThreads, Machine, Progress, Raster, Task, unwatched

@@ -14,7 +14,7 @@ from fcmseg.bench import phantoms, textbook
 from fcmseg.core.rules import Rule
 from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.image import Image
-from fcmseg.io import read_image
+from fcmseg.io.input import read_image
 from fcmseg.threads import blocks, cached_property
 
 # Enough sensor noise to give 12 megapixels about a million colours, as a camera does.

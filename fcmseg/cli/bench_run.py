@@ -20,7 +20,8 @@ from fcmseg.bench.table import Table, Timing
 from fcmseg.bench.timing import Setup, describe_machine, devices_to_time
 from fcmseg.cli.terminal import open_console, printable, say
 from fcmseg.errors import OptionError, OutputError
-from fcmseg.io import read_image, staged_outputs
+from fcmseg.io.input import read_image
+from fcmseg.io.staging import staged_outputs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

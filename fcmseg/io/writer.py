@@ -6,7 +6,7 @@ Labels are 1 to c, and 0 where a pixel was left out.
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -155,23 +155,8 @@ class Sink(NamedTuple):
     put: Callable[[Any], None]
 
 
-def open_writer(
-    stage: Stage, path: Path, header: Image, layer: Layer, tiling: Tiling
-) -> AbstractContextManager[Sink]:
-    """Return a context that writes `path` to the stage, in the format that its suffix names."""
-    return _writer(path, header, layer, tiling).open(stage)
-
-
-def writer_bytes(path: Path, header: Image, layer: Layer, tiling: Tiling) -> int:
-    """Return the memory that `open_writer` takes at its peak, besides the work on one window.
-
-    Only the shape and dtype of the layer's palette count, so it can be asked before the fit.
-    """
-    return _writer(path, header, layer, tiling).held_bytes()
-
-
-def _writer(path: Path, header: Image, layer: Layer, tiling: Tiling) -> "Writer":
-    """Return the writer of the format that the suffix of `path` names."""
+def writer_for(path: Path, header: Image, layer: Layer, tiling: Tiling) -> "Writer":
+    """Return the writer of the format that the suffix of `path` names. It has written nothing."""
     row = OUTPUT_SUFFIXES[suffix_of(path)]
     assert row.writer
     writer: Writer = row.load(row.writer)(path, header, layer, tiling)
@@ -190,7 +175,10 @@ class Writer:
         raise NotImplementedError
 
     def held_bytes(self) -> int:
-        """Return the memory that `open` takes at its peak. This counts the pieces of a canvas."""
+        """Return the memory that `open` takes at its peak, besides the work on one window.
+
+        Only the shape and dtype of the layer's palette count, so it can be asked before the fit.
+        """
         return 0 if self.tiling.is_tiled else 3 * _piece_bytes(self.layer, self.header.shape)
 
     def gathered_bytes(self) -> int:

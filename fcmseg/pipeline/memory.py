@@ -8,7 +8,8 @@ from fcmseg.backends.host import has_keys
 from fcmseg.backends.protocol import KERNEL_DTYPES
 from fcmseg.errors import InputError, describe_shape, describe_size
 from fcmseg.image import Image
-from fcmseg.io import Input, Tiling
+from fcmseg.io.input import Input
+from fcmseg.io.tiling import Tiling
 from fcmseg.options import Options
 
 # Work that does not grow with the image may take this much beyond the budget, as the libraries do.

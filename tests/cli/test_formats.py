@@ -9,7 +9,7 @@ import pytest
 import rasterio
 import tifffile
 
-from fcmseg.io import read_image
+from fcmseg.io.input import read_image
 from tests.cli.helpers import COMMAND, report, reports, save, stripes
 from tests.data import outside_data
 from tests.io.helpers import read_labels

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 import zarr
 
-from fcmseg.io import read_image
+from fcmseg.io.input import read_image
 from tests.cli.helpers import files, photo, report, reports, segment, stripes
 
 CLASSES = stripes((4, 12, 18))

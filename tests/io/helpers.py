@@ -13,17 +13,10 @@ import pillow_heif
 import tifffile
 
 from fcmseg.image import shifted, whole
-from fcmseg.io import (
-    Layer,
-    Selection,
-    Tiling,
-    open_input,
-    open_writer,
-    output_suffix,
-    staged_outputs,
-)
-from fcmseg.io.input import SideInput
-from fcmseg.io.tiling import Windows
+from fcmseg.io.input import Selection, SideInput, open_input
+from fcmseg.io.staging import staged_outputs
+from fcmseg.io.tiling import Tiling, Windows
+from fcmseg.io.writer import Layer, output_suffix, writer_for
 
 
 def noise(*shape, dtype=np.uint8, top=None, seed=0):
@@ -146,7 +139,7 @@ def save(path, image, layer, labels, memberships=None, tiling=None):
     """Write an output. In windows, the encoder and its parts pass through pickle."""
     tiling = tiling or Tiling.whole(image.shape)
     sent = (lambda value: pickle.loads(pickle.dumps(value))) if tiling.is_tiled else lambda x: x
-    with staged_outputs() as stage, open_writer(stage, path, image, layer, tiling) as sink:
+    with staged_outputs() as stage, writer_for(path, image, layer, tiling).open(stage) as sink:
         for window in tiling.windows:
             within = partial(lambda window, part: memberships(shifted(part, window)), window)
             sink.put(sent(sent(sink.encode)(window, labels[window], within)))

@@ -3,7 +3,7 @@ import pytest
 
 from fcmseg.errors import InputError
 from fcmseg.image import Image
-from fcmseg.io import NamedBytes, Selection, open_input
+from fcmseg.io.input import NamedBytes, Selection, open_input
 from fcmseg.io.pixels import select_bands, stack
 from tests.io.helpers import noise, npy
 

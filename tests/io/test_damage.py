@@ -17,7 +17,7 @@ import rasterio
 import tifffile
 
 from fcmseg.errors import InputError
-from fcmseg.io import read_image
+from fcmseg.io.input import read_image
 from tests.data import ROOT
 from tests.io.helpers import appended, encoded, noise, npy, png, read_in_windows, tiff
 
@@ -203,7 +203,7 @@ def test_a_huge_header_is_refused_without_taking_the_memory(tmp_path):
     script = """
 import pathlib, re, sys
 from fcmseg.errors import InputError
-from fcmseg.io import read_image
+from fcmseg.io.input import read_image
 for path in map(pathlib.Path, sys.argv[1:]):
     try:
         read_image(path)

@@ -16,8 +16,8 @@ import tifffile
 
 from fcmseg.errors import InputError
 from fcmseg.image import whole
-from fcmseg.io import NamedBytes, Selection, open_input, read_image
 from fcmseg.io.formats.png import PngReader
+from fcmseg.io.input import NamedBytes, Selection, open_input, read_image
 from fcmseg.io.pixels import count_partial_nodata
 from fcmseg.io.reader import RawArray
 from fcmseg.io.tiling import Windows
@@ -190,7 +190,7 @@ def test_narrow_windows_of_many_planes_share_their_reads(monkeypatch):
 
 MEASURE_DECODING = """
 import pathlib, re, sys
-from fcmseg.io import Selection, open_input
+from fcmseg.io.input import Selection, open_input
 def memory(key):
     status = pathlib.Path("/proc/self/status").read_text()
     return 1024 * int(re.search(key + r":\\s*(\\d+)", status)[1])

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from fcmseg.errors import OptionError
-from fcmseg.io import requested_suffix, stem, suffix_of
+from fcmseg.io.formats import requested_suffix, stem, suffix_of
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fcmseg.errors import InputError
-from fcmseg.io import read_image
+from fcmseg.io.input import read_image
 from tests.io.helpers import (
     classify,
     memberships_for,

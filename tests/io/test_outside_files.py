@@ -7,7 +7,7 @@ import pytest
 import rasterio
 
 from fcmseg.errors import InputError
-from fcmseg.io import read_image
+from fcmseg.io.input import read_image
 from tests.data import outside_data
 from tests.io.helpers import (
     classify,

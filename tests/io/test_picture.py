@@ -10,7 +10,7 @@ import PIL.ImageOps
 import pytest
 
 from fcmseg.errors import InputError
-from fcmseg.io import read_image
+from fcmseg.io.input import read_image
 from tests.io.helpers import encoded, exif, heic, kept, noise, png
 
 RGB = noise(20, 30, 3)

@@ -11,7 +11,7 @@ import PIL.Image
 import pytest
 
 from fcmseg.errors import InputError
-from fcmseg.io import NamedBytes, Selection, open_input, read_image
+from fcmseg.io.input import NamedBytes, Selection, open_input, read_image
 from tests.data import ROOT
 from tests.io.helpers import encoded, exif, heic, noise, npy, png, read_labels, read_mask, tiff
 
@@ -185,11 +185,13 @@ def test_label_maps_give_numbers(tmp_path):
 def test_a_photo_loads_no_other_format(files, name, own):
     script = """
 import pathlib, sys
-from fcmseg.io import Layer, Tiling, open_writer, read_image
+from fcmseg.io.writer import Layer, writer_for
+from fcmseg.io.tiling import Tiling
+from fcmseg.io.input import read_image
 from fcmseg.io.staging import MemoryStage
 image = read_image(sys.stdin.buffer.read())
 layer, tiling = Layer("image", image.pixels[0, :2], False), Tiling.whole(image.shape)
-with open_writer(MemoryStage(), pathlib.Path("a.png"), image, layer, tiling) as sink:
+with writer_for(pathlib.Path("a.png"), image, layer, tiling).open(MemoryStage()) as sink:
     sink.put(sink.encode(tiling.windows[0], image.pixels[..., 0] % 2 + 1, None))
 print(*sys.modules)
 """

@@ -9,7 +9,7 @@ import pytest
 import tifffile
 
 from fcmseg.errors import InputError
-from fcmseg.io import read_image
+from fcmseg.io.input import read_image
 from tests.io.helpers import appended, encoded, noise, read_in_windows, tiff
 
 MICROMETRE = "\N{MICRO SIGN}m"

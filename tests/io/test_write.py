@@ -15,9 +15,12 @@ from hypothesis import strategies as st
 
 from fcmseg.errors import OutputError
 from fcmseg.image import Image, shape_of
-from fcmseg.io import OUTPUT_SUFFIXES, Layer, Tiling, output_suffix, read_image, writer_bytes
+from fcmseg.io.formats import OUTPUT_SUFFIXES
 from fcmseg.io.formats.png import montage, write_colours
+from fcmseg.io.input import read_image
 from fcmseg.io.pixels import select_bands
+from fcmseg.io.tiling import Tiling
+from fcmseg.io.writer import Layer, output_suffix, writer_for
 from tests.io.helpers import (
     classify,
     encoded,
@@ -220,6 +223,13 @@ def preview(image, labels, colours):
     return np.asarray(PIL.Image.open(stream).convert("RGBA"))
 
 
+def test_the_preview_of_a_volume_without_a_class_is_transparent():
+    labels = np.zeros((4, 6, 7), np.uint8)
+    shown = preview(Image.from_array(labels), labels, noise(3, 3))
+    assert shown.shape == (12, 14, 4)
+    assert not shown[..., 3].any()
+
+
 def test_a_preview_shows_the_given_colours():
     labels = np.uint8([[0, 1, 2]])
     shown = preview(Image.from_array(labels), labels, np.uint8([[9, 8, 7], [1, 2, 3]]))
@@ -294,7 +304,7 @@ def test_a_writer_keeps_to_the_memory_that_it_announces(tmp_path, name, kind, sh
     labels = np.ones(shape, np.uint8)
     image, layer = Image.from_array(labels), Layer(kind, noise(3, 3), True, noise(3, 3))
     tiling = Tiling(shape, sides) if sides else Tiling.whole(shape)
-    announced = writer_bytes(tmp_path / name, image, layer, tiling)
+    announced = writer_for(tmp_path / name, image, layer, tiling).held_bytes()
 
     def memberships(window):
         return np.ones((*shape_of(window), 3), np.float32)

@@ -9,8 +9,8 @@ import rasterio
 import tifffile
 import zarr
 
-from fcmseg.io import read_image
 from fcmseg.io.formats.tiff import writer as tiff_writer
+from fcmseg.io.input import read_image
 from tests.cli.helpers import files, load, report, reports, save, segment
 from tests.pipeline.helpers import (
     SHAPE,

@@ -180,8 +180,9 @@ def montage(header: Image, labels: Array) -> Array:
     if labels.ndim == 2:
         return labels
     height, width = labels.shape[-2:]
-    # Only slices that hold a class are shown.
-    filled = np.argwhere(labels.any(axis=(-2, -1)))
+    # Only slices that hold a class are shown, unless none does, as in a sample of a sparse volume.
+    has_class = labels.any(axis=(-2, -1))
+    filled = np.argwhere(has_class | ~has_class.any())
     count = min(len(filled), _MAX_SLICES)
     columns = math.ceil(math.sqrt(count))
     sheet = np.zeros((math.ceil(count / columns), height, columns, width), labels.dtype)
