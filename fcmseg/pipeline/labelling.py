@@ -139,7 +139,7 @@ class Labeller:
         if self.smoother is None:
             return self.assign_by_value(pixels, samples, on)
         around = padded(window, self.halo, self.shape)
-        found = self.smoother.label(image, around, on.backend)[1].cropped(within(window, around))
+        found = self.smoother.label(image, around, within(window, around), on.backend)
         return Assignment(found.labels, found, pixels, found.labels)
 
     def assign_by_value(self, pixels: Chunk, samples: Chunk | None, on: Workspace) -> Assignment:

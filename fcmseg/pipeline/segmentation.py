@@ -120,9 +120,9 @@ class Segmentation:
             fitted, smoother = perf_counter(), None
             if not model.by_value and smoothed is None:
                 with FORK_LOCK:
-                    from fcmseg.algorithms.spatial.windowed import prepare
+                    from fcmseg.algorithms.spatial.windowed import Labeller as Smoother
 
-                smoother = prepare(model, SpatialInput(machine, raster), home)
+                smoother = Smoother(model, SpatialInput(machine, raster), home)
             objective = None if given else _last_objective(model)
             shape, device = header.shape, machine.device
             labeller = Labeller(model, shape, samples.extent, device, objective, smoother)
@@ -160,7 +160,8 @@ def _fit(
             from fcmseg.algorithms.spatial.fit import fit_spatially
 
         if found := fit_spatially(header, held, samples, options, backend):
-            return found.model, Assignment(found.labels, found.memberships, held, found.labels)
+            fitted, classes = found
+            return fitted, Assignment(classes.labels, classes, held, classes.labels)
     elif options.algorithm.spatial:
         with FORK_LOCK:
             from fcmseg.algorithms.spatial.windowed import fit_sampled

@@ -34,9 +34,8 @@ def bytes_a_pixel(channels: int, clusters: int) -> int:
 
 def label_bytes(pixels: int, channels: int, clusters: int) -> int:
     """Return the peak bytes of labelling a window of so many pixels, its halo included."""
-    return pixels * bytes_a_pixel(channels, clusters) + 64 * channels * clusters * bin_count(
-        clusters
-    )
+    table_bytes = 64 * channels * clusters * bin_count(clusters)
+    return pixels * bytes_a_pixel(channels, clusters) + table_bytes
 
 
 def fit_bytes(pixels: int, channels: int, clusters: int) -> int:

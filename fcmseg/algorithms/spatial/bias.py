@@ -14,8 +14,10 @@ from numpy.polynomial.legendre import legvander
 
 from fcmseg.algorithms.spatial.probe import Probe
 from fcmseg.arrays import Array, Floats
+from fcmseg.backends.lattice import Lattice
 from fcmseg.backends.protocol import Buffer
 from fcmseg.backends.spatial_passes import GainTerms
+from fcmseg.image import Window
 
 # A flexible field can pass anatomy off as shading, or bend to fit a wrong class in a corner. So
 # each degree must leave no more than this share of the stiffest field's error.
@@ -40,15 +42,16 @@ class BiasField:
     box: Array  # (rank, 2): the coordinates that map to -1 and 1; the field is constant beyond
     powers: Array  # (terms, rank)
     coefficients: Floats
+    black: Floats  # the features that no gain changes
     level: float = 0.0  # the polynomial's constant
 
     @classmethod
-    def flat(cls, coordinates: Array, degree: int) -> Self:
+    def flat(cls, coordinates: Array, degree: int, black: Floats) -> Self:
         """Return a gain of 1 whose terms span the box around `coordinates`, (rank, pixels)."""
         box = np.stack([coordinates.min(axis=1), coordinates.max(axis=1)], axis=1)
         every = np.array(list(itertools.product(range(degree + 1), repeat=len(box))))
         powers = every[every.sum(axis=1) <= degree][1:]
-        return cls(box, powers, np.zeros(len(powers)))
+        return cls(box, powers, np.zeros(len(powers)), black)
 
     def basis(self, coordinates: Array) -> Floats:
         """Return every term at each of `coordinates`, as (pixels, terms)."""
@@ -63,15 +66,16 @@ class BiasField:
         log_gain = np.clip(basis @ self.coefficients + self.level, -MAX_LOG_GAIN, MAX_LOG_GAIN)
         return np.asarray(np.exp(log_gain)[:, np.newaxis])
 
-    def on_grid(self, spans: Sequence[slice], black: Floats) -> GainTerms:
-        """Return the field in the kernels' separable form, over a span of each axis of space."""
+    def over(self, lattice: Lattice, window: Window) -> GainTerms:
+        """Return the field over a window of its image, in the kernels' separable form."""
+        spans = [window[axis] for axis in lattice.order[-lattice.rank :]]
         *outer, inner = self._factors([np.arange(span.start, span.stop) for span in spans])
         cube = np.zeros([inner.shape[1]] * len(spans))
         cube[tuple(self.powers.T)] = self.coefficients
         cube.flat[0] = self.level
         for axis, factor in enumerate(outer):
             cube = np.moveaxis(np.tensordot(factor, cube, (1, axis)), 0, axis)
-        return GainTerms(cube / math.log(2), inner.T, black)
+        return GainTerms(cube / math.log(2), inner.T, self.black)
 
     def moved(self, step: Floats, basis: Floats) -> Self:
         """Return the field changed by `step`, with a geometric mean of 1 over `basis`."""
@@ -106,7 +110,7 @@ class BiasEstimator:
 
     def __init__(self, probe: Probe, guide: Buffer, black: Floats, cluster: Cluster) -> None:
         """Fit the first field by value to `guide`, which is the features or a denoised copy."""
-        self._probe, self.black = probe, black
+        self._probe = probe
         self._values = probe.winsorize(probe.read(probe.features)) - black
         lattice, here = probe.planes.lattice, probe.coordinates
         extents = np.array(lattice.shape[1:])[:, np.newaxis]
@@ -116,15 +120,15 @@ class BiasEstimator:
         near[1:] = near[1:].clip(0, extents - 1)
         # Where the partner is left out, the pixel pairs with itself, which shows no slope.
         near = np.where(probe.is_valid(lattice.sites_at(near) - probe.sites), near, here)
-        offsets = lattice.sites_at(near) - probe.sites
+        places, offsets = np.stack([here, near]), lattice.sites_at(near) - probe.sites
         pairs = probe.winsorize(probe.read(guide, np.stack([0 * offsets, offsets]))) - black
         every = slice(None, None, math.ceil(len(offsets) / MAX_PAIRS))
-        self.field = _fit_by_value(here[1:, every], near[1:, every], pairs[:, every], cluster)
+        self.field = _fit_by_value(places[:, 1:, every], pairs[:, every], black, cluster)
         self._basis = self.field.basis(here[1:])
 
     def correct(self, probed: Floats) -> Floats:
         """Return the probed pixels' features with the field divided out."""
-        return (probed - self.black) / self.field.gain(self._basis) + self.black
+        return (probed - self.field.black) / self.field.gain(self._basis) + self.field.black
 
     def refit(self, classes: Buffer) -> None:
         """Improve the field by one step, on the probed pixels that lie inside regions."""
@@ -137,16 +141,16 @@ class BiasEstimator:
         self.field = self.field.refit(self._basis, self._values, labels, inner.astype(float))
 
 
-def _fit_by_value(here: Array, near: Array, pairs: Floats, cluster: Cluster) -> BiasField:
-    """Return the best of a few fits to `pairs`, the values at the coordinates `here` and `near`.
+def _fit_by_value(places: Array, pairs: Floats, black: Floats, cluster: Cluster) -> BiasField:
+    """Return the best of a few fits to `pairs`, the values at two arrays of `places`.
 
     From a flat field, strong shading can lock in wrong classes. The ratios within pairs show its
     slope without any classes, but thin structures mislead them. So both starts are tried.
     """
     fits: list[tuple[float, BiasField]] = []
-    count = None
+    (here, near), count = places, None
     for degree, handicap in ERROR_BY_DEGREE.items():
-        flat = BiasField.flat(here, degree)
+        flat = BiasField.flat(here, degree, black)
         basis = flat.basis(here)
         sloped = flat.moved(_fit_ratios(basis - flat.basis(near), pairs), basis)
         for start in (sloped,) if fits else (sloped, flat):

@@ -1,8 +1,6 @@
 """Mean-field updates of a Potts Markov random field, and the fit that alternates with them."""
 
 import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from fcmseg.backends.protocol import Buffer, label_dtype
 from fcmseg.backends.spatial_passes import Planes, Tally
 from fcmseg.core.solver import least_gap
 from fcmseg.image import Window
+from fcmseg.model import ClassHistograms
 from fcmseg.options import Options
 from fcmseg.threads import CACHE_VALUES, Threads, blocks, cached_property
 
@@ -41,31 +40,55 @@ SETTLED, PATIENCE = 0.01, 4
 BIAS_UPDATES = range(2, 17, 2)
 
 
-@dataclass(frozen=True, eq=False)
+class MeanField:
+    """Every pixel's memberships and class, kept on the device from one update to the next."""
+
+    def __init__(self, planes: Planes, centers: Floats, bins: Bins, codes: Buffer) -> None:
+        """Give each pixel wholly to the center that is nearest to the levels of its `codes`."""
+        self.planes, self.classes = planes, planes.zeros(1, np.uint16)
+        # An update reads one and writes the other, so that the order of pixels cannot matter.
+        self.memberships, self._spare = (planes.zeros(len(centers), np.uint8) for _ in range(2))
+        costs = np.square(bins.levels[:, np.newaxis] - centers.T[..., np.newaxis])
+        unit = max(min(least_gap(centers) ** 2, costs.max()), 1e-12 * costs.max())
+        self.update(ITSELF, 0.0, costs * (CERTAIN / (unit or 1)), codes)
+
+    def update(self, stencil: Stencil, strength: float, costs: Floats, codes: Buffer) -> Tally:
+        """Set each pixel's memberships from its neighbours' and from the costs of its codes."""
+        tally = self._step(stencil, strength, costs, codes)
+        self.memberships, self._spare = self._spare, self.memberships
+        return tally
+
+    def count(self, codes: Buffer, bins: Bins, voters: Stencil = ITSELF) -> Array:
+        """Return the histograms of the classes that `voters` choose, and keep the memberships."""
+        no_costs = np.zeros((codes.shape[0], self.memberships.shape[0], bins.levels.shape[1]))
+        return self._step(voters, CERTAIN, no_costs, codes).counts
+
+    def _step(self, stencil: Stencil, strength: float, costs: Floats, codes: Buffer) -> Tally:
+        buffers = codes, self.memberships, self._spare, self.classes
+        return self.planes.update(stencil, strength, costs, *buffers)
+
+
 class SpatialMemberships:
-    """Memberships in 8 bits, which stay on the device until they are asked for."""
+    """A window's labels, and its memberships in 8 bits, which stay on the device until used."""
 
-    planes: Planes
-    buffer: Buffer
-    order: Array  # the plane of each label
-    labels: Array  # flat
-    m: float
-    threads: int
-    window: Window = ()  # the part of the planes' image that the labels are of; by default all
-
-    def cropped(self, window: Window) -> "SpatialMemberships":
-        """Return the labels and memberships of a part of the image."""
-        labels = self.labels.reshape(self.planes.lattice.image_shape)[window]
-        return replace(self, labels=labels.ravel(), window=window)
+    def __init__(
+        self, field: MeanField, order: Array, m: float, threads: int, window: Window = ()
+    ) -> None:
+        """Give the label k + 1 to the class `order[k]`. The default window is the whole image."""
+        self._planes, self._buffer = field.planes, field.memberships
+        self._order, self._m, self._threads, self._window = order, m, threads, window
+        numbers = np.zeros(self._buffer.shape[0], label_dtype(len(order)))
+        numbers[order] = np.arange(len(order)) + 1
+        self.labels = field.planes.collect(field.classes, numbers)[window].ravel()
 
     def at(self, pixels: slice | Array) -> Array:
         """Return (n, c) float32 for these flat pixel indices; 0 for pixels that are left out."""
         labels = self.labels[pixels]
         maps = self._downloaded[:, pixels].astype(np.float32)
         maps += np.float32(TIE_BREAK) * (labels == np.arange(1, len(maps) + 1)[:, np.newaxis])
-        if self.m != 2:
+        if self._m != 2:
             maps /= np.maximum(maps.max(axis=0), TIE_BREAK)
-            maps **= 1 / (self.m - 1)
+            maps **= 1 / (self._m - 1)
         maps /= np.maximum(maps.sum(axis=0), TIE_BREAK)
         return np.ascontiguousarray(maps.T)
 
@@ -77,66 +100,14 @@ class SpatialMemberships:
             logs = np.log(np.maximum(maps, np.finfo(np.float32).tiny))
             return np.array([(maps * maps).sum(), -(maps * logs).sum()], np.float64)
 
-        spans = blocks(self._downloaded.shape[1], 2 * CACHE_VALUES // len(self.order))
-        return sum(Threads(self.threads).map(part, spans), np.zeros(2))
+        spans = blocks(self._downloaded.shape[1], 2 * CACHE_VALUES // len(self._order))
+        return sum(Threads(self._threads).map(part, spans), np.zeros(2))
 
     @cached_property
     def _downloaded(self) -> Array:
-        planes = self.planes.device.download(self.buffer)
-        images = [self.planes.lattice.image_of(planes[index])[self.window] for index in self.order]
+        planes = self._planes.device.download(self._buffer)
+        images = [self._planes.lattice.image_of(planes[k])[self._window] for k in self._order]
         return np.array(images, order="C").reshape(len(images), -1)
-
-
-class MeanField:
-    """Every pixel's memberships and class, kept on the device from one update to the next."""
-
-    def __init__(self, planes: Planes, centers: Floats, bins: Bins, codes: Buffer) -> None:
-        """Give each pixel wholly to the center that is nearest to the levels of its `codes`."""
-        self.planes, self.classes = planes, planes.zeros(1, np.uint16)
-        # An update reads one and writes the other, so that the order of pixels cannot matter.
-        self._memberships, self._spare = (planes.zeros(len(centers), np.uint8) for _ in range(2))
-        costs = np.square(bins.levels[:, np.newaxis] - centers.T[..., np.newaxis])
-        unit = max(min(least_gap(centers) ** 2, costs.max()), 1e-12 * costs.max())
-        self.update(ITSELF, 0.0, costs * (CERTAIN / (unit or 1)), codes)
-
-    def update(self, stencil: Stencil, strength: float, costs: Floats, codes: Buffer) -> Tally:
-        """Set each pixel's memberships from its neighbours' and from the costs of its codes."""
-        tally = self._step(stencil, strength, costs, codes)
-        self._memberships, self._spare = self._spare, self._memberships
-        return tally
-
-    def count(self, codes: Buffer, bins: Bins, voters: Stencil = ITSELF) -> Array:
-        """Return the histograms of the classes that `voters` choose, and keep the memberships."""
-        no_costs = np.zeros((codes.shape[0], self._memberships.shape[0], bins.levels.shape[1]))
-        return self._step(voters, CERTAIN, no_costs, codes).counts
-
-    def output(self, order: Array, m: float, threads: int) -> SpatialMemberships:
-        """Return the memberships and labels, where label k + 1 is the class `order[k]`."""
-        numbers = np.zeros(self._memberships.shape[0], label_dtype(len(order)))
-        numbers[order] = np.arange(len(order)) + 1
-        labels = self.planes.collect(self.classes, numbers).reshape(-1)
-        return SpatialMemberships(self.planes, self._memberships, order, labels, m, threads)
-
-    def _step(self, stencil: Stencil, strength: float, costs: Floats, codes: Buffer) -> Tally:
-        buffers = codes, self._memberships, self._spare, self.classes
-        return self.planes.update(stencil, strength, costs, *buffers)
-
-
-class Roughness(NamedTuple):
-    """What pairs of adjacent pixels show of the present classes."""
-
-    boundaries: float  # the share of the pairs that differ in class
-    # The same with pairs weighted by their squared residuals, so that a blank area has no say.
-    noisy_boundaries: float
-    correlation: float  # of the residuals: the pixels' deviations from their classes' means
-
-    @property
-    def strength(self) -> float:
-        """The strength of the prior: high where boundaries are rare, or the residuals white."""
-        rarity, structure = -math.log(max(self.noisy_boundaries, 1e-9)), max(self.correlation, 0)
-        from_rarity = STRENGTH_PER_RARITY * rarity * (1 - TEXTURE_DISCOUNT * structure)
-        from_whiteness = WHITE_NOISE_STRENGTH * (1 - structure / STRUCTURED)
-        return min(max(from_rarity, from_whiteness, MIN_STRENGTH), MAX_STRENGTH)
 
 
 class MeanFieldFit:
@@ -180,6 +151,11 @@ class MeanFieldFit:
         self.centers = self.bins.means(self.bins.without_outliers(self._counts))
         self.sizes: Array = self._counts[0].sum(axis=1)
 
+    def histograms(self, order: Array) -> ClassHistograms:
+        """Return the histograms that the last update used, of the classes in `order`."""
+        start, counts = self.start, self._histograms[:, order]
+        return ClassHistograms(self.bins.levels, counts, start.noise.redundancy, start.filters)
+
     def _encode(self) -> None:
         """Bin the pixels under the present bias field, over the start's codes."""
         codes, probe = self.start.codes, self._probe
@@ -189,14 +165,14 @@ class MeanFieldFit:
 
     def _update(self) -> int:
         """Refit the strength and costs, run one update, and return how many pixels changed."""
-        roughness = self._roughness()
-        self._boundary_pixels = roughness.boundaries * self._counts[0].sum()
-        wanted = roughness.strength if self._smoothing == "auto" else self._smoothing
+        boundaries, weighted, correlation = self._roughness()
+        self._boundary_pixels = boundaries * self._counts[0].sum()
+        wanted = _strength(weighted, correlation) if self._smoothing == "auto" else self._smoothing
         # Halfway there, since the strength and the roughness feed back on each other.
         self._target = (wanted + self._target) / 2 if self.history else wanted
         self.strength = ramped(self._target, len(self.history) / RAMP_UPDATES)
-        if not self.history or roughness.correlation < GRADED:
-            self.histograms = self._counts
+        if not self.history or correlation < GRADED:
+            self._histograms = self._counts
             self._costs = self.bins.costs(self._counts, self.start.noise.redundancy)
         tally = self.field.update(self._stencil, self.strength, self._costs, self.start.codes)
         self._counts = tally.counts
@@ -205,16 +181,21 @@ class MeanFieldFit:
         self.history.append(float(energy))
         return tally.changed
 
-    def _roughness(self) -> Roughness:
+    def _roughness(self) -> tuple[float, float, float]:
+        """Return two shares of the adjacent pairs that differ in class, and their correlation.
+
+        The correlation is that of the residuals from the classes' means. The second share weights
+        the pairs by their squared residuals, so that a blank area has no say.
+        """
         labels = self._probe.read(self.field.classes, self._pairs)[..., 0]
         own, other = self._values - self.bins.means(self._counts).take(labels, axis=0)
         energies = np.einsum("ij,ij->i", own, own) + np.einsum("ij,ij->i", other, other)
         energy, differ = energies.sum(), labels[0] != labels[1]
         boundaries = np.count_nonzero(differ) / max(len(differ), 1)
         if not energy > 0:
-            return Roughness(boundaries, boundaries, 0.0)
+            return boundaries, boundaries, 0.0
         correlation = 2 * np.einsum("ij,ij", own, other) / energy
-        return Roughness(boundaries, float(energies[differ].sum() / energy), float(correlation))
+        return boundaries, float(energies[differ].sum() / energy), float(correlation)
 
     def _reclaim_lone_pixels(self) -> None:
         """Count lone pixels with the class around them, whose histogram would else bar them."""
@@ -228,3 +209,11 @@ class MeanFieldFit:
 def ramped(strength: float, progress: float) -> float:
     """Return `strength`, held back while `progress` through the ramp is under 1."""
     return min(strength, (RAMP_START + (1 - RAMP_START) * progress) * max(strength, MAX_STRENGTH))
+
+
+def _strength(boundaries: float, correlation: float) -> float:
+    """Return the prior's strength: high where boundaries are rare, or the residuals white."""
+    rarity, structure = -math.log(max(boundaries, 1e-9)), max(correlation, 0)
+    from_rarity = STRENGTH_PER_RARITY * rarity * (1 - TEXTURE_DISCOUNT * structure)
+    from_whiteness = WHITE_NOISE_STRENGTH * (1 - structure / STRUCTURED)
+    return min(max(from_rarity, from_whiteness, MIN_STRENGTH), MAX_STRENGTH)

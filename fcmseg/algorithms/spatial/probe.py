@@ -2,14 +2,17 @@
 
 import itertools
 import math
-from dataclasses import dataclass, replace
+from copy import copy
 from typing import Self
 
 import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
-from fcmseg.backends.protocol import Buffer
+from fcmseg.backends.lattice import Lattice
+from fcmseg.backends.protocol import Backend, Buffer
 from fcmseg.backends.spatial_passes import Planes
+from fcmseg.core.chunks import Chunk
+from fcmseg.core.features import FeatureMap
 from fcmseg.core.space import TAIL_SHARE
 
 MAX_PIXELS, MIN_PIXELS, MAX_VALUES, MAX_NEIGHBOURS = 1 << 14, 1 << 11, 1 << 20, 1 << 17
@@ -24,44 +27,43 @@ SIGNIFICANT, CLIP_DEVIATIONS = 4.0, 3
 MIN_LAG_RATIO = 0.35
 
 
-@dataclass(frozen=True, eq=False)
 class Probe:
     """An image's features on a device, and the pixels at which the host reads any of its planes."""
 
-    planes: Planes
-    features: Buffer
-    coordinates: Array  # (1 + rank, pixels)
-    sites: Array
-    bounds: Array  # (2, channels): beyond these, a feature is a far outlier
-    max_neighbours: int  # how many of the pixels' neighbours are read at once
+    def __init__(
+        self,
+        lattice: Lattice,
+        rows: Chunk,
+        features: FeatureMap,
+        seed: int,
+        on: Backend,
+        lean: bool,
+    ) -> None:
+        """Load the pixels' features, and draw a few thousand valid pixels, or all if fewer.
 
-    @classmethod
-    def draw(
-        cls, planes: Planes, features: Buffer, mask: Mask | None, seed: int, *, lean: bool
-    ) -> Self:
-        """Return a probe of a few thousand pixels inside `mask`, or of all if there are fewer.
-
-        A `lean` one takes no more memory for many channels than for a dozen.
+        A `lean` probe takes no more memory for many channels than for a dozen.
         """
-        lattice, random = planes.lattice, np.random.default_rng(seed)
-        rows = MAX_VALUES // features.shape[0]
-        wanted = min(max(rows, MIN_PIXELS) // (4 if lean else 1), MAX_PIXELS)
-        coordinates = lattice.locate(_draw_pixels(math.prod(lattice.shape), mask, wanted, random))
-        sites = lattice.sites_at(coordinates)
-        ordered = np.sort(planes.device.take(features, sites))
-        tail = math.ceil(TAIL_SHARE * len(sites)) * (len(sites) > 2)
+        self.planes, self.features = load_features(lattice, rows, features, on)
+        max_rows = MAX_VALUES // self.features.shape[0]
+        wanted = min(max(max_rows, MIN_PIXELS) // (4 if lean else 1), MAX_PIXELS)
+        pixels = _draw_pixels(len(rows.values), rows.valid, wanted, np.random.default_rng(seed))
+        self.coordinates = lattice.locate(pixels)  # (1 + rank, pixels)
+        self.sites = lattice.sites_at(self.coordinates)
+        self.max_neighbours = min(max_rows, MAX_NEIGHBOURS) if lean else MAX_NEIGHBOURS
+        ordered = np.sort(self.planes.device.take(self.features, self.sites))
+        tail = math.ceil(TAIL_SHARE * len(pixels)) * (len(pixels) > 2)
         low, high = ordered[:, tail], ordered[:, -1 - tail]
-        bounds = np.array([2 * low - high, 2 * high - low])
-        neighbours = min(rows, MAX_NEIGHBOURS) if lean else MAX_NEIGHBOURS
-        return cls(planes, features, coordinates, sites, bounds, neighbours)
+        self._bounds = 2 * low - high, 2 * high - low
 
     def subset(self, pixels: slice | Mask) -> Self:
         """Return a probe of only the chosen ones of these pixels."""
-        return replace(self, coordinates=self.coordinates[:, pixels], sites=self.sites[pixels])
+        part = copy(self)
+        part.coordinates, part.sites = self.coordinates[:, pixels], self.sites[pixels]
+        return part
 
     def winsorize(self, values: Array) -> Array:
         """Return features with far outliers clipped, lest one hot pixel decide a sum of squares."""
-        return np.asarray(values.clip(*self.bounds))
+        return np.asarray(values.clip(*self._bounds))
 
     def read(self, buffer: Buffer, offsets: Array | int = 0) -> Array:
         """Return the values of `buffer` at `sites + offsets`, with its planes as the last axis."""
@@ -74,74 +76,56 @@ class Probe:
         return self.read(self.planes.valid, offsets)[..., 0].astype(bool)
 
 
-@dataclass(frozen=True, eq=False)
 class Noise:
-    """The part of the features that neighbours do not share."""
+    """The part of the features that neighbours do not share, as the probed pixels show it."""
 
-    variance: float  # the mean over channels
-    # How many channels' worth of each channel's noise there is: 3 for grey saved as RGB.
-    redundancy: Floats
-    # Each probed pixel's distance to its closest neighbour; 0 throughout a clean line or region.
-    isolation: Floats
-    has_regions: bool
-
-    @property
-    def robust_deviation(self) -> float:
-        """The noise's standard deviation, by a median that impulses do not move."""
-        return float(np.median(self.isolation)) / MEDIAN_ISOLATION
-
-    @classmethod
-    def estimate(cls, probe: Probe) -> Self:
-        """Return the noise at the probed pixels, with the lesser of two estimates of its variance.
-
-        Edges inflate second differences, and impulses the step to the closest neighbour.
-        """
-        around = Neighbourhoods.read(probe, probe.features, max_axes=3)
+    def __init__(self, probe: Probe) -> None:
+        around = Neighbourhoods(probe, probe.features, max_axes=3)
         covariance = around.noise_covariance()
         squares = np.square(around.others - around.own)
         squares[~around.present] = np.inf
         closest = [squares[pairs].min(axis=(0, 1)) for pairs in _in_each_plane(around.steps)]
         finite = [values[np.isfinite(values)] for values in closest]
         means = [float(values.mean(dtype=np.float64)) for values in finite if values.size]
+        # Edges inflate second differences, and impulses the step to the closest neighbour.
+        by_closest = min(means, default=np.inf) / CLOSEST_OF_EIGHT
+        self.variance = min(float(covariance.diagonal().mean()), by_closest)
+        # Each pixel's distance to its closest neighbour; 0 throughout a clean line or region.
         isolation = np.sqrt(squares.sum(axis=-1).min(axis=(0, 1)), dtype=np.float64)
+        self.isolation = np.nan_to_num(isolation, posinf=0)
+        # How many channels' worth of each channel's noise there is: 3 for grey saved as RGB.
         variances = np.where(covariance.diagonal() > 0, covariance.diagonal(), 1)
         squared_correlations = np.square(covariance) / np.outer(variances, variances)
-        return cls(
-            min(float(covariance.diagonal().mean()), min(means, default=np.inf) / CLOSEST_OF_EIGHT),
-            squared_correlations.sum(axis=1).clip(min=1),
-            np.nan_to_num(isolation, posinf=0),
-            around.show_regions(),
-        )
+        self.redundancy: Floats = squared_correlations.sum(axis=1).clip(min=1)
+        self.has_regions = any(map(around.show_regions, (CLIP_DEVIATIONS, None)))
+
+    @property
+    def robust_deviation(self) -> float:
+        """The noise's standard deviation, by a median that impulses do not move."""
+        return float(np.median(self.isolation)) / MEDIAN_ISOLATION
 
 
-@dataclass(frozen=True, eq=False)
 class Neighbourhoods:
     """Probed pixels and their neighbours, as deviations from the mean."""
 
-    steps: Array  # (pairs, rank)
-    mean: Array
-    own: Array  # (pixels, channels)
-    others: Array  # (pairs, 2, pixels, channels); 0 where not present
-    present: Mask  # (pairs, 2, pixels)
-
-    @classmethod
-    def read(cls, probe: Probe, features: Buffer, max_axes: int = 1) -> Self:
-        """Return the probed pixels with the neighbours a step away along at most so many axes."""
+    def __init__(self, probe: Probe, features: Buffer, max_axes: int = 1) -> None:
+        """Read the probed pixels with the neighbours a step away along at most so many axes."""
         stencil = probe.planes.lattice.stencil(max_axes)
         stride = math.ceil(2 * len(stencil.offsets) * len(probe.sites) / probe.max_neighbours)
         probe = probe.subset(slice(None, None, stride))
         offsets = np.stack([stencil.offsets, -stencil.offsets], axis=1)[..., np.newaxis]
-        present = probe.is_valid(offsets)
+        self.steps, self._axes_moved = stencil.steps, np.count_nonzero(stencil.steps, axis=1)
+        self.present = probe.is_valid(offsets)  # (pairs, 2, pixels)
         own, others = (probe.winsorize(probe.read(features, at)) for at in (0, offsets))
-        mean = own.mean(axis=0, dtype=np.float64).astype(np.float32)
-        others = (others - mean) * present[..., np.newaxis]
-        return cls(stencil.steps, mean, own - mean, others, present)
+        self.mean = own.mean(axis=0, dtype=np.float64).astype(np.float32)
+        self.own = own - self.mean  # (pixels, channels)
+        self.others = (others - self.mean) * self.present[..., np.newaxis]
 
     def noise_covariance(self) -> Floats:
         """Return the noise's covariance by second differences, along the quietest axis."""
         bends = [
             (self.others[pair].sum(axis=0) - 2 * self.own).compress(whole, axis=0)
-            for pair in self._axial_pairs()
+            for pair in np.flatnonzero(self._axes_moved == 1)
             if (whole := self.present[pair].all(axis=0)).any()
         ]
         covariances = [(bend.T @ bend).astype(np.float64) / (6 * len(bend)) for bend in bends]
@@ -157,36 +141,36 @@ class Neighbourhoods:
         classes = np.unique(own)
         return np.asarray(np.bincount(own, alike)[classes] / np.bincount(own)[classes])
 
-    def show_regions(self) -> bool:
-        """Return whether, in any channel, pixels resemble those one and two steps away."""
-        usual = CLIP_DEVIATIONS * np.abs(self.own).mean(axis=0)
-        return any(
-            (clipped._correlate_at_lag_1() & clipped._correlate_at_lag_2()).any()
-            for clipped in map(self._clipped, (usual, np.full_like(usual, np.inf)))
-        )
+    def show_regions(self, deviations: float | None) -> bool:
+        """Return whether, in any channel, pixels correlate with those one and two steps away.
 
-    def _clipped(self, bound: Array) -> Self:
+        The values are first clipped to so many mean `deviations`, if those are given.
+        """
+        bound = deviations * np.abs(self.own).mean(axis=0) if deviations else np.inf
         own = self.own.clip(-bound, bound)
         shift = own.mean(axis=0)
         others = (self.others.clip(-bound, bound) - shift) * self.present[..., np.newaxis]
-        return replace(self, mean=self.mean + shift, own=own - shift, others=others)
-
-    def _correlate_at_lag_1(self) -> Mask:
-        weights = 1 / np.count_nonzero(self.steps, axis=1).astype(np.float32)
-        around = np.einsum("p,psij->ij", weights, self.others)
+        own -= shift
+        weights = 1 / self._axes_moved.astype(np.float32)
+        around = np.einsum("p,psij->ij", weights, others)
         terms = np.square(weights) @ np.count_nonzero(self.present, axis=(1, 2))
-        error = self.own.var(axis=0) * math.sqrt(terms)
-        return np.asarray((self.own * around).sum(axis=0) > SIGNIFICANT * error)
+        error = own.var(axis=0) * math.sqrt(terms)
+        is_significant = (own * around).sum(axis=0) > SIGNIFICANT * error
+        before, after = others[self._axes_moved == 1].swapaxes(0, 1)
+        whole = np.expand_dims(self.present[self._axes_moved == 1].all(axis=1), -1)
+        lag_1 = (own * (before + after) * whole).sum(axis=(0, 1)) / 2
+        lag_2 = (before * after).sum(axis=(0, 1))
+        return bool((is_significant & (lag_2 >= MIN_LAG_RATIO * lag_1)).any())
 
-    def _correlate_at_lag_2(self) -> Mask:
-        axial = self._axial_pairs()
-        before, after = self.others[axial].swapaxes(0, 1)
-        whole = np.expand_dims(self.present[axial].all(axis=1), -1)
-        lag_1 = (self.own * (before + after) * whole).sum(axis=(0, 1)) / 2
-        return np.asarray((before * after).sum(axis=(0, 1)) >= MIN_LAG_RATIO * lag_1)
 
-    def _axial_pairs(self) -> Array:
-        return np.flatnonzero(np.count_nonzero(self.steps, axis=1) == 1)
+def load_features(
+    lattice: Lattice, rows: Chunk, features: FeatureMap, backend: Backend
+) -> tuple[Planes, Buffer]:
+    """Return the planes of an image on the device, and the features of its `rows` in them."""
+    planes, shape = Planes(backend.spatial(), lattice), lattice.image_shape
+    values, _, offset, scale = features.points(rows, backend.threads)
+    mask = None if rows.valid is None else rows.valid.reshape(shape)
+    return planes, planes.spread(values.reshape(*shape, -1), mask, offset, scale)
 
 
 def squared_distances(centers: Floats, values: Floats) -> Floats:
@@ -200,7 +184,7 @@ def _draw_pixels(size: int, mask: Mask | None, wanted: int, random: np.random.Ge
     valid = size if mask is None else np.count_nonzero(mask)
     if valid > 16 * wanted:
         pixels = np.sort(random.integers(size, size=wanted * size // valid))
-        return pixels if mask is None else pixels[mask[np.unravel_index(pixels, mask.shape)]]
+        return pixels if mask is None else pixels[mask[pixels]]
     pixels = np.arange(size) if mask is None else np.flatnonzero(mask)
     return pixels if valid <= wanted else np.sort(random.choice(pixels, wanted, replace=False))
 

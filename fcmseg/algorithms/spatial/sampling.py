@@ -5,16 +5,15 @@ Each takes one pass over an input, does not depend on how its windows are cut, a
 
 import heapq
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from itertools import islice
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from fcmseg.arrays import Array, Mask
 from fcmseg.backends.lattice import Lattice
-from fcmseg.image import Image, Window
+from fcmseg.image import Image, Window, shifted
 
 Part = TypeVar("Part")
 
@@ -43,16 +42,13 @@ class Piece(NamedTuple):
 
 
 def sample_patches(
-    inputs: Sequence[Input],
-    size: int,
-    convert: Callable[[int, Piece], Array],
-    valid_pixels: int = 1,
+    inputs: Sequence[Input], size: int, convert: Callable[[int, Piece], Array], valid_pixels: int
 ) -> Image | None:
     """Return patches of all the inputs as the frames of one image, or None if no pixel is valid.
 
     They are the non-empty cells of lowest priority on a fixed grid, about `size` pixels in all.
     `convert` gives float32 pixels for a piece of the input of that number. `valid_pixels`, the
-    inputs' total if it is known, lets windows keep back the cells that cannot be chosen.
+    inputs' total or any less, lets windows keep back the cells that cannot be chosen.
     """
     headers = [source.header for source in inputs]
     sides = _patch_sides(headers, min(max(size // MIN_PATCHES, MIN_PATCH), MAX_PATCH))
@@ -123,32 +119,27 @@ def _first_cells(
     steps = ratio ** -np.arange(1.0, len(cell) + 1)
     priorities = (number * math.sqrt(2) + (indices * steps).sum(axis=1)) % 1
 
-    def pieces() -> Iterator[tuple[float, tuple[int, ...], Piece]]:
-        for row in np.argsort(priorities)[: np.count_nonzero(priorities <= max_priority)]:
-            index = tuple(indices[row].tolist())
-            spans = [
-                slice(max(at * side, span.start), min(at * side + side, span.stop))
-                for at, side, span in zip(index, cell, window, strict=True)
-            ]
-            inside = (
-                slice(a.start - b.start, a.stop - b.start)
-                for a, b in zip(spans, window, strict=True)
-            )
-            piece = _cut(image, tuple(inside), tuple(spans))
-            if piece.valid.any():
-                yield float(priorities[row]), index, piece
-
-    return list(islice(pieces(), count))
+    found: list[tuple[float, tuple[int, ...], Piece]] = []
+    for row in np.argsort(priorities):
+        if len(found) == count or priorities[row] > max_priority:
+            break
+        index = tuple(indices[row].tolist())
+        inside = tuple(
+            slice(max(at * side - span.start, 0), min(at * side + side, span.stop) - span.start)
+            for at, side, span in zip(index, cell, window, strict=True)
+        )
+        piece = _cut(image, inside, shifted(inside, window))
+        if piece.valid.any():
+            found.append((float(priorities[row]), index, piece))
+    return found
 
 
 def _strided(steps: Sequence[int], image: Image, window: Window) -> Piece:
     """Return the part of an overview in a window: the pixels at multiples of `steps`."""
     axes = list(zip(window, steps, strict=True))
     inside = tuple(slice(-span.start % step, None, step) for span, step in axes)
-    place = (
-        slice(math.ceil(span.start / step), math.ceil(span.stop / step)) for span, step in axes
-    )
-    return _cut(image, inside, tuple(place))
+    place = tuple(slice(math.ceil(at.start / step), math.ceil(at.stop / step)) for at, step in axes)
+    return _cut(image, inside, place)
 
 
 def _cut(image: Image, inside: Window, place: Window) -> Piece:

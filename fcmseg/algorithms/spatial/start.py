@@ -54,7 +54,7 @@ class Features:
     def encode(self, bins: Bins, codes: Buffer) -> None:
         """Write every pixel's bin in each channel to `codes`."""
         planes, bias = self.probe.planes, self.bias
-        gain = bias.field.on_grid(whole(planes.lattice.shape[1:]), bias.black) if bias else None
+        gain = bias.field.over(planes.lattice, whole(planes.lattice.image_shape)) if bias else None
         planes.encode(self.buffer, bins.edges, gain, codes)
 
 
@@ -77,7 +77,7 @@ def find_start(
     A bias field is fitted if `black`, the features of zero, is given. Without `repair`, the
     centers are those that `cluster` gives.
     """
-    noise = Noise.estimate(probe)
+    noise = Noise(probe)
     automatic = options.smoothing == "auto"
     if automatic and not options.bias and not noise.has_regions:
         return None
@@ -151,10 +151,10 @@ def _first_bias(probe: Probe, variance: float, black: Floats, cluster: Cluster) 
 
 def _despeckling_sufficed(guide: Features, centers: Floats) -> bool:
     """Return whether the noise was sparse impulses, and no class consists of pairs of them."""
-    along_axes = Neighbourhoods.read(guide.probe, guide.buffer)
+    along_axes = Neighbourhoods(guide.probe, guide.buffer)
     if not are_separated(centers, along_axes.noise_covariance().diagonal().mean()):
         return False
-    around = Neighbourhoods.read(guide.probe, guide.buffer, max_axes=3)
+    around = Neighbourhoods(guide.probe, guide.buffer, max_axes=3)
     return bool(around.like_neighbours(centers).min() >= MIN_LIKE_NEIGHBOURS)
 
 

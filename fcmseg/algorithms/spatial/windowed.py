@@ -8,40 +8,24 @@ import numpy as np
 
 from fcmseg.algorithms.spatial import bytes_a_pixel, halo, max_halo
 from fcmseg.algorithms.spatial.bias import MAX_LOG_GAIN, BiasField
-from fcmseg.algorithms.spatial.fit import (
-    black_level,
-    build_model,
-    can_smooth,
-    draw_probe,
-    fit_field,
-    histograms_of,
-    load_features,
-)
+from fcmseg.algorithms.spatial.fit import black_level, build_model, can_smooth, fit_field
 from fcmseg.algorithms.spatial.histograms import Bins
-from fcmseg.algorithms.spatial.mean_field import (
-    MeanField,
-    MeanFieldFit,
-    SpatialMemberships,
-    ramped,
-)
-from fcmseg.algorithms.spatial.probe import Probe, squared_distances
+from fcmseg.algorithms.spatial.mean_field import MeanField, MeanFieldFit, SpatialMemberships, ramped
+from fcmseg.algorithms.spatial.probe import Probe, load_features, squared_distances
 from fcmseg.algorithms.spatial.sampling import Input, Piece, overview, sample_patches
 from fcmseg.algorithms.spatial.start import despeckle, find_start
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.lattice import Lattice
 from fcmseg.backends.protocol import Backend
-from fcmseg.backends.spatial_passes import GainTerms, Planes
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import FeatureMap, to_gray
 from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.core.samples import Samples
 from fcmseg.core.solver import least_gap
 from fcmseg.core.space import choose_space
-from fcmseg.errors import InputError
 from fcmseg.image import Image, Window
 from fcmseg.model import ClassHistograms, Model
 from fcmseg.options import AUTO_CLUSTERS, Options
-from fcmseg.threads import Threads
 
 # The planes of the patches, or of an overview, take at most so many bytes and pixels.
 SAMPLE_BYTES, MAX_SAMPLE_PIXELS = 22_000_000, 1 << 20
@@ -77,78 +61,63 @@ def fit_sampled(
     return build_model(fitted, header, features, survey, options)[0]
 
 
-@dataclass(frozen=True, eq=False)
 class Labeller:
     """Labels windows of one input by a fixed number of local passes, so that they have no seams."""
 
-    model: Model
-    lattice: Lattice  # of the whole input, so that all windows share the neighbours' weights
-    bias: BiasField | None
-    bins: Bins
-    costs: Floats
-    filters: int  # the passes that denoise the copy from which the first classes are taken
-    strengths: tuple[float, ...]  # of each mean-field update
-    halo: tuple[int, ...]
+    def __init__(self, model: Model, source: Input, backend: Backend) -> None:
+        """Read the input once for any bias field, and once if the model has no histograms."""
+        term, header, centers = model.spatial, source.header, model.feature_centers
+        assert term is not None
+        options = Options(
+            algo=model.algo,
+            clusters=max(len(centers), 2),
+            smoothing="auto" if term.strength else 0,
+            bias=term.bias,
+            space="gray" if model.gray else "native",
+        )
+        sampler = _Sampler(model.features, options, backend)
+        shading = sampler.shading(source)
+        bias = shading.field_for(centers) if shading else None
+        histograms = term.histograms or sampler.histograms(source, bias, centers, term.strength)
+        self._model, self._bias, self._bins = model, bias, Bins(histograms.levels)
+        self._costs = self._bins.costs(histograms.counts, histograms.redundancy)
+        # That of the whole input, so that all windows share the neighbours' weights.
+        self._lattice = _lattice(header)
+        passes = max(max_halo(header))
+        self._filters = min(histograms.filters, passes // 2)
+        wanted = max(MIN_UPDATES, round(UPDATES_PER_NAT * term.strength))
+        updates = min(passes - self._filters, wanted)
+        self._strengths = [ramped(term.strength, n / updates / RAMP_SHARE) for n in range(updates)]
+        self.halo = halo(header, self._filters + updates)
 
-    def label(
-        self, image: Image, window: Window, backend: Backend
-    ) -> tuple[Array, SpatialMemberships]:
-        """Return the labels and memberships of `image`, which is the input's pixels in `window`.
+    def label(self, image: Image, window: Window, part: Window, on: Backend) -> SpatialMemberships:
+        """Return the classes of a `part` of `image`, which is the input's pixels in `window`.
 
         They are those of the whole input, except within `halo` of an edge that is not the input's.
         """
-        model, centers, threads = self.model, self.model.feature_centers, backend.threads
-        planes = Planes(backend.spatial(), _resized(self.lattice, image.shape))
-        stencil = planes.lattice.stencil()
-        values = load_features(planes, _rows(image, model.gray, threads), model.features, threads)
-        gain = _gain(self.bias, self.lattice, window, model.features) if self.bias else None
-        guide = despeckle(planes, values) if self.filters else values
+        model, centers, levels = self._model, self._model.feature_centers, self._bins.levels
+        lattice = _resized(self._lattice, image.shape)
+        stencil = lattice.stencil()
+        planes, values = load_features(lattice, _rows(image, model.gray, on), model.features, on)
+        gain = self._bias.over(lattice, window) if self._bias else None
+        guide = despeckle(planes, values) if self._filters else values
         codes = planes.zeros(values.shape[0], np.uint16)
-        planes.encode(values, self.bins.edges, gain, codes)
-        for _ in range(self.filters - 1):
+        planes.encode(values, self._bins.edges, gain, codes)
+        for _ in range(self._filters - 1):
             planes.blur(stencil, guide, values)
             guide, values = values, guide
         # Blurred values fall between the levels, which may be few.
-        between = np.linspace(centers.min(axis=0), centers.max(axis=0), self.bins.levels.shape[1])
-        bins = Bins.covering(np.vstack([self.bins.levels.T, between]), len(centers))
+        between = np.linspace(centers.min(axis=0), centers.max(axis=0), levels.shape[1])
+        bins = Bins.covering(np.vstack([levels.T, between]), len(centers))
         guide_codes = planes.zeros(values.shape[0], np.uint16)
         planes.encode(guide, bins.edges, gain, guide_codes)
         del values, guide  # before the memberships take their room
         field = MeanField(planes, centers, bins, guide_codes)
-        for strength in self.strengths:
-            field.update(stencil, strength, self.costs, codes)
+        for strength in self._strengths:
+            field.update(stencil, strength, self._costs, codes)
         assert isinstance(model.rule, FuzzyRule)
-        memberships = field.output(np.arange(len(centers)), model.rule.m, threads.count)
-        return memberships.labels.reshape(image.shape), memberships
-
-
-def prepare(model: Model, source: Input, backend: Backend) -> Labeller:
-    """Return the labeller of one input under a model that has a spatial term.
-
-    The input is read once for a bias field, and once if the model has no histograms.
-    """
-    term, header, centers = model.spatial, source.header, model.feature_centers
-    assert term is not None
-    model.check_fits(header.pixels)
-    options = Options(
-        algo=model.algo,
-        clusters=max(len(centers), 2),
-        smoothing="auto" if term.strength else 0,
-        bias=term.bias,
-        space="gray" if model.gray else "native",
-    )
-    sampler = _Sampler(model.features, options, backend)
-    shading = sampler.shading(source)
-    bias = shading.field_for(centers) if shading else None
-    histograms = term.histograms or sampler.histograms(source, bias, centers, term.strength)
-    passes = max(max_halo(header))
-    filters = min(histograms.filters, passes // 2)
-    updates = min(passes - filters, max(MIN_UPDATES, round(UPDATES_PER_NAT * term.strength)))
-    strengths = tuple(ramped(term.strength, n / updates / RAMP_SHARE) for n in range(updates))
-    bins = Bins(histograms.levels)
-    costs = bins.costs(histograms.counts, histograms.redundancy)
-    reach = halo(header, filters + updates)
-    return Labeller(model, _lattice(header), bias, bins, costs, filters, strengths, reach)
+        order = np.arange(len(centers))
+        return SpatialMemberships(field, order, model.rule.m, on.threads.count, part)
 
 
 class _Shading(NamedTuple):
@@ -157,11 +126,10 @@ class _Shading(NamedTuple):
     field: BiasField
     centers: Floats
     sizes: Array
-    black: Floats
 
     def log_brightness(self, centers: Floats) -> float:
         """Return the logarithm of the factor that best takes `centers` to this input's classes."""
-        own, target = self.centers - self.black, centers - self.black
+        own, target = self.centers - self.field.black, centers - self.field.black
         energy = np.square(target).sum(axis=1)
 
         def fit(ratio: float) -> tuple[float, float]:
@@ -204,20 +172,18 @@ class _Sampler:
         if not self.options.bias or not any(max_halo(source.header)):
             return None
         image, steps = overview(source, self._size(source.header))
-        pixels = self._rows(image)
+        pixels = _rows(image, self.options.space == "gray", self.backend)
         if pixels.valid is None or not pixels.valid.any():
             return None
         lattice = _resized(_lattice(source.header), image.shape)
         strides = np.take(steps, lattice.order[-lattice.rank :])
         lattice = replace(lattice, spacing=tuple(strides * lattice.spacing))
-        probe = draw_probe(
-            lattice, pixels, self.features, self.options.seed, self.backend, lean=True
-        )
+        probe = Probe(lattice, pixels, self.features, self.options.seed, self.backend, lean=True)
         fitted = fit_field(probe, self.options, black_level(self.features))
         if fitted is None or (bias := fitted.start.features.bias) is None:
             return None
         field, filled = replace(bias.field, box=bias.field.box * strides[:, None]), fitted.sizes > 0
-        return _Shading(field, fitted.centers[filled], fitted.sizes[filled], bias.black)
+        return _Shading(field, fitted.centers[filled], fitted.sizes[filled])
 
     def patches(
         self, inputs: Sequence[Input], fields: Sequence[BiasField | None], valid_pixels: int = 1
@@ -228,11 +194,12 @@ class _Sampler:
             header, shape = inputs[number].header, piece.valid.shape
             valid = piece.valid[..., np.newaxis]
             # A pixel that is left out may hold any value, even one whose features overflow.
-            rows = self._rows(replace(header, pixels=np.where(valid, piece.pixels, False)))
+            blanked = replace(header, pixels=np.where(valid, piece.pixels, False))
+            rows = _rows(blanked, self.options.space == "gray", self.backend)
             values = self.features.to_features(rows.values).reshape(*shape, -1)
             if field := fields[number]:
                 lattice = _resized(_lattice(header), shape)
-                terms = _gain(field, lattice, piece.window, self.features)
+                terms = field.over(lattice, piece.window)
                 log_gain = np.broadcast_to(np.log(2) * terms.rows @ terms.columns, lattice.shape)
                 gain = np.exp(lattice.restore(log_gain).clip(-MAX_LOG_GAIN, MAX_LOG_GAIN))
                 values = (values - terms.black) / gain[..., np.newaxis] + terms.black
@@ -243,9 +210,7 @@ class _Sampler:
             return None
         identity = FeatureMap.identity(image.channels)
         pixels = Chunk.of_pixels(image.pixels, image.valid)
-        return draw_probe(
-            _lattice(image), pixels, identity, self.options.seed, self.backend, lean=True
-        )
+        return Probe(_lattice(image), pixels, identity, self.options.seed, self.backend, lean=True)
 
     def histograms(
         self, source: Input, bias: BiasField | None, centers: Floats, strength: float
@@ -253,14 +218,10 @@ class _Sampler:
         """Return the histograms that the classes with these centers have in an input."""
         options = replace(self.options, smoothing=strength, max_iter=LEARNING_UPDATES)
         probe = self.patches([source], [bias])
-        if probe is None:
-            raise InputError("Every pixel is left out, by the mask, nodata or non-finite values.")
+        assert probe is not None  # the pipeline refuses an input without a valid pixel
         start = find_start(probe, options, lambda *_: centers, None, repair=False)
         assert start is not None
-        return histograms_of(MeanFieldFit(start, options), np.arange(len(centers)))
-
-    def _rows(self, image: Image) -> Chunk:
-        return _rows(image, self.options.space == "gray", self.backend.threads)
+        return MeanFieldFit(start, options).histograms(np.arange(len(centers)))
 
     def _size(self, header: Image) -> int:
         """Return how many pixels of such an image a sample may have."""
@@ -270,28 +231,20 @@ class _Sampler:
         return min(SAMPLE_BYTES // pixel, MAX_SAMPLE_PIXELS)
 
 
-def _rows(image: Image, gray: bool, threads: Threads) -> Chunk:
+def _rows(image: Image, gray: bool, backend: Backend) -> Chunk:
     """Return a row for each pixel, grey if asked, with those that are not finite left out."""
     pixels = Chunk.of_pixels(image.pixels, image.valid)
-    return (to_gray(pixels, threads) if gray else pixels).finite(threads)
+    return (to_gray(pixels, backend.threads) if gray else pixels).finite(backend.threads)
 
 
 def _lattice(header: Image) -> Lattice:
     """Return an image's lattice. One without space gets an axis of it, a pixel long."""
     lattice = Lattice.of(header.shape, header.axes, header.spacing)
-    return (
-        lattice
-        if lattice.rank
-        else Lattice((*header.shape, 1), (*lattice.order, len(header.shape)), (1.0,))
-    )
+    if lattice.rank:
+        return lattice
+    return Lattice((*header.shape, 1), (*lattice.order, len(header.shape)), (1.0,))
 
 
 def _resized(lattice: Lattice, shape: tuple[int, ...]) -> Lattice:
     """Return the lattice of a window of this shape, with the same axes of space."""
     return replace(lattice, image_shape=shape + lattice.image_shape[len(shape) :])
-
-
-def _gain(field: BiasField, lattice: Lattice, window: Window, features: FeatureMap) -> GainTerms:
-    """Return a bias field over a window of its input, in the form that the kernels take."""
-    spans = [window[axis] for axis in lattice.order[-lattice.rank :]]
-    return field.on_grid(spans, black_level(features))

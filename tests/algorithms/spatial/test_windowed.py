@@ -11,7 +11,7 @@ from fcmseg import segment
 from fcmseg.algorithms.spatial import fit_bytes, label_bytes, max_halo, windowed
 from fcmseg.algorithms.spatial.bias import BiasField
 from fcmseg.algorithms.spatial.sampling import overview, sample_patches
-from fcmseg.algorithms.spatial.windowed import fit_sampled, prepare
+from fcmseg.algorithms.spatial.windowed import Labeller, fit_sampled
 from fcmseg.api import segment_image
 from fcmseg.backends import choose_backend
 from fcmseg.bench import phantoms
@@ -101,8 +101,9 @@ def test_a_narrower_halo_would_leave_seams(monkeypatch):
     source = Cut(NOISY, (50, 50))
     model = fit([source])
     expected = apply(model, source)[0]
-    narrow = replace(prepare(model, source, CPU), halo=(2, 2))
-    monkeypatch.setattr("tests.algorithms.spatial.windows.prepare", lambda *_: narrow)
+    narrow = Labeller(model, source, CPU)
+    narrow.halo = 2, 2
+    monkeypatch.setattr("tests.algorithms.spatial.windows.Labeller", lambda *_: narrow)
     assert (apply(model, source)[0] != expected).any()
 
 
@@ -117,7 +118,7 @@ def test_a_narrower_halo_would_leave_seams(monkeypatch):
 def test_the_halo_is_modest_and_only_in_space(shape, axes, widest):
     model = fit([Cut(noisy(TRUTH, 0.5))], smoothing=100)
     source = Cut(Image(np.zeros((*shape, 1)), axes))
-    assert prepare(model, source, CPU).halo == max_halo(source.header) == widest
+    assert Labeller(model, source, CPU).halo == max_halo(source.header) == widest
 
 
 @pytest.mark.parametrize("bias", [False, True])
@@ -204,7 +205,7 @@ def test_a_model_applies_to_tiny_and_flat_images(shape, axes, bias, stored):
 
 def test_a_model_refuses_another_kind_of_image():
     with pytest.raises(InputError, match="1 channel of uint8"):
-        prepare(fit([Cut(NOISY)]), Cut(noisy(TRUTH)), CPU)
+        segment(noisy(TRUTH), model=fit([Cut(NOISY)]))
 
 
 def stored_model():
@@ -263,8 +264,8 @@ def test_memory_stays_within_the_plan(side, channels, clusters):
     settings = Options(algo="sfcm", clusters=clusters, smoothing=3, max_iter=3)
     survey = survey_of([source], gray=False)
     model, sampled = peak_bytes(lambda: fit_sampled([source], settings, survey, CPU))
-    labeller, window = prepare(model, source, CPU), (slice(0, side),) * 2
-    _, labelling = peak_bytes(lambda: labeller.label(source.image, window, CPU)[1].at(slice(9)))
+    labeller, window = Labeller(model, source, CPU), (slice(0, side),) * 2
+    _, labelling = peak_bytes(lambda: labeller.label(source.image, window, (), CPU).at(slice(9)))
     _, fitting = peak_bytes(lambda: segment_image(source.image, settings, device="cpu"))
     assert sampled < 35e6
     assert label_bytes(*plan) / 1.5 < labelling < label_bytes(*plan)
@@ -281,7 +282,7 @@ def test_cuda_leaves_no_seams_and_agrees_with_the_cpu():
 
 
 def test_a_runaway_bias_field_leaves_the_patches_finite(monkeypatch):
-    runaway = BiasField(np.array([[0, 199]] * 2), np.array([[1, 0]]), np.array([1e4]))
+    runaway = BiasField(np.array([[0, 199]] * 2), np.array([[1, 0]]), np.array([1e4]), np.zeros(1))
     monkeypatch.setattr(windowed, "_at_one_brightness", lambda _: [runaway])
     assert np.isfinite(fit([Cut(NOISY)], bias=True).centers).all()
 

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fcmseg.algorithms.spatial.windowed import fit_sampled, prepare
+from fcmseg.algorithms.spatial.windowed import Labeller, fit_sampled
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.core.chunks import Held
 from fcmseg.core.samples import collect
 from fcmseg.image import Image
 from fcmseg.options import Options
-from fcmseg.pipeline.passes import rows_of
+from fcmseg.pipeline.passes import padded, rows_of, within
 from fcmseg.threads import Threads
 
 CPU = CpuBackend(Threads(1))
@@ -59,18 +59,11 @@ def fit(inputs, clusters=3, backend=CPU, **settings):
 
 def apply(model, source, backend=CPU):
     """Return the labels and memberships of `source`, put together from its padded windows."""
-    labeller, shape = shipped(prepare(model, source, backend)), source.image.shape
+    labeller, shape = shipped(Labeller(model, source, backend)), source.image.shape
     labels, maps = np.zeros(shape, int), np.zeros((*shape, len(model.centers)), np.float32)
     for window in source.windows:
-        padded = tuple(
-            slice(max(span.start - halo, 0), min(span.stop + halo, length))
-            for span, halo, length in zip(window, labeller.halo, shape, strict=True)
-        )
-        inner = tuple(
-            slice(span.start - outer.start, span.stop - outer.start)
-            for span, outer in zip(window, padded, strict=True)
-        )
-        found, memberships = labeller.label(source.read(padded), padded, backend)
-        labels[window] = found[inner]
-        maps[window] = memberships.at(slice(None)).reshape(*found.shape, -1)[inner]
+        around = padded(window, labeller.halo, shape)
+        found = labeller.label(source.read(around), around, within(window, around), backend)
+        labels[window] = found.labels.reshape(labels[window].shape)
+        maps[window] = found.at(slice(None)).reshape(maps[window].shape)
     return labels, maps
