@@ -67,7 +67,7 @@ def plan_layout(
     """
     header, held, limit = opened.header, opened.held_bytes, memory + ALLOWANCE
     truth = TRUTH_BYTES * (opened.selection.truth is not None)
-    pixels, halo, fixed = math.prod(header.shape), None, 0
+    pixels, halo, fixed, probe = math.prod(header.shape), None, 0, 0
     growing = pixels * (_whole_bytes(header, options) + truth)
     if options.algorithm.spatial:
         from fcmseg.algorithms import spatial
@@ -76,12 +76,13 @@ def plan_layout(
         pixel_bytes += spatial.bytes_a_pixel(*sizes)
         growing += pixels * spatial.bytes_a_pixel(*sizes)
         halo, fixed = spatial.max_halo(header), spatial.label_bytes(0, *sizes)
+        probe = spatial.probe_bytes(pixels, header.channels)
 
     whole = Tiling.whole(header.shape)
-    need = max(growing + fixed + sum(output_bytes(whole).values()), opened.decode_bytes)
+    need = max(growing + fixed + probe + sum(output_bytes(whole).values()), opened.decode_bytes)
     # What must be decoded whole anyway is not cut into windows to save a little.
     if need <= limit and (growing <= memory or header.pixels.nbytes <= held <= memory):
-        return Layout(whole, max(min(need, growing), opened.decode_bytes, 1), 0)
+        return Layout(whole, max(min(need, growing + probe), opened.decode_bytes, 1), 0)
 
     budget = max(memory, MIN_HALO_BUDGETS[sum(map(bool, halo)) > 2]) if halo else memory
     tiling = Tiling.plan(header, opened.chunk_shape, budget, pixel_bytes + truth, halo)

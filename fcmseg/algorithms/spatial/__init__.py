@@ -38,6 +38,6 @@ def label_bytes(pixels: int, channels: int, clusters: int) -> int:
     return pixels * bytes_a_pixel(channels, clusters) + table_bytes
 
 
-def fit_bytes(pixels: int, channels: int, clusters: int) -> int:
-    """Return the peak bytes of a fit in memory, which also reads some pixels' neighbourhoods."""
-    return label_bytes(pixels, channels, clusters) + (channels + 2) * min(1000 * pixels, 3_000_000)
+def probe_bytes(pixels: int, channels: int) -> int:
+    """Return what a fit in memory takes beyond `label_bytes`, for some pixels' neighbourhoods."""
+    return (channels + 2) * min(1000 * pixels, 3_000_000)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from fcmseg import segment
-from fcmseg.algorithms.spatial import fit_bytes, label_bytes, max_halo, windowed
+from fcmseg.algorithms.spatial import label_bytes, max_halo, probe_bytes, windowed
 from fcmseg.algorithms.spatial.bias import BiasField
 from fcmseg.algorithms.spatial.sampling import overview, sample_patches
 from fcmseg.algorithms.spatial.windowed import Labeller, fit_sampled
@@ -269,7 +269,7 @@ def test_memory_stays_within_the_plan(side, channels, clusters):
     _, fitting = peak_bytes(lambda: segment_image(source.image, settings, device="cpu"))
     assert sampled < 35e6
     assert label_bytes(*plan) / 1.5 < labelling < label_bytes(*plan)
-    assert fitting < fit_bytes(*plan)
+    assert fitting < label_bytes(*plan) + probe_bytes(truth.size, channels)
 
 
 @pytest.mark.usefixtures("cuda")
