@@ -139,6 +139,7 @@ class Job:
             opened,
             request.options,
             memory,
+            fits=request.model is None,
             pixel_bytes=12 * request.membership_maps,
             output_bytes=output_bytes,
         )

@@ -1,18 +1,17 @@
 """One fit's samples, settings and feature space, with the views of them that its steps share."""
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from fcmseg.arrays import Floats
-from fcmseg.backends.host import has_keys, key_bits
-from fcmseg.core.chunks import working_dtype
+from fcmseg.arrays import Array, Floats
 from fcmseg.core.features import luma
 from fcmseg.core.levels import Levels, luma_levels
 from fcmseg.core.rules import Rule
 from fcmseg.core.rules.hard import HardRule
-from fcmseg.core.samples import DRAW_SIZE, Samples, max_sorted_distinct
+from fcmseg.core.samples import DRAW_SIZE, Samples
 from fcmseg.core.seeding import plus_plus_seeds
 from fcmseg.core.solver import Update, advance
 from fcmseg.core.space import FeatureSpace
@@ -29,6 +28,7 @@ FINE_POINTS, FINE_POINTS_PER_CLASS = 4096, 64
 # Where a full pass is dear, a finer summary saves more than it costs.
 SAMPLES_PER_FINE_POINT, MAX_FINE_POINTS_PER_CLASS = 128, 1024
 MAX_LEVELS = 1 << 16
+SCRATCH_BYTES = 12 << 20
 
 # The k-means runs that score each candidate of `--clusters auto`.
 STARTS, TRIALS, STEPS = 4, 4, 12
@@ -146,47 +146,21 @@ def _dimensions(summary: Summary) -> int:
     return max(1, int(np.count_nonzero(variances > 1e-10 * variances[-1])))
 
 
-class FitMemory(NamedTuple):
-    """The bytes that collecting and fitting hold, beside the chunks that are being worked on."""
-
-    per_distinct: int  # for each distinct 8- or 16-bit row, at the peak of the fit
-    fixed: int  # whatever their number
-    counting: int  # while chunks are counted, for each distinct row
-    table: int  # and whatever their number
-
-    def peak(self, distinct: int) -> int:
-        """Return the most that is held at once for this many distinct rows."""
-        fitting = self.fixed + self.per_distinct * distinct
-        return max(fitting, self.table + self.counting * distinct)
-
-
-def fit_memory(
-    options: Options, dtype: np.dtype[np.generic], channels: int, pixels: int, threads: int
-) -> FitMemory:
-    """Return an upper estimate of the memory that a fit of so many pixels takes."""
-    clusters = AUTO_CLUSTERS[-1] if options.clusters == "auto" else options.clusters
-    channels = 1 if options.space == "gray" else channels
-    like, copies = np.empty((0, channels), working_dtype(dtype)), 2 if options.clip else 1
-    row = like.itemsize * channels
-    summary = max(DRAW_SIZE, _fine_size(pixels, clusters), MAX_LEVELS * (channels == 1))
-    # A draw has up to twice as many buckets as are asked for, in three copies, and features.
-    fixed = (4 << 20) * (1 + threads) + summary * (channels * (6 * like.itemsize + 24) + 100)
-    fixed += 40 * clusters * clusters + 800 * clusters * channels  # distances; the solver's memory
+def fit_bytes(options: Options, pixels: Array) -> int:
+    """Return about the most that a fit's own tables take, from the pixels' shape and type alone."""
+    clusters, channels = options.max_classes, 1 if options.space == "gray" else pixels.shape[-1]
+    count = min(math.prod(pixels.shape[:-1]), 256 ** (pixels.itemsize * channels))
+    points = min(count, max(DRAW_SIZE, _fine_size(count, clusters), MAX_LEVELS * (channels == 1)))
+    total = SCRATCH_BYTES + points * (36 * channels + 100)  # the summary, in several copies
+    total += 40 * clusters * clusters + 800 * clusters * channels  # distances; the solver's memory
     if channels == 1 and "init" not in options.unused() and options.seeding == "auto":
         # The exact k-means has a table of starts. A fuzzy fit runs it only on the coarse summary.
         coarse = 2 * max(COARSE_POINTS, COARSE_POINTS_PER_CLASS * clusters)
-        levels = min(coarse if options.algorithm.has_memberships else MAX_LEVELS, 256**row)
-        fixed += clusters * levels * (4 if levels >= MAX_LEVELS else 2)
+        levels = min(coarse if options.algorithm.has_memberships else MAX_LEVELS, count)
+        total += clusters * levels * np.min_scalar_type(levels).itemsize
     if options.metric != "euclidean" or options.clusters == "auto":
-        fixed += 8 * (channels + 1) ** 2 * (8 + threads)  # Gram matrices and eigenvectors
-    if not has_keys(like):
-        sorting = max_sorted_distinct(channels) * (2 + threads) * (3 * row + 48)
-        return FitMemory(0, fixed + sorting // 2, 0, sorting)
-    is_mapped = options.space == "lab" or options.metric == "mahalanobis"
-    loaded = 10 + 4 * channels * (is_mapped or bool(options.clip))
-    working = max(loaded, 18 if options.seeding in ("random", "distance") else 0)
-    table = (2 << key_bits(like)) + (1 << key_bits(like)) + (4 << 20)  # with a chunk's histogram
-    return FitMemory(copies * (row + 8) + working, fixed, (copies - 1) * (row + 8) + 5, table)
+        total += 80 * (channels + 1) ** 2  # Gram matrices and eigenvectors
+    return int(total)
 
 
 def _fine_size(samples: int, clusters: int) -> int:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fcmseg.backends.host import has_keys
 from fcmseg.backends.protocol import KERNEL_DTYPES
+from fcmseg.core.problem import fit_bytes
 from fcmseg.errors import InputError, describe_shape, describe_size
 from fcmseg.image import Image
 from fcmseg.io.input import Input
@@ -14,6 +15,8 @@ from fcmseg.options import Options
 
 # Work that does not grow with the image may take this much beyond the budget, as the libraries do.
 ALLOWANCE = 32_000_000
+# So may a fit's own tables take this much, which is enough for 200 bands in 8 classes.
+FIT_ALLOWANCE = 80_000_000
 # Work on a whole image holds its pixels, its samples, its labels and an encoder's copy.
 IMAGE_COPIES = 4
 # A truth is held as it is stored, and as 64-bit numbers.
@@ -57,15 +60,20 @@ def plan_layout(
     options: Options,
     memory: int,
     *,
+    fits: bool = True,
     pixel_bytes: int = 0,
     output_bytes: Callable[[Tiling], dict[str, int]] = lambda _: {},
 ) -> Layout:
     """Return one window if the work on the whole input fits in `memory`, and otherwise many.
 
     `pixel_bytes` is what the outputs need for each pixel of a window, and `output_bytes` gives
-    what each of them holds until it is written, by its name.
+    what each of them holds until it is written, by its name. `fits` is False for a given model.
     """
     header, held, limit = opened.header, opened.held_bytes, memory + ALLOWANCE
+    if fits and (need := fit_bytes(options, header.pixels)) > memory + FIT_ALLOWANCE:
+        bands = f" and {header.channels:,} channels" * (header.channels > 1)
+        cause = f"{options.algo} keeps tables for {options.max_classes:,} classes{bands}; use fewer"
+        raise _refusal(name, header, need, memory, cause)
     truth = TRUTH_BYTES * (opened.selection.truth is not None)
     pixels, halo, fixed, probe = math.prod(header.shape), None, 0, 0
     growing = pixels * (_whole_bytes(header, options) + truth)
@@ -99,7 +107,11 @@ def plan_layout(
         is_colour = (header.channels, header.pixels.itemsize) == (3, 1)
         decoding = opened.decode_bytes - held if held < header.pixels.nbytes else 0
         return Layout(tiling, task + decoding + COLOUR_TABLE_BYTES * is_colour, kept)
-    raise TooLargeError(
+    raise _refusal(name, header, need, memory, cause)
+
+
+def _refusal(name: str, header: Image, need: int, memory: int, cause: str) -> TooLargeError:
+    return TooLargeError(
         f"{name} has {describe_shape(header.pixels.shape)} values of {header.pixels.dtype.name} "
         f"({describe_size(header.pixels.nbytes)}). The work needs {describe_size(need)}, and the "
         f"memory budget is {describe_size(memory)}: {cause}. Raise the budget with --memory."

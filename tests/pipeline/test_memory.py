@@ -3,6 +3,7 @@
 import itertools
 import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -78,3 +79,34 @@ def test_planning_a_million_by_a_million_pixels_takes_no_memory():
 
     assert (len(windows) > 900_000, len(first)) == (True, 3)
     assert peak < 5e6
+
+
+def test_a_fit_whose_tables_would_exceed_the_budget_is_refused():
+    np.save("a.npy", np.arange(1 << 16, dtype=np.uint16).reshape(256, 256))
+    np.save("small.npy", np.arange(1 << 12, dtype=np.uint16).reshape(64, 64) * 16)
+    options = "--algo", "kmeans", "-c", 1024, "--memory", "50MB"
+
+    assert "kmeans keeps tables for 1,024 classes" in segment("a.npy", *options, status=1).stderr
+    assert not list(Path().glob("a_*"))
+    # Few pixels have few levels, and a stored model needs no fit.
+    segment("small.npy", *options)
+    segment("a.npy", "--model", "small_kmeans1024.json", "--memory", "50MB")
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "mahalanobis"])
+@pytest.mark.parametrize("dtype", ["u1", "f8"])
+def test_200_bands_in_8_classes_are_planned_under_any_budget(dtype, metric):
+    zarr.create_array("a.zarr", shape=(4000, 4000, 200), chunks=(8, 8, 200), dtype=dtype)
+    options, reading = Options(clusters=8, metric=metric), Reading(channel_axis=2)
+    request = Request(options=options, reading=reading, writing=Writing(), memory=1)
+    (job,) = make_plan(["a.zarr"], request).jobs
+    opened = job.open()
+
+    assert opened.header.channels == 200
+    assert job.layout(opened, 1).tiling.is_tiled
+
+
+def test_200_bands_in_8_classes_run_under_one_megabyte():
+    np.save("a.npy", np.random.default_rng(0).random((96, 96, 200)))
+    segment("a.npy", "--channel-axis", 2, "-c", 8, "--memory", "1MB", "--max-iter", 2)
+    assert Path("a_fcm8.npy").exists()
