@@ -18,7 +18,7 @@ from fcmseg.backends.cuda.kernels import Shape
 from fcmseg.backends.protocol import Points, RuleKernel
 from fcmseg.bench import pictures
 from fcmseg.bench.pictures import Picture
-from fcmseg.bench.table import TIME, WORK, Column, Row, Table, Timing, show_ratio
+from fcmseg.bench.table import Column, Row, Table, Timing
 from fcmseg.bench.timing import Setup, npy_command, stopwatch
 from fcmseg.core.rules import Rule
 from fcmseg.core.rules.fuzzy import FuzzyRule
@@ -36,23 +36,7 @@ FIT_RUNS = 3
 CARD_BYTES_A_SAMPLE = 300
 Work = tuple[Picture, Options]
 
-FIT_COLUMNS = (
-    WORK,
-    Column("cpu_seconds", "CPU"),
-    Column("seconds", "GPU"),
-    Column("speedup", "faster", show_ratio),
-    Column("on_card_seconds", "less transfers"),
-    Column("on_card_speedup", "faster", show_ratio),
-)
-RATE = Column("gigabytes_a_second", "GB/s", "{:,.0f}".format)
-KERNEL_COLUMNS = (
-    WORK,
-    TIME,
-    Column("samples_a_second", "1e9 samples/s", lambda rate: f"{rate / 1e9:.1f}"),
-    RATE,
-    Column("share_of_limit", "of limit", "{:.0%}".format),
-    Column("slower", "slower", show_ratio),
-)
+ON_GPU = {"seconds": Column("GPU")}
 NOTE = (
     "The limit is the slower of reading the samples at the copy's rate and issuing the least "
     "instructions that the pass needs (130 a sample for FCM, 200 for k-means) at the peak clock. "
@@ -77,13 +61,13 @@ def run(setup: Setup, samples: int = SAMPLES, volume_side: int = VOLUME_SIDE) ->
     setup = replace(setup, runs=min(setup.runs, FIT_RUNS))
     setup.announce("making large images")
     side = isqrt(samples)
-    bands, photo = pictures.six_bands(side, side), pictures.photo(side * 2 // 5, side * 3 // 10)
+    bands, photo = pictures.six_bands((side, side)), pictures.photo((side * 2 // 5, side * 3 // 10))
     volume = pictures.volume(volume_side), Options(algo="sfcm", clusters=3)
     many = Options(clusters=64)
     works = [(photo, Options()), (bands, Options()), (bands, Options(algo="kmeans")), (bands, many)]
     yield _fits(setup, backend, device, [*works, volume])
     small = pictures.bundled("astronaut.png")
-    parts = [pictures.top(bands, side // share) for share in (10, 2)]
+    parts = [pictures.named(bands.image.pixels[: side // n], pictures.SIX_BANDS) for n in (10, 2)]
     plain = [(picture, Options()) for picture in (small, photo, *parts)]
     yield _commands(setup, device, [*plain, volume])
 
@@ -103,7 +87,7 @@ def _fits(setup: Setup, backend: "CudaBackend", device: str, works: Iterable[Wor
         extra = {"on_card_seconds": on_card, "on_card_speedup": on_cpu.median / on_card.median}
         rows.append(_row(picture, options, on_cpu, on_gpu) | extra)
     note = f"From pixels in memory to labels and PSNR. The CPU has {backend.threads.count} threads."
-    return Table("Whole fits", FIT_COLUMNS, rows, [note])
+    return Table("Whole fits", rows, [note], ON_GPU)
 
 
 def _commands(setup: Setup, device: str, works: Iterable[Work]) -> Table:
@@ -112,7 +96,7 @@ def _commands(setup: Setup, device: str, works: Iterable[Work]) -> Table:
         with npy_command(picture, "--algo", options.algo, "-c", str(options.clusters)) as command:
             timings = [setup.time_command(name, command(name)) for name in ("cpu", device)]
         rows.append(_row(picture, options, *timings))
-    return Table("Whole commands, on .npy files, with the kernels cached", FIT_COLUMNS[:4], rows)
+    return Table("Whole commands, on .npy files, with the kernels cached", rows, [], ON_GPU)
 
 
 def _row(picture: Picture, options: Options, on_cpu: Timing, on_gpu: Timing) -> Row:
@@ -127,6 +111,10 @@ class Case(NamedTuple):
     clusters: int
     rule: Rule
     min_instructions: int | None = None  # set for the passes that are compared with peers
+
+    @property
+    def centers(self) -> Array:
+        return np.random.default_rng(1).random((self.clusters, self.channels), np.float32)
 
 
 CASES = (
@@ -153,7 +141,7 @@ class KernelBench:
         rows = [copy, *(row for case in CASES for row in self._passes(case, bandwidth))]
         rows += [*self._maps(), *self._histograms()]
         title = f"Kernels on {self._gpu.name}, {self._samples:,} samples"
-        return Table(title, KERNEL_COLUMNS, rows, [NOTE])
+        return Table(title, rows, [NOTE])
 
     def overheads(self) -> Table:
         """Return the times of what surrounds the kernels in a fit: compiling and transfers."""
@@ -169,7 +157,7 @@ class KernelBench:
             rate = data.nbytes / timing.median / 1e9
             work = f"{name} {data.nbytes / 1e9:.2g} GB"
             rows.append({"work": work, "seconds": timing, "gigabytes_a_second": rate})
-        return Table("Compiling and transfers", (WORK, TIME, RATE), rows)
+        return Table("Compiling and transfers", rows)
 
     def _copy(self) -> Row:
         size = self._noise.nbytes
@@ -179,12 +167,11 @@ class KernelBench:
             return self._row("copy on the card", copy, 2 * size) | {"samples_a_second": None}
 
     def _passes(self, case: Case, bandwidth: float) -> Iterator[Row]:
-        points = self._points(case.channels)
-        centers, rule = self._centers(case), case.rule.kernel(self._centers(case))
+        points, centers = self._points(case.channels), case.centers
         with closing(self._backend.load(points)) as loaded:
             with self._gpu.active():
                 (piece,) = loaded.pieces()
-                launch = partial(loaded.launch_sums, piece, rule, centers)
+                launch = partial(loaded.launch_sums, piece, case.rule.kernel(centers), centers)
                 ours = self._row(case.name, launch, points.values.nbytes)
             moved = case.rule.step(loaded.sums, centers[np.newaxis]).moved
         if case.min_instructions is None:
@@ -206,11 +193,10 @@ class KernelBench:
 
     def _maps(self) -> Iterator[Row]:
         case = CASES[0]
-        points, rule = self._points(case.channels), case.rule.kernel(self._centers(case))
+        points, rule = self._points(case.channels), case.rule.kernel(case.centers)
         with closing(self._backend.load(points)) as loaded, self._gpu.active():
             (piece,) = loaded.pieces()
-            shape = loaded.shape(rule, self._centers(case))
-            table = loaded.upload_table(rule, self._centers(case))
+            shape, table = loaded.shape(rule, case.centers), loaded.upload_table(rule, case.centers)
             for name, kernel, row in (
                 ("labels", shape.label_samples(), 1),
                 ("membership maps", shape.map_memberships(), 4 * case.clusters),
@@ -248,10 +234,6 @@ class KernelBench:
     def _points(self, channels: int) -> Points:
         values = self._noise[: self._samples * channels].reshape(-1, channels)
         return Points(values, None, np.zeros(channels, np.float32), np.ones(channels, np.float32))
-
-    @staticmethod
-    def _centers(case: Case) -> Array:
-        return np.random.default_rng(1).random((case.clusters, case.channels), np.float32)
 
 
 def _peer_passes(points: Array, centers: Array, fuzzy: bool) -> Iterator[tuple[str, PeerPass]]:

@@ -9,43 +9,12 @@ from functools import partial
 from fcmseg.api import segment_image
 from fcmseg.bench import pictures, textbook
 from fcmseg.bench.pictures import Picture
-from fcmseg.bench.table import (
-    METHOD,
-    OBJECTIVE,
-    PSNR,
-    TIME,
-    Column,
-    Row,
-    Table,
-    Timing,
-    show_ratio,
-    with_ratios,
-)
+from fcmseg.bench.table import Row, Table, Timing, with_ratios
 from fcmseg.bench.timing import Setup, stopwatch
-from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.options import Options
 
 PAPER_SIZES = ((256, 256), (512, 420), (555, 434), (680, 660))
 IFCM = Options(algo="ifcm", clusters=8)
-
-
-def show_centers(centers: list[list[float]]) -> str:
-    whole = max(abs(value) for center in centers for value in center) >= 30
-    return " ".join(
-        ",".join(format(value, ".0f" if whole else ".3g") for value in center) for center in centers
-    )
-
-
-ITERATIONS = Column("iterations", "iter.")
-SPEED_COLUMNS = (
-    Column("image", "image", names_row=True),
-    METHOD,
-    ITERATIONS,
-    TIME,
-    Column("speedup", "speed-up", show_ratio),
-    OBJECTIVE,
-    PSNR,
-)
 SPEED_NOTE = (
     "Textbook FCM is float64 NumPy on every pixel, from ifcm's centers after one step until no "
     "membership moves by 1e-5. Its iterations and quality come from that fit on distinct values."
@@ -59,54 +28,34 @@ PAPER_METHODS = {
 }
 
 
-QUALITY_COLUMNS = (
-    Column("clusters", "c", "c={}".format, names_row=True),
-    METHOD,
-    Column("centers", "centers", show_centers),
-    ITERATIONS,
-    TIME,
-    Column("ratio", "ratio", show_ratio),
-    PSNR,
-    replace(PSNR, key="worst_psnr", heading="worst"),
-)
-
-
 def speed(setup: Setup) -> Iterator[Table]:
     """Yield the experiment of Li, Yang and He: serial FCM against their improved FCM."""
-    chosen = setup.pictures or [pictures.resized(*size) for size in PAPER_SIZES]
+    chosen = setup.pictures or [pictures.resized(size) for size in PAPER_SIZES]
     rows = [row for picture in chosen for row in _speed_rows(setup, picture)]
-    yield Table("Textbook FCM against ifcm, c = 8", SPEED_COLUMNS, rows, [SPEED_NOTE])
+    yield Table("Textbook FCM against ifcm, c = 8", rows, [SPEED_NOTE])
 
 
 def _speed_rows(setup: Setup, picture: Picture) -> list[Row]:
-    rows = []
+    """Return a row for textbook FCM, then one for `ifcm` on each device."""
+    rows: list[Row] = []
     for device in setup.devices:
         timing, result = setup.time_fit(picture, IFCM, device)
-        rows.append(
-            {"method": f"ifcm, {device}", "iterations": result.iterations, "seconds": timing}
-            | picture.score(result.centers, result.peak, result.model.rule)
-        )
-    baseline = _textbook(setup, picture, result.peak)
-    slow = baseline["seconds"].median
-    rows = [row | {"speedup": slow / row["seconds"].median} for row in (baseline, *rows)]
-    return [{"image": picture.name, **row} for row in rows]
-
-
-def _textbook(setup: Setup, picture: Picture, peak: float) -> Row:
+        row: Row = {"method": f"ifcm, {device}", "iterations": result.iterations, "seconds": timing}
+        rows.append(row | picture.score(result.centers, result))
     doing, m = f"{picture.name}: textbook FCM", IFCM.fuzziness
     setup.announce(doing)
     # From the same seeds, since a random start can take several times as many iterations.
     first_step = replace(IFCM, accelerate=False, max_iter=1)
     start = segment_image(picture.image, first_step, device="cpu").centers
     values, counts = picture.distinct
-    fit = textbook.fit(values, start, m, counts)
-    timing = setup.extrapolate(
-        doing,
-        lambda iterations: textbook.fit(picture.points, start, m, tol=0, max_iter=iterations),
-        fit.iterations,
-    )
-    row = {"method": "textbook", "iterations": fit.iterations, "seconds": timing}
-    return row | picture.score(fit.centers, peak, FuzzyRule(m))
+    centers, iterations = textbook.fit(values, start, m, counts)
+    on_pixels = partial(textbook.fit, picture.points, start, m, tol=0)
+    slow = setup.extrapolate(doing, lambda count: on_pixels(max_iter=count), iterations)
+    row = {"method": "textbook", "iterations": iterations, "seconds": slow}
+    return [
+        {"image": picture.name, **row, "speedup": slow.median / row["seconds"].median}
+        for row in (row | picture.score(centers, result), *rows)
+    ]
 
 
 def quality(setup: Setup) -> Iterator[Table]:
@@ -128,7 +77,7 @@ def quality(setup: Setup) -> Iterator[Table]:
             "the worst seed's PSNR. The papers' methods iterate plainly. The ratio is time over "
             f"that of the row '{reference}', which is --algo kmeans."
         )
-        yield Table(f"Quality on {picture.name}", QUALITY_COLUMNS, rows, [note])
+        yield Table(f"Quality on {picture.name}", rows, [note])
 
 
 def _over_seeds(picture: Picture, options: Options, seeds: int) -> Row:

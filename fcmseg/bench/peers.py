@@ -2,27 +2,17 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.bench import pictures
 from fcmseg.bench.pictures import Picture
-from fcmseg.bench.table import (
-    METHOD,
-    OBJECTIVE,
-    PSNR,
-    TIME,
-    Column,
-    Row,
-    Table,
-    show_ratio,
-    with_ratios,
-)
+from fcmseg.bench.table import Column, Row, Table, show_ratio, with_ratios
 from fcmseg.bench.timing import Setup
 from fcmseg.options import Options
 from fcmseg.result import Result
@@ -33,7 +23,7 @@ KMEANS = Options(algo="kmeans", clusters=8)
 OTSU = Options(algo="kmeans", clusters=5)
 FCM_ITERATIONS = 100
 MAX_VALUES_IN_FULL = 2_000_000
-COLUMNS = (METHOD, TIME, Column("ratio", "time / ours", show_ratio), OBJECTIVE, PSNR)
+COLUMNS = {"ratio": Column("time / ours", show_ratio)}
 
 FCM_NOTE = f"fcmseg converges; the peers run {FCM_ITERATIONS} iterations."
 KMEANS_NOTE = (
@@ -42,8 +32,7 @@ KMEANS_NOTE = (
 )
 
 
-@dataclass(frozen=True)
-class Library:
+class Library(NamedTuple):
     """Another library, called as its documentation shows, from pixels to centers and labels."""
 
     name: str
@@ -113,7 +102,7 @@ def run(setup: Setup) -> Iterator[Table]:
         yield compare(setup, picture, KMEANS, KMEANS_PEERS)
     for picture in setup.pictures or [pictures.bundled("camera.png")]:
         # On more levels than 8 bits have, multi-Otsu would take days.
-        if picture.image.channels == 1 and picture.points.dtype == "uint8":
+        if picture.image.channels == 1 and picture.image.pixels.dtype == "uint8":
             yield compare(setup, picture, OTSU, OTSU_PEERS)
 
 
@@ -122,32 +111,28 @@ def compare(setup: Setup, picture: Picture, options: Options, peers: Sequence[Li
     rows = []
     for device in setup.devices:
         timing, ours = setup.time_fit(picture, options, device)
-        quality = picture.score(ours.centers, ours.peak, ours.model.rule)
+        quality = picture.score(ours.centers, ours)
         rows.append({"method": f"fcmseg, {device}", "seconds": timing, **quality})
     notes = {FCM: [FCM_NOTE], KMEANS: [KMEANS_NOTE]}.get(options, [])
     for peer in peers:
         try:
-            module = import_module(peer.module)
+            rows.append({"method": peer.name, **_measure(setup, picture, peer, ours)})
         except ImportError:
             notes.append(f"{peer.name} is not installed: {peer.install}")
-            continue
-        try:
-            rows.append({"method": peer.name, **_measure(setup, picture, peer, module, ours)})
         except Exception as error:  # each library has its own, for data that it cannot take
             notes.append(f"{peer.name} failed on this image: {textwrap.shorten(repr(error), 120)}")
     rows = with_ratios(rows, rows[0])
     work = {FCM: "FCM", KMEANS: "K-means", OTSU: "Multi-Otsu"}[options]
-    return Table(f"{work}, c = {len(ours.centers)}, on {picture.name}", COLUMNS, rows, notes)
+    return Table(f"{work}, c = {len(ours.centers)}, on {picture.name}", rows, notes, COLUMNS)
 
 
-def _measure(
-    setup: Setup, picture: Picture, peer: Library, module: ModuleType, ours: Result
-) -> Row:
-    doing, rule = f"{picture.name}: {peer.name}", ours.model.rule
-    work = partial(peer.call, module, picture.points, len(ours.centers))
-    if rule.is_fuzzy and picture.points.size > MAX_VALUES_IN_FULL:
-        return {"seconds": setup.extrapolate(doing, work, FCM_ITERATIONS)}
-    timing, (centers, _) = setup.time(
-        doing, partial(work, FCM_ITERATIONS) if rule.is_fuzzy else work
-    )
-    return {"seconds": timing, **picture.score(centers, ours.peak, rule)}
+def _measure(setup: Setup, picture: Picture, peer: Library, ours: Result) -> Row:
+    """Return a peer's time and quality, or only an extrapolated time if it would take too long."""
+    doing = f"{picture.name}: {peer.name}"
+    work = partial(peer.call, import_module(peer.module), picture.points, len(ours.centers))
+    if ours.model.rule.is_fuzzy:
+        if picture.points.size > MAX_VALUES_IN_FULL:
+            return {"seconds": setup.extrapolate(doing, work, FCM_ITERATIONS)}
+        work = partial(work, FCM_ITERATIONS)
+    timing, (centers, _) = setup.time(doing, work)
+    return {"seconds": timing, **picture.score(centers, ours)}

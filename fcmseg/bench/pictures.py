@@ -11,41 +11,45 @@ import PIL.Image
 
 from fcmseg.arrays import Array
 from fcmseg.bench import phantoms, textbook
-from fcmseg.core.rules import Rule
+from fcmseg.core.chunks import Chunk, merge
 from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.image import Image
 from fcmseg.io.input import read_image
-from fcmseg.threads import blocks, cached_property
+from fcmseg.result import Result
+from fcmseg.threads import Threads, blocks, cached_property
 
 # Enough sensor noise to give 12 megapixels about a million colours, as a camera does.
 NOISE_LEVELS = 2.0
 SCORED_ROWS = 1 << 14
+SIX_BANDS = ", 6 float bands"
+
+Size = tuple[int, ...]  # width and height
 
 
 @dataclass(frozen=True)
 class Picture:
+    """A picture is an image and its name in the tables."""
+
     name: str
     image: Image
 
     @cached_property
     def points(self) -> Array:
         """The valid, finite pixels, as (n, channels)."""
-        pixels, valid = self.image.pixels, self.image.valid
-        points = pixels.reshape(-1, self.image.channels) if valid is None else pixels[valid]
-        return points[np.isfinite(points).all(axis=1)] if points.dtype.kind == "f" else points
+        rows = Chunk.of_pixels(self.image.pixels, self.image.valid)
+        return rows.finite(Threads(1)).compacted().values
 
     @cached_property
     def distinct(self) -> tuple[Array, Array]:
         """The distinct points and their counts, on which slow reference code is exact too."""
-        ordered = self.points.take(np.lexsort(self.points.T), axis=0)
-        firsts = np.flatnonzero(np.append(True, (ordered[1:] != ordered[:-1]).any(axis=1)))
-        return ordered[firsts], np.diff(firsts, append=len(ordered))
+        distinct = merge(Chunk(self.points))
+        return distinct.values, distinct.counts()
 
-    def score(self, centers: Array, peak: float, rule: Rule) -> dict[str, Any]:
-        """Return the centers' FCM objective, or k-means's without `m`, and PSNR, in float64."""
+    def score(self, centers: Array, ours: Result) -> dict[str, Any]:
+        """Return the centers' objective and PSNR, by the rule and the peak of `ours`."""
         if not np.isfinite(centers).all():
             raise ValueError("its centers are not finite")
-        values, counts = self.distinct
+        (values, counts), rule, peak = self.distinct, ours.model.rule, ours.peak
         centers = centers.astype(np.float64)
         palette = centers if values.dtype.kind == "f" else centers.round()
         objective = error = 0.0
@@ -53,10 +57,10 @@ class Picture:
             points, weights = values[span], counts[span]
             distances = textbook.squared_distances(points, centers)
             error += weights @ np.square(points - palette[distances.argmin(axis=1)]).sum(axis=1)
-            if not isinstance(rule, FuzzyRule):
-                objective += weights @ distances.min(axis=1)
-            else:
+            if isinstance(rule, FuzzyRule):
                 objective += textbook.step(points, centers, rule.m, weights)[1]
+            else:
+                objective += weights @ distances.min(axis=1)
         psnr = 20 * math.log10(peak / math.sqrt(error / self.points.size)) if error else None
         return {"objective": float(objective), "psnr": psnr}
 
@@ -65,53 +69,35 @@ def bundled(name: str) -> Picture:
     return Picture(name, read_image(Path(str(files("fcmseg") / "sample_images" / name))))
 
 
-def resized(width: int, height: int) -> Picture:
+def named(pixels: Array, kind: str = "") -> Picture:
+    """Return a picture of (height, width, channels) pixels, whose name is its size and `kind`."""
+    height, width, _ = pixels.shape
+    size = f"{width * height / 1e6:.0f} MP" if width * height >= 1e6 else f"{width}x{height}"
+    return Picture(size + kind, Image.from_array(pixels, -1))
+
+
+def resized(size: Size) -> Picture:
     """Return the bundled astronaut at another size."""
-    return Picture(f"{width}x{height}", Image.from_array(_resize("astronaut.png", width, height)))
+    return named(_resize("astronaut.png", size))
 
 
-def photo(width: int, height: int, source: str = "astronaut.png") -> Picture:
+def photo(size: Size, source: str = "astronaut.png") -> Picture:
     """Return a bundled photo at another size, with noise."""
-    pixels = _with_noise(_resize(source, width, height))
-    pixels = pixels.clip(0, 255, out=pixels).round(out=pixels).astype(np.uint8)
-    return Picture(f"{_megapixels(width, height)} photo", Image.from_array(pixels))
+    pixels = _with_noise(_resize(source, size))
+    return named(pixels.clip(0, 255, out=pixels).round(out=pixels).astype(np.uint8), " photo")
 
 
-def six_bands(width: int, height: int) -> Picture:
+def six_bands(size: Size) -> Picture:
     """Return two photos as the float bands of one image, with noise, so that all pixels differ."""
-    bands = [_resize(name, width, height) for name in ("astronaut.png", "coffee.png")]
-    pixels = _with_noise(np.concatenate(bands, axis=-1)) / 255
-    return Picture(f"{_megapixels(width, height)}, 6 float bands", Image.from_array(pixels, -1))
+    bands = [_resize(name, size) for name in ("astronaut.png", "coffee.png")]
+    return named(_with_noise(np.concatenate(bands, axis=-1)) / 255, SIX_BANDS)
 
 
-def mixed_bands(width: int, height: int, channels: int, dtype: str, source: str) -> Picture:
+def mixed_bands(size: Size, channels: int, dtype: str, source: str) -> Picture:
     """Return noisy bands on a 12-bit scale, each its own mixture of a photo's channels."""
     mixture = np.random.default_rng(0).dirichlet(np.ones(3), channels).T.astype(np.float32)
-    pixels = np.abs(16 * _with_noise(_resize(source, width, height) @ mixture)).astype(dtype)
-    name = f"{_megapixels(width, height)}, {channels} x {dtype}"
-    return Picture(name, Image.from_array(pixels, -1))
-
-
-def top(bands: Picture, rows: int) -> Picture:
-    pixels = bands.image.pixels[:rows]
-    name = f"{_megapixels(pixels.shape[1], rows)},{bands.name.partition(',')[2]}"
-    return Picture(name, Image.from_array(pixels, -1))
-
-
-def half_missing(picture: Picture) -> Picture:
-    pixels = picture.image.pixels.copy()
-    pixels[:, ::2] = np.nan
-    return Picture(f"{picture.name}, half NaN", Image.from_array(pixels, -1))
-
-
-def flat(width: int, height: int) -> Picture:
-    pixels = np.full((height, width, 3), 128, np.uint8)
-    return Picture(f"{_megapixels(width, height)} of one colour", Image.from_array(pixels))
-
-
-def noise(width: int, height: int) -> Picture:
-    pixels = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
-    return Picture(f"{_megapixels(width, height)} of colour noise", Image.from_array(pixels))
+    pixels = np.abs(16 * _with_noise(_resize(source, size) @ mixture)).astype(dtype)
+    return named(pixels, f", {channels} x {dtype}")
 
 
 def volume(side: int) -> Picture:
@@ -122,7 +108,8 @@ def volume(side: int) -> Picture:
     return Picture(f"{side}^3 volume", Image.from_array(phantoms.as_bytes(noisy), None))
 
 
-def _resize(name: str, width: int, height: int) -> Array:
+def _resize(name: str, size: Size) -> Array:
+    width, height = size
     source = PIL.Image.fromarray(bundled(name).image.pixels)
     return np.asarray(source.resize((width, height), PIL.Image.Resampling.BICUBIC))
 
@@ -132,8 +119,3 @@ def _with_noise(pixels: Array) -> Array:
     noisy *= NOISE_LEVELS
     noisy += pixels
     return noisy
-
-
-def _megapixels(width: int, height: int) -> str:
-    count = width * height / 1e6
-    return f"{count:.0f} MP" if count >= 1 else f"{width}x{height}"

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
+import numpy as np
+
 from fcmseg.bench import pictures
-from fcmseg.bench.pictures import Picture
-from fcmseg.bench.table import PEAK, WORK, Column, Row, Table
+from fcmseg.bench.pictures import Picture, Size
+from fcmseg.bench.table import Column, Row, Table
 from fcmseg.bench.timing import Setup, npy_command, peak_bytes
 from fcmseg.options import Options, flag
 
@@ -15,13 +16,7 @@ Settings = dict[str, Any]
 
 SOURCE = "coffee.png"
 MAX_RUNS = 3
-COLUMNS = (
-    WORK,
-    Column("iterations", "passes"),
-    Column("seconds", "API"),
-    Column("command_seconds", "command"),
-    PEAK,
-)
+COLUMNS = {"iterations": Column("passes"), "seconds": Column("API")}
 NOTE = "Unless stated, fcm at c = 8. The command reads and writes .npy; the peak is its memory."
 SETTINGS: tuple[Settings, ...] = (
     *({"algo": algo} for algo in ("ifcm", "kmeans", "firefly", "kapur", "sfcm")),
@@ -40,41 +35,34 @@ def run(setup: Setup, scale: float = 1.0) -> Iterator[Table]:
     """Yield tables by size, kind of data and option. `scale` shrinks the generated images."""
     setup = replace(setup, runs=min(setup.runs, MAX_RUNS))
 
-    def sized(make: Callable[..., Picture], *sides: int) -> Picture:
+    def sized(*sides: int) -> Size:
         setup.announce("making an image")
-        return make(*(max(8, round(side * scale)) for side in sides))
+        return tuple(max(8, round(side * scale)) for side in sides)
 
-    photo = partial(pictures.photo, source=SOURCE)
     if not setup.pictures:
         sides = (64, 64), (600, 400), (4000, 3000), (12000, 8400)
-        rows = [_row(setup, sized(photo, *size), {}) for size in sides]
-        yield Table("By size", COLUMNS, rows, [NOTE])
-        rows = [_row(setup, sized(make, *size), {}) for make, size in _kinds()]
-        yield Table("By kind of data", COLUMNS, rows)
-    for picture in setup.pictures or [sized(photo, 4000, 3000)]:
+        rows = [_row(setup, pictures.photo(sized(*size), SOURCE), {}) for size in sides]
+        yield Table("By size", rows, [NOTE], COLUMNS)
+        rows = [_row(setup, picture, {}) for picture in _kinds(sized)]
+        yield Table("By kind of data", rows, [], COLUMNS)
+    for picture in setup.pictures or [pictures.photo(sized(4000, 3000), SOURCE)]:
         rows = [_row(setup, picture, settings) for settings in SETTINGS]
         rows += [_row(setup, picture, {}, extra) for extra in EXTRAS]
-        yield Table(f"By option, on {picture.name}", COLUMNS, rows)
+        yield Table(f"By option, on {picture.name}", rows, [], COLUMNS)
 
 
-def _kinds() -> Iterator[tuple[Callable[..., Picture], tuple[int, ...]]]:
-    def bands(channels: int, dtype: str) -> Callable[..., Picture]:
-        return partial(pictures.mixed_bands, channels=channels, dtype=dtype, source=SOURCE)
-
-    for make in (
-        pictures.flat,
-        pictures.noise,
-        bands(1, "uint16"),
-        bands(1, "float32"),
-        bands(3, "uint16"),
-        bands(3, "float64"),
-        bands(6, "float32"),
-        lambda *size: pictures.half_missing(bands(6, "float32")(*size)),
-    ):
-        yield make, (4000, 3000)
-    yield bands(13, "uint16"), (2000, 2000)
-    yield bands(200, "float32"), (500, 500)
-    yield pictures.volume, (256,)
+def _kinds(sized: Callable[..., Size]) -> Iterator[Picture]:
+    """Yield a picture of each kind of data, whose sides `sized` scales."""
+    shape, random = (*sized(3000, 4000), 3), np.random.default_rng(0)
+    yield pictures.named(np.full(shape, 128, np.uint8), " of one colour")
+    yield pictures.named(random.integers(0, 256, shape, np.uint8), " of colour noise")
+    for kind in (1, "uint16"), (1, "float32"), (3, "uint16"), (3, "float64"), (6, "float32"):
+        yield (bands := pictures.mixed_bands(sized(4000, 3000), *kind, SOURCE))
+    bands.image.pixels[:, ::2] = np.nan
+    yield Picture(f"{bands.name}, half NaN", bands.image)
+    yield pictures.mixed_bands(sized(2000, 2000), 13, "uint16", SOURCE)
+    yield pictures.mixed_bands(sized(500, 500), 200, "float32", SOURCE)
+    yield pictures.volume(*sized(256))
 
 
 def _row(setup: Setup, picture: Picture, settings: Settings, *extras: str) -> Row:

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 Row = dict[str, Any]
 
@@ -29,33 +29,32 @@ class Timing:
         return f"{'~' * self.extrapolated}{_three_figures(value)} {unit} {spread}"
 
 
-@dataclass(frozen=True)
-class Column:
-    key: str  # in a row, and in JSON
+class Column(NamedTuple):
+    """A column says how the values of one key of the rows are printed."""
+
     heading: str
     show: Callable[[Any], str] = str
     names_row: bool = False  # whether it says what was measured, and so labels the chart
 
-    def text(self, row: Row) -> str:
-        value = row.get(self.key)
-        return "-" if value is None else self.show(value)
-
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of `Timing`s and JSON values. A key that has no column goes to JSON alone."""
+    """A table holds rows of `Timing`s and JSON values. A key with no column goes to JSON alone."""
 
     title: str
-    columns: tuple[Column, ...]
     rows: list[Row]
     notes: list[str] = field(default_factory=list)
+    own_columns: dict[str, Column] = field(default_factory=dict)  # in place of those in COLUMNS
 
-    def to_dict(self) -> dict[str, Any]:
-        rows = [
-            {key: cell.to_dict() if isinstance(cell, Timing) else cell for key, cell in row.items()}
-            for row in self.rows
-        ]
-        return {"title": self.title, "rows": rows, "notes": self.notes}
+    @property
+    def columns(self) -> dict[str, Column]:
+        """The columns of the keys that any row has, in the order of `COLUMNS`."""
+        every = COLUMNS | self.own_columns
+        return {key: every[key] for key in every if any(key in row for row in self.rows)}
+
+    def text(self, row: Row, key: str) -> str:
+        """Return one cell as it is printed."""
+        return "-" if row.get(key) is None else self.columns[key].show(row[key])
 
 
 def with_ratios(rows: list[Row], reference: Row) -> list[Row]:
@@ -67,13 +66,49 @@ def show_ratio(ratio: float) -> str:
     return f"{_three_figures(ratio)}x"
 
 
+def show_size(size: int) -> str:
+    return f"{size / 1e6:,.0f} MB"
+
+
+def _show_centers(centers: list[list[float]]) -> str:
+    style = ".0f" if max(abs(value) for center in centers for value in center) >= 30 else ".3g"
+    return " ".join(",".join(format(value, style) for value in center) for center in centers)
+
+
 def _three_figures(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
-METHOD = Column("method", "method", names_row=True)
-WORK = Column("work", "work", names_row=True)
-TIME = Column("seconds", "time")
-PSNR = Column("psnr", "PSNR", "{:.4f}".format)
-OBJECTIVE = Column("objective", "objective", "{:.5g}".format)
-PEAK = Column("peak_bytes", "peak", lambda size: f"{size / 1e6:,.0f} MB")
+COLUMNS = {
+    "image": Column("image", names_row=True),
+    "clusters": Column("c", "c={}".format, names_row=True),
+    "phantom": Column("phantom", names_row=True),
+    "spoiled_by": Column("spoiled by", names_row=True),
+    "work": Column("work", names_row=True),
+    "method": Column("method", names_row=True),
+    "centers": Column("centers", _show_centers),
+    "iterations": Column("iter."),
+    "fcm": Column("fcm", "{:.2%}".format),
+    "median_fcm": Column("median + fcm", "{:.2%}".format),
+    "sfcm": Column("sfcm", "{:.2%}".format),
+    "cpu_seconds": Column("CPU"),
+    "seconds": Column("time"),
+    "command_seconds": Column("command"),
+    "peer_seconds": Column("fastest peer"),
+    "floor_seconds": Column("floor"),
+    "speedup": Column("faster", show_ratio),
+    "ratio": Column("ratio", show_ratio),
+    "on_card_seconds": Column("less transfers"),
+    "on_card_speedup": Column("faster", show_ratio),
+    "samples_a_second": Column("1e9 samples/s", lambda rate: f"{rate / 1e9:.1f}"),
+    "gigabytes_a_second": Column("GB/s", "{:,.0f}".format),
+    "share_of_limit": Column("of limit", "{:.0%}".format),
+    "slower": Column("slower", show_ratio),
+    "peak_bytes": Column("peak", show_size),
+    "target": Column("target", "{:,}x".format),
+    "psnr_lead": Column("dB lead", "{:+.3f}".format),
+    "objective": Column("objective", "{:.5g}".format),
+    "psnr": Column("PSNR", "{:.4f}".format),
+    "worst_psnr": Column("worst", "{:.4f}".format),
+    "met": Column("met", lambda met: "yes" if met else "NO"),
+}

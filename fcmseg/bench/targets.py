@@ -8,52 +8,30 @@ import PIL.Image
 
 from fcmseg.bench import peers, pictures
 from fcmseg.bench.pictures import Picture
-from fcmseg.bench.table import PEAK, WORK, Column, Row, Table, show_ratio
+from fcmseg.bench.table import Column, Row, Table, show_ratio, show_size
 from fcmseg.bench.timing import Setup, peak_bytes, script_command, segment_command
 
 PHOTO_SIZE, BANDS_SIZE = (4000, 3000), (1600, 1250)
 MAX_DECIBELS_BEHIND = 0.03
 MAX_TIMES_FLOOR = 1.5
 BASE_BYTES, BYTES_PER_IMAGE_BYTE = 200_000_000, 3
-
-OURS = Column("seconds", "fcmseg")
-MET = Column("met", "met", lambda met: "yes" if met else "NO")
-FIT_COLUMNS = (
-    WORK,
-    OURS,
-    Column("peer_seconds", "fastest peer"),
-    Column("speedup", "faster", show_ratio),
-    Column("target", "target", "{:,}x".format),
-    Column("psnr_lead", "dB lead", "{:+.3f}".format),
-    MET,
-)
-COMMAND_COLUMNS = (
-    WORK,
-    OURS,
-    Column("floor_seconds", "floor"),
-    Column("ratio", "ratio", show_ratio),
-    Column("target", "at most", show_ratio),
-    MET,
-)
-MEMORY_COLUMNS = (WORK, PEAK, replace(PEAK, key="target", heading="at most"), MET)
+OURS = {"seconds": Column("fcmseg")}
 
 
 def run(setup: Setup) -> Iterator[Table]:
     setup = replace(setup, devices=("cpu",))
     setup.announce("making large images")
-    small, large = pictures.bundled("astronaut.png"), pictures.photo(*PHOTO_SIZE)
+    small, large = pictures.bundled("astronaut.png"), pictures.photo(PHOTO_SIZE)
     fits = []
     for picture, options, rivals, target in (
         (small, peers.FCM, [peers.FUZZY_C_MEANS], 300),
         (large, peers.FCM, [peers.FUZZY_C_MEANS], 2500),
-        (pictures.six_bands(*BANDS_SIZE), peers.FCM, [peers.FUZZY_C_MEANS], 300),
+        (pictures.six_bands(BANDS_SIZE), peers.FCM, [peers.FUZZY_C_MEANS], 300),
         (small, peers.KMEANS, peers.KMEANS_PEERS, 2),
         (large, peers.KMEANS, peers.KMEANS_PEERS, 5),
     ):
         yield (table := peers.compare(setup, picture, options, rivals))
-        verdict = judge_fit(
-            table.rows, target, len(rivals), by_quality=not options.algorithm.has_memberships
-        )
+        verdict = judge_fit(table.rows, target, len(rivals), by_quality=options is peers.KMEANS)
         fits.append({"work": f"{options.algo}, {picture.name}", **verdict})
     notes = [
         f"The {large.name} has {len(large.distinct[0]):,} colours. K-means must also come within "
@@ -61,7 +39,7 @@ def run(setup: Setup) -> Iterator[Table]:
     ]
     if setup.pictures:
         notes.append("Targets hold for these images, not yours; --suite peers times yours.")
-    yield Table("Targets: fit and label, c = 8", FIT_COLUMNS, fits, notes)
+    yield Table("Targets: fit and label, c = 8", fits, notes, OURS)
     yield from _whole_command(setup, (small, large))
 
 
@@ -106,5 +84,7 @@ def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
         "The floor imports NumPy, Click, Rich and imageio, decodes, and writes a palette PNG with "
         "the same quick compression as fcmseg."
     )
-    yield Table("Targets: the whole command", COMMAND_COLUMNS, times, [note])
-    yield Table("Targets: the command's peak memory", MEMORY_COLUMNS, memory)
+    at_most = {"target": Column("at most", show_ratio)}
+    yield Table("Targets: the whole command", times, [note], OURS | at_most)
+    at_most = {"target": Column("at most", show_size)}
+    yield Table("Targets: the command's peak memory", memory, [], at_most)

@@ -3,18 +3,9 @@
 It is the benchmark's baseline and the tests' oracle, so it shares no code with the solver.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
-
-
-class Fit(NamedTuple):
-    centers: Floats
-    objective: float
-    iterations: int
-    converged: bool
 
 
 def squared_distances(points: Array, centers: Array) -> Floats:
@@ -26,9 +17,14 @@ def squared_distances(points: Array, centers: Array) -> Floats:
     return distances.T
 
 
-def memberships(points: Array, centers: Array, m: float) -> Floats:
-    """Return the (n, c) memberships. A point on several centers is shared equally by them."""
-    return _memberships(squared_distances(points, centers), m)
+def memberships(distances: Floats, m: float) -> Floats:
+    """Return the memberships at these squared distances. Centers that a point lies on share it."""
+    # Ratios to the nearest center are at most 1, so no m makes their power overflow.
+    nearest = distances.min(axis=1, keepdims=True)
+    ratios = np.divide(nearest, distances, out=np.ones_like(distances), where=distances > 0)
+    closeness: Floats = ratios ** (1 / (m - 1))
+    closeness /= closeness.sum(axis=1, keepdims=True)
+    return closeness
 
 
 def step(
@@ -46,33 +42,22 @@ def fit(
     *,
     tol: float = 1e-5,
     max_iter: int = 1000,
-) -> Fit:
-    """Iterate from `centers` until no membership moves by `tol`."""
-    points = points.astype(np.float64)
-    previous = None
-    iterations, converged = 0, False
-    while iterations < max_iter and not converged:
-        centers, _, current = _iterate(points, centers, m, weights)
-        converged = previous is not None and bool(np.abs(current - previous).max() < tol)
-        previous = current
-        iterations += 1
-    return Fit(centers, step(points, centers, m, weights)[1], iterations, converged)
-
-
-def _memberships(distances: Floats, m: float) -> Floats:
-    # Ratios to the nearest center are at most 1, so no m makes their power overflow.
-    nearest = distances.min(axis=1, keepdims=True)
-    ratios = np.divide(nearest, distances, out=np.ones_like(distances), where=distances > 0)
-    closeness: Floats = ratios ** (1 / (m - 1))
-    closeness /= closeness.sum(axis=1, keepdims=True)
-    return closeness
+) -> tuple[Floats, int]:
+    """Return the centers at which no membership moves by `tol`, and the iterations that it took."""
+    points, previous = points.astype(np.float64), None
+    for iterations in range(1, max_iter + 1):
+        centers, _, shares = _iterate(points, centers, m, weights)
+        if previous is not None and np.abs(shares - previous).max() < tol:
+            return centers, iterations
+        previous = shares
+    return centers, max_iter
 
 
 def _iterate(
     points: Array, centers: Array, m: float, weights: Array | None
 ) -> tuple[Floats, float, Floats]:
     distances = squared_distances(points, centers)
-    shares = _memberships(distances, m)
+    shares = memberships(distances, m)
     powers = shares**m
     if weights is not None:
         powers *= weights[:, None]

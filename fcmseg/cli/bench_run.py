@@ -1,8 +1,11 @@
 """Runs the suites of `fcmseg bench`, shows each table as it is finished, and charts them."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -11,7 +14,7 @@ from typing import TYPE_CHECKING
 import click
 import rich.table
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from fcmseg.bench import SUITES
@@ -25,6 +28,7 @@ from fcmseg.io.staging import staged_outputs
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 INCHES_PER_BAR, BARS_PER_HEADING = 0.24, 4
 CHART_SUFFIXES = (".png", ".svg", ".pdf")
@@ -54,16 +58,18 @@ def run(
     if not as_json:
         say(output, "fcmseg {fcmseg}, Python {python}, {system}; {devices}".format(**machine))
         output.print(LEGEND, style="dim")
-    tables = []
+    tables, stored = [], []
     for suite, table in _measure(suites, setup, messages):
-        tables.append((suite, table))
+        tables.append(table)
+        stored += [{"suite": suite, "title": table.title, "rows": table.rows, "notes": table.notes}]
         if not as_json:
             _show(output, table)
     if as_json:
-        stored = [{"suite": suite, **table.to_dict()} for suite, table in tables]
-        click.echo(json.dumps({"machine": machine, "tables": stored}, allow_nan=False))
+        document = {"machine": machine, "tables": stored}
+        click.echo(json.dumps(document, allow_nan=False, default=Timing.to_dict))
     if plot:
-        _write_chart(plot, [table for _, table in tables])
+        with staged_outputs(partial(_claim, plot, images, force)) as stage, stage.open(plot) as out:
+            _chart(tables).savefig(out, format=plot.suffix[1:].lower(), dpi=120)
         say(messages, f"Wrote {plot}")
 
 
@@ -71,12 +77,19 @@ def _check_chart(plot: Path, images: Sequence[Path], *, force: bool) -> None:
     """Refuse a chart that could not be written, before minutes are spent on measuring."""
     if plot.suffix.lower() not in CHART_SUFFIXES:
         raise OptionError(f"--plot must end in one of {', '.join(CHART_SUFFIXES)}, unlike {plot}.")
-    if plot.exists() and any(map(plot.samefile, images)):
+    if plot.exists() and any(image.exists() and plot.samefile(image) for image in images):
         raise OutputError(f"{plot} is an input. Give --plot another name.")
-    if plot.exists() and not force:
+    if os.path.lexists(plot) and not force:
         raise OutputError(f"{plot} exists. Replace it with --force, or give --plot another name.")
     if find_spec("matplotlib") is None:
         raise OutputError("--plot needs Matplotlib: pip install matplotlib")
+
+
+@contextmanager
+def _claim(plot: Path, images: Sequence[Path], force: bool, _: object) -> Iterator[tuple[()]]:
+    """Check the chart's name again as it is published: it may have been taken meanwhile."""
+    _check_chart(plot, images, force=force)
+    yield ()
 
 
 def _measure(suites: Sequence[str], setup: Setup, console: Console) -> Iterator[tuple[str, Table]]:
@@ -109,18 +122,13 @@ def _show(console: Console, table: Table) -> None:
     grid = rich.table.Table(
         box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False
     )
-    for column in table.columns:
-        cells = [row.get(column.key) for row in table.rows]
-        numeric = any(isinstance(cell, int | float | Timing) for cell in cells)
-        short = all(len(column.text(row)) <= WIDEST_UNWRAPPED for row in table.rows)
-        grid.add_column(
-            column.heading,
-            justify="right" if numeric else "left",
-            no_wrap=numeric or short,
-            overflow="fold",
-        )
+    for key, column in table.columns.items():
+        numeric = any(isinstance(row.get(key), int | float | Timing) for row in table.rows)
+        short = all(len(table.text(row, key)) <= WIDEST_UNWRAPPED for row in table.rows)
+        side: JustifyMethod = "right" if numeric else "left"
+        grid.add_column(column.heading, justify=side, no_wrap=numeric or short, overflow="fold")
     for row in table.rows:
-        grid.add_row(*(column.text(row) for column in table.columns))
+        grid.add_row(*(table.text(row, key) for key in table.columns))
     console.line()
     say(console, (table.title, "bold"))
     console.print(grid)
@@ -128,8 +136,8 @@ def _show(console: Console, table: Table) -> None:
         console.print(printable(note), style="dim")
 
 
-def _write_chart(plot: Path, tables: Sequence[Table]) -> None:
-    """Draw every timing of the tables as a bar on a logarithmic axis."""
+def _chart(tables: Sequence[Table]) -> "Figure":
+    """Return a chart with every timing of the tables as a bar on a logarithmic axis."""
     from matplotlib.figure import Figure
 
     panels = [(table.title, bars) for table in tables if (bars := _labelled_timings(table))]
@@ -139,18 +147,18 @@ def _write_chart(plot: Path, tables: Sequence[Table]) -> None:
     for axes, (title, bars) in zip(grid.flat, panels, strict=True):
         _draw(axes, title, bars)
     figure.supxlabel("seconds: median and range; hatched bars are extrapolated", size="medium")
-    with staged_outputs() as stage, stage.open(plot) as stream:
-        figure.savefig(stream, format=plot.suffix[1:].lower(), dpi=120)
+    return figure
 
 
 def _labelled_timings(table: Table) -> list[tuple[str, Timing]]:
-    bars = []
+    """Return each timing of a table with its row's name, and its heading if the row has several."""
+    bars, columns = [], table.columns
     for row in table.rows:
-        names = [column.text(row) for column in table.columns if column.names_row]
-        timed = [column for column in table.columns if isinstance(row.get(column.key), Timing)]
-        for column in timed:
-            label = [*names, column.heading] if len(timed) > 1 else names
-            bars.append((": ".join(label), row[column.key]))
+        names = [table.text(row, key) for key in columns if columns[key].names_row]
+        timed = [key for key in columns if isinstance(row.get(key), Timing)]
+        for key in timed:
+            label = [*names, columns[key].heading] if len(timed) > 1 else names
+            bars.append((": ".join(label), row[key]))
     return bars
 
 

@@ -13,7 +13,7 @@ from tests.photos import photo
 def separated_step(points, centers, m, strength):
     """The next centers, and the objective at those given."""
     count = len(centers)
-    pulls = textbook.memberships(points, centers, m) ** m
+    pulls = textbook.memberships(textbook.squared_distances(points, centers), m) ** m
     above, below = pulls.T @ points, pulls.sum(axis=0)
     objective = (pulls * textbook.squared_distances(points, centers)).sum()
     gaps = np.linalg.norm(centers[:, None] - centers, axis=2)

@@ -62,7 +62,7 @@ def check_sums(backend, points, features, centers, m):
     if m is None:
         shares = np.eye(len(centers))[distances.argmin(axis=1)]
     else:
-        shares = textbook.memberships(features, centers, m) ** m
+        shares = textbook.memberships(distances, m) ** m
     if points.weights is not None:
         shares *= points.weights[:, None]
     expected = shares.sum(axis=0)[:, None]
@@ -86,7 +86,7 @@ def check_maps(backend, points, features, centers, m):
         np.testing.assert_array_equal(found, nearest + 1)
     else:
         assert found.dtype == np.float32
-        expected = textbook.memberships(features, centers, m)
+        expected = textbook.memberships(textbook.squared_distances(features, centers), m)
         tolerance = 1e-6 * max(2, 1 / (m - 1)) + sum_rounding(centers)
         np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
 
@@ -142,7 +142,7 @@ def test_partition_sums(isa, m):
         .load(points)
         .partition_sums(FuzzyRule(m).kernel(centers), centers)
     )
-    u = textbook.memberships(features, centers, m)
+    u = textbook.memberships(textbook.squared_distances(features, centers), m)
     expected = [points.weights @ part.sum(axis=1) for part in (u**2, scipy.special.entr(u))]
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-6 * points.weights.sum())
 
@@ -227,7 +227,7 @@ def test_weights_just_under_1_add_up_as_well_on_any_vector_width(isa, m, count):
         points = Points(values, None, np.zeros(1, np.float32), np.ones(1, np.float32))
         loaded = CpuBackend(Threads(1), isa).load(points)
         found = FuzzyRule(m).step(loaded.sums, centers[None]).weights[0, 1, 0]
-        weight = textbook.memberships(np.ones((1, 1)), centers.astype(float), m)[0, 1] ** m
+        weight = textbook.memberships(np.square(1 - centers.T.astype(float)), m)[0, 1] ** m
         terms = min(count, 3072) // 16  # of one sum, in a run of one channel
         lost = abs(np.full(terms, weight, np.float32).cumsum()[-1] / terms - weight)
         assert found / count == pytest.approx(weight, abs=1.15 * lost + 3e-7)

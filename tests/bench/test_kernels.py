@@ -17,9 +17,10 @@ def test_every_table_is_filled():
     assert {"labels", "membership maps", "colour histogram, flat"} <= set(works)
     assert sum("share_of_limit" in row for row in passes.rows) == 2
     assert [row["work"].split()[0] for row in overheads.rows] == ["compile", "upload", "download"]
+    assert (len(fits.columns), len(commands.columns)) == (6, 4)
     for table in fits, commands:
         assert table.rows[-1]["work"] == "sfcm, c = 3, 16^3 volume"
-        assert all(column.text(row) != "-" for row in table.rows for column in table.columns)
+        assert all(table.text(row, key) != "-" for row in table.rows for key in table.columns)
 
 
 def test_it_needs_a_gpu():

@@ -19,5 +19,6 @@ def test_every_row_runs(monkeypatch):
     assert "8x8, 200 x float32" in [row["work"] for row in kinds.rows]
     assert [row["work"] for row in options.rows[-3:]] == ["--labels", "--memberships", "--html"]
     assert any(command[-4:] == ("--algo", "kmeans", "--clusters", "256") for command in commands)
+    assert [*sizes.columns] == ["work", "iterations", "seconds", "command_seconds", "peak_bytes"]
     for row in [*sizes.rows, *kinds.rows, *options.rows[:-3]]:
-        assert all(column.text(row) != "-" for column in scaling.COLUMNS)
+        assert all(sizes.text(row, key) != "-" for key in sizes.columns)

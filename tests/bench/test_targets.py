@@ -25,7 +25,7 @@ def test_a_missing_peer_leaves_the_target_unjudged():
 
 
 def test_every_target_is_measured(monkeypatch):
-    small = pictures.resized(32, 32)
+    small = pictures.resized((32, 32))
     monkeypatch.setattr(pictures, "bundled", lambda name: small)
     monkeypatch.setattr(targets, "PHOTO_SIZE", (64, 48))
     monkeypatch.setattr(targets, "BANDS_SIZE", (40, 30))

@@ -7,7 +7,7 @@ from fcmseg.bench import textbook
 
 def test_a_step_matches_a_hand_computation():
     points, centers = np.array([[0.0], [1.0], [3.0]]), np.array([[0.0], [3.0]])
-    assert textbook.memberships(points, centers, 2) == pytest.approx(
+    assert textbook.memberships(textbook.squared_distances(points, centers), 2) == pytest.approx(
         np.array([[1, 0], [0.8, 0.2], [0, 1]])
     )
     moved, objective = textbook.step(points, centers, 2)
@@ -26,7 +26,11 @@ def test_weights_count_as_repeats():
 
 def test_fuzziness_near_one_gives_hard_classes():
     points, centers = np.array([[1e-3], [0.9]]), np.array([[0.0], [1.0]])
-    assert textbook.memberships(points, centers, 1.001).tolist() == [[1, 0], [0, 1]]
+    distances = textbook.squared_distances(points, centers)
+    assert textbook.memberships(distances, 1.001).tolist() == [
+        [1, 0],
+        [0, 1],
+    ]
 
 
 @pytest.mark.parametrize("m", [1.5, 2, 3])
@@ -34,9 +38,9 @@ def test_fit_agrees_with_scikit_fuzzy(m):
     rng = np.random.default_rng(1)
     points = rng.normal(size=(300, 2)) + 5 * rng.integers(0, 3, (300, 1))
     start = points[:3] + 0.1
-    ours = textbook.fit(points, start, m, tol=1e-10)
-    shares = textbook.memberships(points, start, m).T
+    centers, iterations = textbook.fit(points, start, m, tol=1e-10)
+    shares = textbook.memberships(textbook.squared_distances(points, start), m).T
     theirs, *_, objectives, _, _ = skfuzzy.cmeans(points.T, 3, m, 1e-10, 1000, init=shares)
-    assert ours.converged
-    assert ours.centers == pytest.approx(theirs, abs=1e-7)
-    assert ours.objective == pytest.approx(objectives[-1])
+    assert iterations < 1000
+    assert centers == pytest.approx(theirs, abs=1e-7)
+    assert textbook.step(points, centers, m)[1] == pytest.approx(objectives[-1])

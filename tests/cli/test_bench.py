@@ -112,6 +112,24 @@ def test_a_chart_replaces_a_file_only_when_forced_and_never_an_input():
         assert chart.width > 500
 
 
+def test_a_file_that_appears_during_the_measuring_is_not_replaced_by_the_chart(monkeypatch):
+    def speed(setup, measure=papers.speed):
+        Path("chart.png").write_text("mine")
+        return measure(setup)
+
+    monkeypatch.setattr(papers, "speed", speed)
+    photo("own.png")
+    run = bench("own.png", "--suite", "speed", "--plot", "chart.png", status=1)
+    assert "--force" in run.stderr
+    assert Path("chart.png").read_text() == "mine"
+    assert len(files()) == 2
+
+
+def test_a_chart_does_not_replace_a_broken_link():
+    Path("chart.png").symlink_to("gone.png")
+    assert "--force" in bench("--plot", "chart.png", status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [

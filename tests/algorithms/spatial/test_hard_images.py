@@ -90,7 +90,7 @@ def test_a_blank_surround_does_not_strengthen_the_pull():
 
 
 def test_bands_on_gradual_shades_do_not_creep():
-    pixels = pictures.photo(1200, 900).image.pixels
+    pixels = pictures.photo((1200, 900)).image.pixels
     spatial, plain = (segment(pixels, 8, algo=algo) for algo in ("sfcm", "fcm"))
     assert len(spatial.model.fit.history) < 40
     assert spatial.psnr > plain.psnr - 0.3
