@@ -17,7 +17,7 @@ from fcmseg.core.rules import Rule
 from fcmseg.core.rules.thresholds import ThresholdRule
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
-from fcmseg.options import ALGORITHMS, Options
+from fcmseg.options import ALGORITHMS, MAX_SMOOTHING, Options
 from fcmseg.threads import import_name
 
 # Up to this many classes, measuring a colour's distances is quicker than a look-up in 2^24 entries.
@@ -100,11 +100,11 @@ class SpatialTerm(NamedTuple):
     @classmethod
     def from_dict(cls, stored: dict[str, Any], classes: int, channels: int) -> "SpatialTerm":
         """Return what `to_dict` stored, or raise KeyError, TypeError or ValueError."""
-        strength = float(finite_array(stored["strength"], ()))
-        if strength < 0 or not isinstance(stored["bias"], bool):
-            raise ValueError("its spatial term has a negative strength, or no true or false bias")
+        strength, bias = float(stored["strength"]), stored["bias"]
+        if not (isinstance(bias, bool) and 0 <= strength < MAX_SMOOTHING and (strength or bias)):
+            raise ValueError(f"its spatial term has the strength {strength} and the bias {bias!r}")
         if "histograms" not in stored:
-            return cls(strength, stored["bias"])
+            return cls(strength, bias)
         tables = stored["histograms"]
         bins, filters = int(tables["bins"]), int(tables["filters"])
         if not 2 <= bins <= MAX_BINS or bins.bit_count() != 1 or filters < 0:
@@ -114,7 +114,7 @@ class SpatialTerm(NamedTuple):
         redundancy = finite_array(tables["redundancy"], (channels,))
         if np.diff(levels).min() < 0 or counts.min() < 0 or redundancy.min() < 1:
             raise ValueError("its histograms hold impossible numbers")
-        return cls(strength, stored["bias"], ClassHistograms(levels, counts, redundancy, filters))
+        return cls(strength, bias, ClassHistograms(levels, counts, redundancy, filters))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -15,6 +15,8 @@ INITS = ("auto", "distance", "firefly", "pso", "kmeans++", "random")
 SPACES = ("native", "gray", "lab")
 METRICS = ("euclidean", "diagonal", "mahalanobis")
 MAX_CLUSTERS = 1024
+# Far beyond any strength that changes a label, and far below one that overflows the kernels.
+MAX_SMOOTHING = 1_000_000
 AUTO_CLUSTERS = range(2, 13)
 # A membership's power can be as small as c^-m, which float32 must hold after rescaling.
 MAX_WEIGHT_BITS = 180
@@ -94,7 +96,7 @@ class Options:
             self._check_number(name)
         self._check_number("clip", below=50)
         if self.smoothing != "auto":
-            self._check_number("smoothing")
+            self._check_number("smoothing", MAX_SMOOTHING)
         if self.peak is not None:
             self._check_number("peak")
             if self.peak == 0:

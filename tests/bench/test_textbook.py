@@ -27,10 +27,7 @@ def test_weights_count_as_repeats():
 def test_fuzziness_near_one_gives_hard_classes():
     points, centers = np.array([[1e-3], [0.9]]), np.array([[0.0], [1.0]])
     distances = textbook.squared_distances(points, centers)
-    assert textbook.memberships(distances, 1.001).tolist() == [
-        [1, 0],
-        [0, 1],
-    ]
+    assert textbook.memberships(distances, 1.001).tolist() == [[1, 0], [0, 1]]
 
 
 @pytest.mark.parametrize("m", [1.5, 2, 3])

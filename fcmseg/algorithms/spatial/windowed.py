@@ -23,6 +23,7 @@ from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.core.samples import Samples
 from fcmseg.core.solver import least_gap
 from fcmseg.core.space import choose_space
+from fcmseg.errors import InputError
 from fcmseg.image import Image, Window
 from fcmseg.model import ClassHistograms, Model
 from fcmseg.options import AUTO_CLUSTERS, Options
@@ -218,7 +219,8 @@ class _Sampler:
         """Return the histograms that the classes with these centers have in an input."""
         options = replace(self.options, smoothing=strength, max_iter=LEARNING_UPDATES)
         probe = self.patches([source], [bias])
-        assert probe is not None  # the pipeline refuses an input without a valid pixel
+        if probe is None:
+            raise InputError("Every pixel is left out, by the mask, nodata or non-finite values.")
         start = find_start(probe, options, lambda *_: centers, None, repair=False)
         assert start is not None
         return MeanFieldFit(start, options).histograms(np.arange(len(centers)))

@@ -16,7 +16,7 @@ from fcmseg.api import segment_image
 from fcmseg.backends import choose_backend
 from fcmseg.bench import phantoms
 from fcmseg.bench.phantoms import as_bytes, gaussian, grey, shaded
-from fcmseg.errors import InputError
+from fcmseg.errors import InputError, OptionError
 from fcmseg.image import Image
 from fcmseg.model import Model
 from fcmseg.options import Options
@@ -226,6 +226,8 @@ def test_a_stored_model_is_exact_and_small():
     [
         ("strength", -1),
         ("strength", None),
+        ("strength", 1e308),
+        ("strength", float("nan")),
         ("bias", "no"),
         ("histograms", None),
         ("bins", 128),
@@ -243,6 +245,22 @@ def test_a_damaged_model_is_refused(key, value):
     (term if key in term else term["histograms"])[key] = value
     with pytest.raises(InputError, match="damaged"):
         Model.from_dict(stored)
+
+
+def test_a_spatial_term_that_does_nothing_is_refused():
+    with pytest.raises(InputError, match="damaged"):
+        Model.from_dict(stored_model() | {"spatial": {"strength": 0, "bias": False}})
+
+
+def test_a_strength_that_would_overflow_is_refused():
+    with pytest.raises(OptionError, match="--smoothing"):
+        segment(NOISY, 3, "sfcm", smoothing=1e50)
+
+
+def test_centers_alone_cannot_be_applied_where_every_pixel_is_left_out():
+    model = centers_only(fit([Cut(NOISY)]))
+    with pytest.raises(InputError, match="Every pixel is left out"):
+        Labeller(model, Cut(NOISY, mask=np.zeros(NOISY.shape)), CPU)
 
 
 def peak_bytes(work):
