@@ -152,8 +152,6 @@ def _run_pipeline(
         raster = Raster(opened.header, tiling.windows, lambda at: Task(partial(opened.read, at)))
     else:
         raster, site = Raster.held(opened.read()), Site(site.memory)
-        if job.truth:
-            opened.load()  # which refuses a bad truth before the fit
     paths = job.output_paths(raster.header)
     if ownership:
         ownership.check(paths.values())

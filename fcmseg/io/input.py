@@ -15,19 +15,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from fcmseg.arrays import Array
-from fcmseg.errors import (
-    FcmsegError,
-    InputError,
-    describe_shape,
-    describe_size,
-    require_dask_extra,
-)
+from fcmseg.errors import FcmsegError, InputError, describe_shape, describe_size, require_dask_extra
 from fcmseg.image import ChannelAxis, Image, Window, header_of, matching_window, shape_of, whole
-from fcmseg.io.formats import SIGNATURE_BYTES, format_of_content, format_of_path
+from fcmseg.io.formats import FORMATS, SIGNATURE_BYTES, format_of_content, format_of_path, one_of
 from fcmseg.io.metadata import metadata_of, with_metadata
 from fcmseg.io.pixels import leave_out, select_bands, stack, without_nodata
 from fcmseg.io.reader import Reader, Request, open_source
 from fcmseg.io.tiling import Tiling
+from fcmseg.threads import cached_property
 
 # "auto" is the file's own value, or the zeros around an anatomical volume. None is no value.
 Nodata = float | Literal["auto"] | None
@@ -70,7 +65,7 @@ def open_input(selection: Selection) -> "Input":
     sources = tuple(_drained(source, selection.folder) for source in selection.sources)
     sides = {role: _drained(getattr(selection, role), selection.folder) for role in SIDE_INPUTS}
     opened = Input(replace(selection, sources=sources, **sides))
-    _ = opened.header
+    _ = opened.held_bytes, opened.header  # These open the files.
     return opened
 
 
@@ -90,8 +85,7 @@ class Input:
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
         self._token = os.urandom(16)
-        self._lock = threading.RLock()
-        self._opened: tuple[list[_File], dict[str, SideInput]] | None = None
+        self._lock = threading.Lock()
         self._is_decoded = False
         self._held: Image | None = None
 
@@ -137,13 +131,11 @@ class Input:
     def load(self) -> None:
         """Decode what has to be held, check the files against each other, and settle `header`.
 
-        Reading does what it needs of this, so for one whole `read` it can be left out.
+        A `read` does the first two itself, so this is needed only for reading in windows.
         """
         self._decode()
         for file in self._sources:
             file.settle()
-        for side in self._sides.values():
-            side.prepare()
 
     def read(self, window: Window | None = None) -> Image:
         """Return a window of the image, or all of it, without its masked and nodata pixels.
@@ -157,34 +149,25 @@ class Input:
         else:
             image = self._held.crop(window)
         mask = self._sides.get("mask")
-        return leave_out(image, mask.read(window) if mask else None)
+        return leave_out(image, mask.numbers(window) if mask else None)
 
     def read_truth(self, window: Window) -> Array:
         """Return the true labels in a window. A number means the same in all. Thread-safe."""
         self._decode()
-        return self._sides["truth"].read(window)
+        return self._sides["truth"].numbers(window)
 
-    def _open(self) -> tuple[list["_File"], dict[str, "SideInput"]]:
-        """Return the sources and the side inputs, whose headers the first call reads."""
-        chosen = self.selection
-        with self._lock:
-            if self._opened is None:
-                roles = (role for role in SIDE_INPUTS if getattr(chosen, role))
-                sources = [_File(source, chosen) for source in chosen.sources]
-                self._opened = sources, {role: SideInput(role, chosen) for role in roles}
-            return self._opened
-
-    @property
+    @cached_property
     def _sources(self) -> list["_File"]:
-        return self._open()[0]
+        return [_File(source, self.selection) for source in self.selection.sources]
 
-    @property
+    @cached_property
     def _sides(self) -> dict[str, "SideInput"]:
-        return self._open()[1]
+        chosen = self.selection
+        return {role: SideInput(role, chosen) for role in SIDE_INPUTS if getattr(chosen, role)}
 
     @property
     def _files(self) -> list["_File"]:
-        return [*self._sources, *(side.file for side in self._sides.values())]
+        return [*self._sources, *self._sides.values()]
 
     @property
     def _is_all_held(self) -> bool:
@@ -203,7 +186,7 @@ class Input:
                     raise _other_shape(file.name, other, first, "the inputs of --stack to one grid")
                 _check_placement(first, other, file.name)
             for side in self._sides.values():
-                side.align(headers)
+                side.prepare(headers)
             if self._is_all_held:
                 self._held = self._combine([file.release() for file in self._sources])
             self._is_decoded = True
@@ -262,7 +245,8 @@ class _File:
             mask_bytes = math.prod(header.shape) if reader.has_mask or has_nodata else 0
             self.held_bytes += header.pixels.nbytes + mask_bytes
             self.work_bytes = max(reader.work_bytes, 2 * mask_bytes)
-            self.obstacle = reader.obstacle()
+            names = one_of(each.name for each in FORMATS if each.has_windows)
+            self.obstacle = reader.obstacle or f"{self.name} is not a {names} image"
         elif reader.work_bytes > 2 * MAX_CHUNK_BYTES:
             self.obstacle = (
                 f"{self.name} is compressed in pieces of {describe_shape(reader.chunk_shape)} "
@@ -291,7 +275,6 @@ class _File:
         return image
 
     def settle(self) -> None:
-        """Make `header` exact for reading in windows."""
         with _explained(self.name):
             self.reader.settle()
 
@@ -338,52 +321,41 @@ def _prepare_labels(parts: Iterable[Array], header: Image, name: str) -> _Conver
 SIDE_INPUTS = {"mask": _prepare_mask, "truth": _prepare_labels}
 
 
-class SideInput:
+class SideInput(_File):
     """A file of numbers on the image's grid, which `SIDE_INPUTS[role]` gives their meaning."""
 
     def __init__(self, role: str, chosen: Selection) -> None:
         # The choices of series, channels and nodata are for the sources alone.
         defaults = Selection(sources=(), folder=chosen.folder)
-        self.file = _File(getattr(chosen, role), defaults, as_numbers=True)
-        self._role, self._lock = role, threading.Lock()
-        self._convert: _Convert | None = None
+        super().__init__(getattr(chosen, role), defaults, as_numbers=True)
+        self._role = role
 
-    def align(self, images: Sequence[Image]) -> None:
-        """Decode the file if it has no windows, and refuse it unless it is on the images' grid."""
-        self.file.hold()
-        self.file.settle()
-        header, self._shape = self.file.header, images[0].shape
+    def prepare(self, images: Sequence[Image]) -> None:
+        """Refuse the file unless it is on the images' grid, and find how to convert its values."""
+        self.hold()
+        self.settle()
+        header, self._shape = self.header, images[0].shape
         # The last axis of a thin volume is taken for channels.
         self._is_thin = _squeezed(self._shape) != _squeezed(header.shape)
-        if self._is_thin and _squeezed(self._shape) != _squeezed(header.pixels.shape):
-            raise _other_shape(self.file.name, header, images[0], "it to the image's grid")
+        self._own_shape = header.pixels.shape if self._is_thin else header.shape
+        if _squeezed(self._shape) != _squeezed(self._own_shape):
+            raise _other_shape(self.name, header, images[0], "it to the image's grid")
         for image in images:
-            _check_placement(image, header, self.file.name)
+            _check_placement(image, header, self.name)
+        chunk_shape = self.reader.chunk_shape or (1,) * len(header.shape)
+        windows = Tiling.plan(header, chunk_shape, _SCAN_BUDGET).windows
+        parts = (each[..., None] if self._is_thin else each for each in map(self._values, windows))
+        self._convert = SIDE_INPUTS[self._role](parts, header, self.name)
 
-    def prepare(self) -> _Convert:
-        """Return the conversion of the file's values, which the first call finds."""
-        with self._lock:
-            if self._convert is None:
-                header, chunk_shape = self.file.header, self.file.reader.chunk_shape
-                tiling = Tiling.plan(header, chunk_shape or (1,) * len(header.shape), _SCAN_BUDGET)
-                parts: Iterable[Array] = map(self._values, tiling.windows)
-                if self._is_thin:
-                    parts = (part[..., np.newaxis] for part in parts)
-                self._convert = SIDE_INPUTS[self._role](parts, header, self.file.name)
-            return self._convert
-
-    def read(self, window: Window) -> Array:
+    def numbers(self, window: Window) -> Array:
         """Return one number for each pixel in a window of the image."""
-        header = self.file.header
-        if self._is_thin:
-            *own, last = matching_window(window, self._shape, header.pixels.shape)
-        else:
-            own, last = list(matching_window(window, self._shape, header.shape)), slice(None)
-        return self.prepare()(self._values(tuple(own))[..., last].reshape(*shape_of(window), -1))
+        own = matching_window(window, self._shape, self._own_shape)
+        values = self._values(own[:-1])[..., own[-1]] if self._is_thin else self._values(own)
+        return self._convert(values.reshape(*shape_of(window), -1))
 
     def _values(self, window: Window) -> Array:
         """Return a window of the file's own grid, with 0 where it has no value."""
-        part = self.file.read(window)
+        part = self.read(window)
         values = part.pixels
         if values.dtype.kind == "f":
             values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)

@@ -7,40 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError
-from fcmseg.image import Image, Window, header_of
+from fcmseg.image import Image, Window
 from fcmseg.io.metadata import Metadata, metadata_of
 
 # The EXIF and TIFF orientations that exchange rows and columns, and those that then mirror them.
 TRANSPOSED = (5, 6, 7, 8)
 _MIRRORED_AXES = {2: (-2,), 3: (-3, -2), 4: (-3,), 6: (-2,), 7: (-3, -2), 8: (-3,)}
-
-
-def as_picture(
-    pixels: Array, has_alpha: bool, largest: int, metadata: Metadata, notices: tuple[str, ...] = ()
-) -> Image:
-    """Return a picture, or the frames of an animation, whose values go up to `largest`."""
-    pixels, valid = split_alpha(pixels) if has_alpha else (pixels, None)
-    return Image(
-        packed(pixels),
-        "TYX"[1 - pixels.ndim :],
-        valid,
-        peak=peak_of(largest, pixels.dtype),
-        channel_axis=pixels.ndim - 1 if pixels.shape[-1] > 1 else None,
-        metadata=replace(metadata, rgb=pixels.shape[-1] == 3),
-        notices=notices,
-    )
-
-
-def picture_header(
-    shape: tuple[int, ...], dtype: DTypeLike, has_alpha: bool, largest: int, metadata: Metadata
-) -> Image:
-    """Return the header of what `as_picture` gives for stored pixels of this shape and dtype."""
-    corner = np.zeros((*(1 for _ in shape[:-1]), shape[-1]), dtype)
-    return header_of(as_picture(corner, has_alpha, largest, metadata), shape[:-1])
 
 
 def upright(pixels: Array, orientation: int) -> Array:
@@ -120,13 +95,9 @@ def _to_srgb(pixels: Array, profile: bytes, space: str) -> Array:
     """Return pixels in the colour space of an ICC profile as sRGB of the same dtype."""
     import imagecodecs
 
+    rows, srgb = packed(pixels).reshape(-1, *pixels.shape[-2:]), imagecodecs.cms_profile("srgb")
     rgb = imagecodecs.cms_transform(
-        packed(pixels).reshape(-1, *pixels.shape[-2:]),
-        profile,
-        imagecodecs.cms_profile("srgb"),
-        colorspace=space,
-        outcolorspace="rgb",
-        outdtype=pixels.dtype,
+        rows, profile, srgb, colorspace=space, outcolorspace="rgb", outdtype=pixels.dtype
     )
     return np.reshape(rgb, (*pixels.shape[:-1], 3))
 
@@ -155,13 +126,9 @@ def stack(images: Sequence[Image]) -> Image:
     metadata = _recombined(metadata_of(first), pixels.shape[-1])
     if any(metadata_of(other).nodata != metadata.nodata for other in others):
         metadata = replace(metadata, nodata=None)
-    stacked = replace(
-        first,
-        pixels=pixels,
-        peak=max(peaks) if len(peaks) == len(images) else None,
-        metadata=metadata,
-        notices=tuple(dict.fromkeys(notice for image in images for notice in image.notices)),
-    )
+    peak = max(peaks) if len(peaks) == len(images) else None
+    notices = tuple(dict.fromkeys(notice for image in images for notice in image.notices))
+    stacked = replace(first, pixels=pixels, peak=peak, metadata=metadata, notices=notices)
     for other in others:
         stacked = leave_out(stacked, other.valid)
     return stacked
@@ -183,9 +150,7 @@ def leave_out(image: Image, valid: Mask | None) -> Image:
 def without_nodata(image: Image) -> Image:
     """Return `image` without the pixels whose channels all equal its nodata value."""
     value = _stored_nodata(image)
-    if value is None:
-        return image
-    return leave_out(image, _in_any_channel(image, np.not_equal, value))
+    return image if value is None else leave_out(image, _in_any_channel(image, np.not_equal, value))
 
 
 def count_partial_nodata(image: Image) -> int:

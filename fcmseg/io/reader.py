@@ -1,20 +1,35 @@
 """What a format's reader is given and must offer, and the parts that several readers share."""
 
 import io
+import logging
 import math
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError
-from fcmseg.image import ChannelAxis, Image, Window, placeholder, shape_of, shifted, whole
-from fcmseg.io.formats import FORMATS, Format, one_of
+from fcmseg.image import (
+    ChannelAxis,
+    Image,
+    Window,
+    header_of,
+    placeholder,
+    shape_of,
+    shifted,
+    whole,
+)
+from fcmseg.io.formats import Format
 from fcmseg.io.metadata import Metadata
-from fcmseg.io.pixels import packed
+from fcmseg.io.pixels import packed, peak_of, split_alpha
 from fcmseg.io.tiling import Windows
+
+# Both log flaws in a file, which the readers either ignore or find for themselves.
+for _library in ("tifffile", "imagecodecs"):
+    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 # Deflate, as in PNG and gzip, cannot expand its input by more than this.
 MAX_DEFLATE_RATIO = 1032
@@ -29,19 +44,23 @@ class Request(NamedTuple):
     source: Path | bytes
     name: str
     format: Format
-    series: int | None = None
-    channel_axis: ChannelAxis = "auto"
+    series: int | None
+    channel_axis: ChannelAxis
     # Masks and label maps are numbers: a colour table only decorates them.
-    as_numbers: bool = False
+    as_numbers: bool
 
     @property
     def size(self) -> int:
-        """The file's length in bytes."""
         return len(self.source) if isinstance(self.source, bytes) else self.source.stat().st_size
 
     def open(self) -> BinaryIO:
         """Return a new stream at the start of the file, so that threads share none."""
         return open_source(self.source)
+
+    def read(self, count: int = -1) -> bytes:
+        """Return the file's first `count` bytes, or all of them."""
+        with self.open() as stream:
+            return stream.read(count)
 
     def choose(self, count: int) -> tuple[int, tuple[str, ...]]:
         """Return the index of the image to read among `count` unrelated ones, and any notice."""
@@ -70,7 +89,7 @@ def too_short() -> EOFError:
 
 
 class Reader:
-    """Reads one file. A subclass reads the header when it is made, and keeps no file open.
+    """Reads one file, and never keeps it open. A subclass has `read`, `decode` or both.
 
     It may raise any exception for a damaged file; the caller names the file.
     """
@@ -83,9 +102,16 @@ class Reader:
     work_bytes = 0
     # The shape of the parts that are decoded as one. None if there is only `decode`.
     chunk_shape: tuple[int, ...] | None = None
+    # A clause that says why this file has no `chunk_shape`, if others of its format do.
+    obstacle: str | None = None
 
     def __init__(self, request: Request) -> None:
         self.request = request
+        self.read_header(request)
+
+    def read_header(self, request: Request) -> None:
+        """Set `header` and the other fields, without decoding a pixel."""
+        raise NotImplementedError
 
     def decode(self) -> Image:
         """Return the whole image."""
@@ -98,10 +124,30 @@ class Reader:
     def settle(self) -> None:
         """Make `header` exact for reading in windows, if that takes a look at some pixels."""
 
-    def obstacle(self) -> str:
-        """Return a clause that says why there is no `chunk_shape`."""
-        names = one_of(row.name for row in FORMATS if row.has_windows)
-        return f"{self.request.name} is not a {names} image"
+
+class PictureReader(Reader):
+    """Reads a picture, or the frames of an animation, whole. A subclass calls `describe`."""
+
+    def describe(self, shape: tuple[int, ...], dtype: DTypeLike, largest: int) -> None:
+        """Set `header` for stored values up to `largest`, which end in alpha if `has_mask`."""
+        self._largest = largest
+        corner = np.zeros((*(1 for _ in shape[:-1]), shape[-1]), dtype)
+        self.header = header_of(self.picture(corner, self.has_mask), shape[:-1])
+
+    def picture(
+        self, pixels: Array, has_alpha: bool, notices: tuple[str, ...] = (), **metadata: Any
+    ) -> Image:
+        """Return decoded values, (Y, X, channels) or a stack of those, as an image."""
+        pixels, valid = split_alpha(pixels) if has_alpha else (pixels, None)
+        return Image(
+            packed(pixels),
+            "TYX"[1 - pixels.ndim :],
+            valid,
+            peak=peak_of(self._largest, pixels.dtype),
+            channel_axis=pixels.ndim - 1 if pixels.shape[-1] > 1 else None,
+            metadata=Metadata(self.request.format, rgb=pixels.shape[-1] == 3, **metadata),
+            notices=notices,
+        )
 
 
 class ArrayReader(Reader):

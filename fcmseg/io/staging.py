@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 from fcmseg.errors import OutputError
 from fcmseg.io.formats import is_zarr
@@ -39,16 +39,6 @@ _RENAMING = threading.Lock()
 _STAGES: set["DiskStage"] = set()
 
 
-class Stage(Protocol):
-    """A stage takes the outputs of one input."""
-
-    def open(self, final: Path) -> AbstractContextManager[BinaryIO]:
-        """Open a seekable stream for what the file `final` will hold."""
-
-    def open_folder(self, final: Path) -> AbstractContextManager[AddFile]:
-        """Open the Zarr store `final`, as a function that adds one file to it."""
-
-
 class MemoryStage:
     """This stage touches no disk: it serves standard output, and the workers of a cluster."""
 
@@ -62,7 +52,7 @@ class MemoryStage:
     def open_folder(self, final: Path) -> AbstractContextManager[AddFile]:
         return nullcontext(self._folders.setdefault(final, {}).__setitem__)
 
-    def copy_to(self, stage: Stage) -> None:
+    def copy_to(self, stage: "Stage") -> None:
         """Write all that this stage holds to another."""
         for final, content in self.files.items():
             with stage.open(final) as stream:
@@ -83,6 +73,7 @@ class DiskStage:
 
     @contextmanager
     def open(self, final: Path) -> Iterator[BinaryIO]:
+        """Yield a seekable stream for what the file `final` will hold."""
         with _explained(final):
             # Found now, a name that cannot be taken does not leave half of the files renamed.
             if final.is_dir():
@@ -92,6 +83,8 @@ class DiskStage:
 
     @contextmanager
     def open_folder(self, final: Path) -> Iterator[AddFile]:
+        """Yield a function that adds one file to the Zarr store `final`."""
+
         def add(name: Path, content: bytes) -> None:
             with _RENAMING:
                 (temporary / name).parent.mkdir(parents=True, exist_ok=True)
@@ -162,6 +155,10 @@ class DiskStage:
             return None
         self._replaced.append(path.replace(hidden_beside(path)))
         return self._replaced[-1]
+
+
+# A stage takes the outputs of one input.
+Stage = DiskStage | MemoryStage
 
 
 @contextmanager

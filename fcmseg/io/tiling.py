@@ -26,12 +26,9 @@ class Windows(Sequence[Window]):
     @classmethod
     def in_c_order(cls, shape: tuple[int, ...], max_size: int) -> Self:
         """Return windows of at most `max_size` entries, each an unbroken run of the array."""
-        sides: list[int] = []
-        for length in reversed(shape):
-            sides.insert(
-                0, min(max(max_size // math.prod(shape[len(shape) - len(sides) :]), 1), length)
-            )
-        return cls(shape, tuple(sides))
+        steps = (math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        sides = (max(max_size // step, 1) for step in steps)
+        return cls(shape, tuple(map(min, sides, shape)))
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -62,9 +59,9 @@ class Tiling(NamedTuple):
     is_tiled: bool = True
 
     @classmethod
-    def whole(cls, shape: tuple[int, ...], work_bytes: int = 0) -> Self:
+    def whole(cls, shape: tuple[int, ...]) -> Self:
         """Return the tiling of an image in memory: one window that covers it."""
-        return cls(shape, shape, work_bytes, is_tiled=False)
+        return cls(shape, shape, is_tiled=False)
 
     @classmethod
     def plan(
@@ -101,10 +98,9 @@ class Tiling(NamedTuple):
         return Windows(self.shape, self.window_shape)
 
     @property
-    def tile(self) -> tuple[int, int]:
+    def tile(self) -> tuple[int, ...]:
         """The shape of a TIFF output's tiles, of which a window holds a whole number."""
-        height, width = map(_tile_side, self.window_shape[-2:], self.shape[-2:])
-        return height, width
+        return tuple(map(_tile_side, self.window_shape[-2:], self.shape[-2:]))
 
 
 def _smallest(shape: tuple[int, ...], chunk: tuple[int, ...], usual: int) -> list[int]:

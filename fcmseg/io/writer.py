@@ -3,10 +3,9 @@
 Labels are 1 to c, and 0 where a pixel was left out.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -28,8 +27,6 @@ from fcmseg.threads import cached_property
 Kind = Literal["image", "labels", "memberships"]
 # Returns (*shape, c) float32 for a part of a window, which is given relative to that window.
 Memberships = Callable[[Window], Array]
-# A window of a stored array, and its encoded values.
-Tile = tuple[Window, bytes]
 
 # An image in memory is drawn in pieces of this size, which stay in the cache.
 PIECE_BYTES = 1 << 18
@@ -104,7 +101,6 @@ class Layer:
 
     @property
     def pixel_bytes(self) -> int:
-        """The size of one pixel's values."""
         return self.channels * self.dtype.itemsize
 
     @cached_property
@@ -113,24 +109,27 @@ class Layer:
         gap = np.full((1, self.channels), self.fill, self.dtype)
         return np.concatenate([gap, self.palette], dtype=self.dtype)
 
-    def draw(self, labels: Array, memberships: Callable[[], Array]) -> Array:
-        """Return the values of the pixels that have these labels, with channels last."""
+    def draw(self, labels: Array, memberships: Memberships, part: Window | None = None) -> Array:
+        """Return the values of a labelled window, or of a part of it, with channels last."""
+        part = part or whole(labels.shape)
+        labels = labels[part]
         if self.kind == "image":
             return self.table.take(labels, axis=0)
         if self.kind == "labels":
             return labels.astype(self.dtype, copy=False)[..., np.newaxis]
-        values = memberships()
+        values = memberships(part)
         if self.has_gaps:
             values = values.copy()  # It may be a view of the caller's own.
             values[labels == 0] = self.fill
         return values
 
-    def declares_nodata(self, preferred: float | None) -> bool:
-        """Return whether a format that can name a nodata value should, given the source's."""
-        return self.has_gaps or preferred is not None or self.kind == "labels"
-
     def with_nodata(self, preferred: float | None) -> "Layer | None":
-        """Return the layer with a `fill` that no class has, or None if 8 bits leave none."""
+        """Return the layer with a `fill` that no class has: the source's nodata value, if possible.
+
+        It is None if the output need not declare such a value, or if 8 bits leave none.
+        """
+        if not (self.has_gaps or preferred is not None or self.kind == "labels"):
+            return None
         if self.kind != "image":
             return replace(self, fill=np.array(np.nan if self.dtype.kind == "f" else 0, self.dtype))
         if self.dtype.kind == "f":
@@ -139,7 +138,7 @@ class Layer:
             limits = np.iinfo(self.dtype)
             usual = [limits.min, limits.max, *range(limits.min, limits.min + self.palette.size + 1)]
         taken = set(self.palette.flat)
-        for candidate in itertools.chain([] if preferred is None else [preferred], usual):
+        for candidate in usual if preferred is None else [preferred, *usual]:
             value = stored_value(candidate, self.dtype)
             if value is not None and value[()] not in taken:
                 return replace(self, fill=value)
@@ -169,6 +168,10 @@ class Writer:
     def __init__(self, path: Path, header: Image, layer: Layer, tiling: Tiling) -> None:
         self.path, self.header, self.layer, self.tiling = path, header, layer, tiling
         self.suffix, self.source = suffix_of(path), metadata_of(header)
+        self.configure()
+
+    def configure(self) -> None:
+        """Make the format's choices for this output, which may replace `layer`."""
 
     def write(self, stream: BinaryIO, canvas: "Canvas") -> None:
         """Write the whole file, from an image whose labels are all in memory."""
@@ -186,19 +189,16 @@ class Writer:
         is_gathered = self.tiling.is_tiled and self.layer.kind != "memberships"
         return is_gathered * math.prod(self.header.shape) * self.layer.label_dtype.itemsize
 
-    @contextmanager
-    def open(self, stage: Stage) -> Iterator[Sink]:
-        """Yield the sink for the tiling's windows."""
-
-        def put(part: tuple[Window, Array, Memberships]) -> None:
-            with stage.open(self.path) as stream, Canvas(self.layer, *part[1:]) as canvas:
-                self.write(stream, canvas)
-
+    def open(self, stage: Stage) -> AbstractContextManager[Sink]:
+        """Return a context that gives the sink for the tiling's windows."""
         if self.tiling.is_tiled:
-            with self.open_tiled(stage) as sink:
-                yield sink
-        else:
-            yield Sink(lambda *part: part, put)
+            return self.open_tiled(stage)
+        return nullcontext(Sink(lambda _, *part: part, lambda part: self.put_whole(stage, *part)))
+
+    def put_whole(self, stage: Stage, labels: Array, memberships: Memberships) -> None:
+        """Write the output of an image in memory to the stage."""
+        with stage.open(self.path) as stream, Canvas(self.layer, labels, memberships) as canvas:
+            self.write(stream, canvas)
 
     @contextmanager
     def open_tiled(self, stage: Stage) -> Iterator[Sink]:
@@ -223,9 +223,7 @@ def _encode_for_canvas(
     layer: Layer, window: Window, labels: Array, memberships: Memberships
 ) -> tuple[Window, Array]:
     """Return a window with what is gathered of it: its memberships, or else its labels."""
-    if layer.kind != "memberships":
-        return window, labels
-    return window, layer.draw(labels, partial(memberships, whole(labels.shape)))
+    return window, layer.draw(labels, memberships) if layer.kind == "memberships" else labels
 
 
 def _piece_bytes(layer: Layer, shape: tuple[int, ...]) -> int:
@@ -243,7 +241,7 @@ class Canvas(ExitStack):
     when the context ends. Without `memberships`, the caller must `spill` them all first.
     """
 
-    def __init__(self, layer: Layer, labels: Array, memberships: Memberships | None) -> None:
+    def __init__(self, layer: Layer, labels: Array, memberships: Any) -> None:
         super().__init__()
         self.layer, self.labels, self._memberships = layer, labels, memberships
         self._piece_pixels = _piece_bytes(layer, labels.shape) // layer.pixel_bytes
@@ -251,8 +249,7 @@ class Canvas(ExitStack):
 
     def pixels(self, window: Window) -> Array:
         """Return a window's values, with channels last."""
-        memberships: Any = self._memberships
-        return self.layer.draw(self.labels[window], lambda: memberships(window))
+        return self.layer.draw(self.labels, self._memberships, window)
 
     def channel(self, index: int, window: Window) -> Array:
         """Return one channel of a window."""
@@ -304,10 +301,18 @@ class TileEncoder(NamedTuple):
     # Compresses a tile. Without it, tiles at the edges are not padded to the full shape.
     compress: Callable[[bytes], bytes] | None = None
 
-    def encode(self, window: Window, labels: Array, memberships: Memberships) -> list[Tile]:
+    def sink(self, put_tile: Callable[[Window, bytes], None]) -> Sink:
+        """Return a sink that gives `put_tile` each tile's window in the array, and its bytes."""
+
+        def put(tiles: list[tuple[Window, bytes]]) -> None:
+            for tile in tiles:
+                put_tile(*tile)
+
+        return Sink(self.encode, put)
+
+    def encode(self, window: Window, labels: Array, memberships: Memberships) -> list[Any]:
         """Return the tiles of a window, which starts at the corner of one."""
-        values = self.layer.draw(labels, partial(memberships, whole(labels.shape)))
-        axis = self.channel_axis
+        values, axis = self.layer.draw(labels, memberships), self.channel_axis
         window = with_channels(window, axis, slice(0, self.layer.channels))
         values = values[..., 0] if axis is None else np.moveaxis(values, -1, axis)
         parts = Windows(values.shape, self.tile)
@@ -318,11 +323,8 @@ class TileEncoder(NamedTuple):
         return tuple(span.start // side for span, side in zip(window, self.tile, strict=True))
 
     def _pack(self, values: Array) -> bytes:
-        """Return one tile's bytes."""
         if self.compress is None:
             return values.tobytes()
         if values.shape != self.tile:
-            values = np.pad(
-                values, [(0, side - n) for side, n in zip(self.tile, values.shape, strict=True)]
-            )
+            values = np.pad(values, [(0, gap) for gap in np.subtract(self.tile, values.shape)])
         return self.compress(values.tobytes())

@@ -93,8 +93,8 @@ def read_in_windows(path, **fields):
 
 def read_side_input(role, path, image):
     side = SideInput(role, Selection(sources=(), **{role: path}))
-    side.align([image])
-    return side.read(whole(image.shape))
+    side.prepare([image])
+    return side.numbers(whole(image.shape))
 
 
 read_labels, read_mask = partial(read_side_input, "truth"), partial(read_side_input, "mask")

@@ -18,6 +18,7 @@ from tests.io.helpers import (
     save_labels,
     save_memberships,
     save_segmented,
+    tiff,
 )
 
 GRID = Affine(10, 0, 500_000, 0, -20, 4_000_000)
@@ -214,3 +215,10 @@ def test_near_infrared_is_a_band_though_gdal_marks_it_as_alpha(tmp_path):
     for image in read_both_ways(geotiff(tmp_path / "a.tif", bands)):
         assert np.array_equal(np.moveaxis(image.pixels, -1, 0), bands)
         assert (image.valid, image.notices) == (None, ())
+
+
+def test_a_transformation_without_area_gives_no_spacing():
+    keys = (1, 1, 0, 2, 1024, 0, 1, 1, 3072, 0, 1, 32618)
+    tags = [(34264, 12, 16, (*[0.0] * 15, 1.0), True), (34735, 3, len(keys), keys, True)]
+    image = read_image(tiff(noise(5, 6), extratags=tags))
+    assert (image.spacing, image.unit) == (None, None)

@@ -4,6 +4,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +18,7 @@ import tifffile
 from fcmseg.errors import InputError
 from fcmseg.image import whole
 from fcmseg.io.formats.png import PngReader
+from fcmseg.io.formats.tiff import series
 from fcmseg.io.input import NamedBytes, Selection, open_input, read_image
 from fcmseg.io.pixels import count_partial_nodata
 from fcmseg.io.reader import RawArray
@@ -186,6 +188,26 @@ def test_narrow_windows_of_many_planes_share_their_reads(monkeypatch):
             assert np.array_equal(source.read(window).pixels, np.moveaxis(bands, 0, -1)[window])
         if order is windows:
             assert bands.nbytes <= sum(sizes) <= 3 * bands.nbytes
+
+
+@pytest.mark.parametrize("cutting", [{"rowsperstrip": 128}, {"tile": (128, 128)}])
+@pytest.mark.parametrize("room", ["ample", "small", "none"])
+def test_small_windows_of_many_planes_decode_each_segment_once(monkeypatch, cutting, room):
+    bands = noise(140, 150, 140, dtype=np.uint16)
+    planes = {"planarconfig": "separate", "photometric": "minisblack", "compression": "zlib"}
+    tifffile.imwrite("a.tif", bands, byteorder=">", **planes, **cutting)
+    if room == "small":
+        monkeypatch.setattr(series, "_MAX_SPILL_BYTES", 1_000_000)
+    elif room == "none":
+        monkeypatch.setattr(tempfile, "tempdir", "missing")
+    source, windows, calls = opened(Path("a.tif")), Windows((150, 140), (48, 80)), []
+    stored = source._sources[0].reader._stored
+    decode = stored._decode
+    stored._decode = lambda data, index, **how: calls.append(index) or decode(data, index, **how)
+    with ThreadPoolExecutor(2) as pool:
+        for window, part in zip(windows, pool.map(source.read, windows), strict=True):
+            assert np.array_equal(part.pixels, np.moveaxis(bands, 0, -1)[window])
+    assert (len(calls) == len(set(calls))) == (room == "ample")
 
 
 MEASURE_DECODING = """

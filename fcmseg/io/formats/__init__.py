@@ -24,8 +24,8 @@ class Format(NamedTuple):
     name: str
     # The `Reader` subclass, as module.Class within this package.
     reader: str
-    # The suffixes that mark a file in a folder as an image.
-    suffixes: tuple[str, ...]
+    # The suffixes, between spaces, that mark a file in a folder as an image, besides the outputs'.
+    suffixes: str
     # A regular expression for a file's first bytes.
     signature: bytes | None = None
     # Recognises what is not a single file, such as a folder.
@@ -73,7 +73,7 @@ def pair_of(path: Path) -> tuple[Path, ...]:
 PNG = Format(
     "PNG",
     "png.PngReader",
-    (".png", ".apng"),
+    ".png .apng",
     rb"\x89PNG",
     writer="png.PngWriter",
     output_suffixes=(".png",),
@@ -85,7 +85,7 @@ PNG = Format(
 TIFF = Format(
     "TIFF",
     "tiff.TiffReader",
-    (".btf", ".tf8"),
+    ".btf .tf8",
     rb"II[*+]\0|MM\0[*+]",
     writer="tiff.writer.TiffWriter",
     output_suffixes=(".tif", ".tiff", ".ome.tif", ".ome.tiff"),
@@ -95,7 +95,7 @@ TIFF = Format(
 NPY = Format(
     ".npy",
     "npy.NpyReader",
-    (),
+    "",
     rb"\x93NUMPY",
     writer="npy.NpyWriter",
     output_suffixes=(".npy",),
@@ -106,17 +106,13 @@ NPY = Format(
 FORMATS = (
     PNG,
     Format(
-        "JPEG",
-        "jpeg.JpegReader",
-        (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo"),
-        rb"\xff\xd8\xff",
-        is_lossy=True,
+        "JPEG", "jpeg.JpegReader", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff", is_lossy=True
     ),
     TIFF,
     Format(
         "NIfTI",
         "nifti.NiftiReader",
-        (),
+        "",
         rb"\x1f\x8b|.{344}n\+1\0|....n\+2\0",
         detects=pair_of,
         writer="nifti.NiftiWriter",
@@ -128,7 +124,7 @@ FORMATS = (
     Format(
         "Zarr",
         "zarr.ZarrReader",
-        (),
+        "",
         detects=is_zarr,
         writer="zarr.ZarrWriter",
         output_suffixes=(".zarr", ".ome.zarr"),
@@ -138,45 +134,34 @@ FORMATS = (
         is_folder=True,
         is_array=True,
     ),
+    Format("AVIF", "heif.AvifReader", ".avif", rb"....ftyp(m[is]f1.{4,24})?avi[fs]", is_lossy=True),
     Format(
-        "AVIF", "heif.AvifReader", (".avif",), rb"....ftyp(m[is]f1.{4,24})?avi[fs]", is_lossy=True
-    ),
-    Format(
-        "HEIC",
-        "heif.HeicReader",
-        (".heic", ".heif"),
-        rb"....ftyp(he[iv][cmsx]|m[is]f1)",
-        is_lossy=True,
+        "HEIC", "heif.HeicReader", ".heic .heif", rb"....ftyp(he[iv][cmsx]|m[is]f1)", is_lossy=True
     ),
     Format(
         "JPEG 2000",
         "jpeg2000.Jpeg2000Reader",
-        (".jp2", ".j2c", ".j2k", ".jpf", ".jpx"),
+        ".jp2 .j2c .j2k .jpf .jpx",
         rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
     ),
-    Format(
-        "Netpbm",
-        "netpbm.NetpbmReader",
-        (".pam", ".pbm", ".pfm", ".pgm", ".pnm", ".ppm"),
-        rb"P[1-7Ff]\s",
-    ),
-    Format("WebP", "imageio.ImageioReader", (".webp",), rb"RIFF....WEBP", is_lossy=True),
-    Format("GIF", "gif.GifReader", (".gif",), rb"GIF8"),
-    Format("BMP", "imageio.ImageioReader", (".bmp",), rb"BM"),
-    Format("QOI", "imageio.ImageioReader", (".qoi",), rb"qoif"),
-    Format("Sun raster", "imageio.ImageioReader", (".ras",), rb"\x59\xa6\x6a\x95"),
-    Format("PCX", "imageio.ImageioReader", (".pcx",), rb"\x0a[\0\x02\x03\x05]\x01"),
+    Format("Netpbm", "netpbm.NetpbmReader", ".pam .pbm .pfm .pgm .pnm .ppm", rb"P[1-7Ff]\s"),
+    Format("WebP", "imageio.ImageioReader", ".webp", rb"RIFF....WEBP", is_lossy=True),
+    Format("GIF", "gif.GifReader", ".gif", rb"GIF8"),
+    Format("BMP", "imageio.ImageioReader", ".bmp", rb"BM"),
+    Format("QOI", "imageio.ImageioReader", ".qoi", rb"qoif"),
+    Format("Sun raster", "imageio.ImageioReader", ".ras", rb"\x59\xa6\x6a\x95"),
+    Format("PCX", "imageio.ImageioReader", ".pcx", rb"\x0a[\0\x02\x03\x05]\x01"),
     # TGA has no signature, so its header's fields must be among their few allowed values.
     Format(
         "TGA",
         "imageio.ImageioReader",
-        (".tga",),
+        ".tga",
         rb".[\0\x01][\x01-\x03\x09-\x0b].{13}[\x01\x08\x10\x18\x20]",
     ),
 )
 # The format that writes each suffix.
 OUTPUT_SUFFIXES = {suffix: row for row in FORMATS for suffix in row.output_suffixes}
-IMAGE_SUFFIXES = frozenset(OUTPUT_SUFFIXES).union(*(row.suffixes for row in FORMATS))
+IMAGE_SUFFIXES = frozenset(OUTPUT_SUFFIXES).union(*(row.suffixes.split() for row in FORMATS))
 
 
 def format_of_path(path: Path) -> Format | None:
@@ -211,7 +196,7 @@ def requested_suffix(path: PurePath) -> str:
         return suffix
     cause = (
         f"{suffix} is lossy, and would change the class values"
-        if any(row.is_lossy and suffix in row.suffixes for row in FORMATS)
+        if any(row.is_lossy and suffix in row.suffixes.split() for row in FORMATS)
         else "its extension is not that of an output format"
     )
     raise OptionError(f"Cannot write {path}: {cause}. Use {one_of(OUTPUT_SUFFIXES)}.")

@@ -20,8 +20,7 @@ class GifReader(PillowReader):
     plugins = ("GIF",)
 
     def inspect(self, file: Any) -> None:
-        with self.request.open() as stream:
-            drawn = _drawn_pixels(stream.read())
+        drawn = _drawn_pixels(self.request.read())
         canvas = file.width * file.height
         if drawn > _MAX_GIF_PIXELS_PER_BYTE * self.request.size:
             raise too_short()

@@ -8,23 +8,19 @@ import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.image import Image
-from fcmseg.io.formats.pillow import PillowReader, read_orientation
-from fcmseg.io.metadata import Metadata
-from fcmseg.io.pixels import as_picture, picture_header, upright
-from fcmseg.io.reader import Reader, Request
+from fcmseg.io.formats.pillow import PillowReader
+from fcmseg.io.reader import PictureReader, Request
 
 
-class HeicReader(Reader):
+class HeicReader(PictureReader):
     """Reads one picture of a HEIC file, whole. libheif turns it upright."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
+    def read_header(self, request: Request) -> None:
         picture, _ = self._open()
-        self._largest, self.has_mask = 2 ** picture.info["bit_depth"] - 1, picture.has_alpha
-        self._metadata = Metadata(request.format, icc=picture.info.get("icc_profile"))
+        largest, self.has_mask = 2 ** picture.info["bit_depth"] - 1, picture.has_alpha
         shape = (*picture.size[::-1], len(picture.mode.partition(";")[0]))
-        dtype = np.min_scalar_type(self._largest)
-        self.header = picture_header(shape, dtype, self.has_mask, self._largest, self._metadata)
+        dtype = np.min_scalar_type(largest)
+        self.describe(shape, dtype, largest)
         # The decoder's planes, and libheif's conversion of them.
         self.work_bytes = 2 * request.size + 2 * math.prod(shape) * dtype.itemsize
 
@@ -32,7 +28,7 @@ class HeicReader(Reader):
         picture, notices = self._open()
         # A copy, since libheif owns the decoded buffer.
         pixels = np.atleast_3d(np.array(picture))
-        return as_picture(pixels, self.has_mask, self._largest, self._metadata, notices)
+        return self.picture(pixels, self.has_mask, notices, icc=picture.info.get("icc_profile"))
 
     def _open(self) -> tuple[Any, tuple[str, ...]]:
         """Return the chosen picture, not yet decoded, and any notice. The primary one is first."""
@@ -51,9 +47,8 @@ class AvifReader(PillowReader):
     plugins = ("AVIF",)
 
     def inspect(self, file: Any) -> None:
-        with self.request.open() as stream:
-            if box := re.search(rb"av1C..(.)", stream.read(4096), re.DOTALL):
-                self.bits = {0x40: 10, 0x60: 12}.get(box[1][0] & 0x60, 8)
+        if box := re.search(rb"av1C..(.)", self.request.read(4096), re.DOTALL):
+            self.bits = {0x40: 10, 0x60: 12}.get(box[1][0] & 0x60, 8)
 
     def decoder_bytes(self, file: Any, frames: int) -> int:
         # The decoder's planes, and libavif's conversion of them.
@@ -66,7 +61,4 @@ class AvifReader(PillowReader):
 
         import imagecodecs
 
-        with self.request.open() as stream:
-            pixels = imagecodecs.avif_decode(stream.read())
-        shape = (len(frames), *np.shape(pixels)[len(frames) > 1 :][:2], -1)
-        return upright(np.reshape(pixels, shape), read_orientation(file))
+        return self.deep_frames(file, imagecodecs.avif_decode, len(frames))

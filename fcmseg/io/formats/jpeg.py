@@ -51,9 +51,7 @@ class JpegReader(PillowReader):
 
     def _content(self, file: Any) -> bytes:
         """Return the file's bytes, from the start of the picture that is chosen in it."""
-        with self.request.open() as stream:
-            stream.seek(getattr(file, "offset", 0))
-            return stream.read()
+        return self.request.read()[getattr(file, "offset", 0) :]
 
 
 def _ends_early(data: bytes) -> bool:

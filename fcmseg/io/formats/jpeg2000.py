@@ -1,7 +1,6 @@
 """Reads JPEG 2000 at its full depth, with the georeferencing of a GeoJP2 file."""
 
 import io
-import logging
 import math
 import re
 import struct
@@ -10,11 +9,8 @@ import imagecodecs
 import numpy as np
 
 from fcmseg.image import Image
-from fcmseg.io.metadata import Metadata
-from fcmseg.io.pixels import as_picture, cmyk_to_rgb, picture_header
-from fcmseg.io.reader import Reader, Request
-
-logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
+from fcmseg.io.pixels import cmyk_to_rgb
+from fcmseg.io.reader import PictureReader, Request
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _START_OF_TILE = b"\xff\x90\0\x0a"
@@ -22,11 +18,10 @@ _CMYK, _SRGB, _GREY = (b"colr\1\0\0" + code.to_bytes(4) for code in (12, 16, 17)
 _GEOTIFF_BOX = b"uuid" + bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 
 
-class Jpeg2000Reader(Reader):
+class Jpeg2000Reader(PictureReader):
     """Reads a JP2 file or a bare codestream, whole."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
+    def read_header(self, request: Request) -> None:
         with request.open() as stream:
             head = stream.read(4096)
             marker = b"" if head.startswith(_CODESTREAM) else b"jp2c"
@@ -37,20 +32,18 @@ class Jpeg2000Reader(Reader):
         right, bottom, left, top, tile_width, tile_height, tile_x, tile_y, channels, depth = size
         request.choose(1)
         self._tiles = -((tile_x - right) // tile_width) * -((tile_y - bottom) // tile_height)
-        self._boxes, self._largest = head[:start], 2 ** ((depth & 0x7F) + 1) - 1
-        self._metadata = Metadata(request.format, icc=_profile(self._boxes))
+        self._boxes, largest = head[:start], 2 ** ((depth & 0x7F) + 1) - 1
         self._is_cmyk = _CMYK in self._boxes and channels == 4
         shape = (bottom - top, right - left, channels - self._is_cmyk)
-        dtype = f"{'i' if depth & 0x80 else 'u'}{np.min_scalar_type(self._largest).itemsize}"
+        dtype = f"{'i' if depth & 0x80 else 'u'}{np.min_scalar_type(largest).itemsize}"
         self.has_mask = _has_alpha(self._boxes, shape[-1])
-        header = picture_header(shape, dtype, self.has_mask, self._largest, self._metadata)
-        self.header = self._georeferenced(header)
+        self.describe(shape, dtype, largest)
+        self.header = self._georeferenced(self.header)
         # OpenJPEG decodes to 32 bits, and copies the coded data.
         self.work_bytes = 3 * request.size + 5 * math.prod(shape[:2]) * channels
 
     def decode(self) -> Image:
-        with self.request.open() as stream:
-            data = stream.read()
+        data = self.request.read()
         # The decoder would leave missing tiles black.
         if data.count(_START_OF_TILE, len(self._boxes)) < self._tiles:
             raise EOFError("some of its tiles are missing")
@@ -58,7 +51,9 @@ class Jpeg2000Reader(Reader):
         if self._is_cmyk:
             pixels = cmyk_to_rgb(pixels, None)
         has_alpha = _has_alpha(self._boxes, pixels.shape[-1])
-        return self._georeferenced(as_picture(pixels, has_alpha, self._largest, self._metadata))
+        box = re.search(rb"colr[\x02\x03]..(....)", self._boxes, re.DOTALL)
+        icc = self._boxes[box.start(1) :][: int.from_bytes(box[1])] if box else None
+        return self._georeferenced(self.picture(pixels, has_alpha, icc=icc))
 
     def _georeferenced(self, image: Image) -> Image:
         """Return `image` with the georeferencing of the file's GeoTIFF box, if it has one."""
@@ -81,9 +76,3 @@ def _has_alpha(boxes: bytes, channels: int) -> bool:
         return is_one_extra and _GEOTIFF_BOX not in boxes
     definitions = struct.iter_unpack(">3H", box[2 : 2 + 6 * int.from_bytes(box[:2])])
     return any(kind in (1, 2) for _, kind, _ in definitions)
-
-
-def _profile(boxes: bytes) -> bytes | None:
-    """Return the ICC profile in the file's boxes, if there is one."""
-    box = re.search(rb"colr[\x02\x03]..(....)", boxes, re.DOTALL)
-    return boxes[box.start(1) :][: int.from_bytes(box[1])] if box else None

@@ -4,30 +4,22 @@ import numpy as np
 from netpbmfile import NetpbmFile
 
 from fcmseg.image import Image
-from fcmseg.io.metadata import Metadata
-from fcmseg.io.pixels import as_picture, picture_header
-from fcmseg.io.reader import Reader, Request
-
-_TEXT_KINDS = ("P1", "P2", "P3")
+from fcmseg.io.reader import PictureReader, Request
 
 
-class NetpbmReader(Reader):
+class NetpbmReader(PictureReader):
     """Reads the first image of a file, whole."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
+    def read_header(self, request: Request) -> None:
         with request.open() as stream:
             file = NetpbmFile(stream)
         request.choose(1)
         self._shape = (file.height, file.width, file.depth)
-        dtype, self._largest = (np.uint8, 255) if file.dtype == bool else (file.dtype, file.maxval)
-        self.has_mask, self._metadata = file.tupltype.endswith("_ALPHA"), Metadata(request.format)
-        self.header = picture_header(
-            self._shape, dtype, self.has_mask, self._largest, self._metadata
-        )
+        dtype, largest = (np.uint8, 255) if file.dtype == bool else (file.dtype, file.maxval)
+        self.has_mask = file.tupltype.endswith("_ALPHA")
+        self.describe(self._shape, dtype, largest)
         # Each number of a text file passes through a Python object.
-        copies = 20 if file.magicnumber in _TEXT_KINDS else 1
-        self.work_bytes = copies * request.size
+        self.work_bytes = request.size * (20 if file.magicnumber in ("P1", "P2", "P3") else 1)
 
     def decode(self) -> Image:
         with self.request.open() as stream:
@@ -40,4 +32,4 @@ class NetpbmReader(Reader):
             pixels = np.where(pixels, np.uint8(0), np.uint8(255))
         elif file.magicnumber in ("Pf", "PF"):
             pixels = pixels[::-1]  # PFM stores the bottom row first.
-        return as_picture(pixels, self.has_mask, self._largest, self._metadata, notices)
+        return self.picture(pixels, self.has_mask, notices)

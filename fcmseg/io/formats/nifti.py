@@ -16,11 +16,12 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError
-from fcmseg.image import Image, find_channel_axis, header_of, whole
+from fcmseg.image import Image, find_channel_axis, header_of
 from fcmseg.io.formats import pair_of
 from fcmseg.io.metadata import Metadata, millimetres
 from fcmseg.io.pixels import packed, split_alpha
 from fcmseg.io.reader import MAX_DEFLATE_RATIO, RawArray, Reader, Request, too_short
+from fcmseg.io.tiling import Windows
 from fcmseg.io.writer import Canvas, Writer
 from fcmseg.threads import blocks
 
@@ -37,28 +38,27 @@ _SLABS = 4
 class NiftiReader(Reader):
     """Reads a volume whole. Axes beyond the third are channels."""
 
-    def __init__(self, request: Request) -> None:
+    def read_header(self, request: Request) -> None:
         pair = pair_of(request.source) if isinstance(request.source, Path) else ()
         if pair and not pair[1].exists():
             raise InputError(f"{pair[0]} is only a header. Put {pair[1].name} beside it.")
-        super().__init__(request._replace(source=pair[1]) if pair else request)
-        with self.request.open() as stream:
-            self._is_zipped = not pair and stream.read(2) == b"\x1f\x8b"
-        with self._open() as stream:
-            volume = nibabel.load(pair[0]) if pair else _read_header(stream, request.name)
+        request = self.request = request._replace(source=pair[1]) if pair else request
+        self._is_zipped = not pair and request.read(2) == b"\x1f\x8b"
+        volume, header = _open_pair(pair[0]) if pair else self._open_single_file()
         request.choose(1)
-        self._describe(volume, _single_file_header(volume) if pair else volume.header)
-
-    def _describe(self, volume: Any, header: Any) -> None:
-        """Set the reader's fields from a nibabel image, and refuse one that cannot be read."""
-        request, shape, dtype = self.request, volume.shape, volume.get_data_dtype()
+        shape, dtype = volume.shape, volume.get_data_dtype()
         self._stored = RawArray(volume.dataobj.offset, shape[::-1], dtype)
         if self._stored.end > request.size * (MAX_DEFLATE_RATIO if self._is_zipped else 1):
             raise too_short()
         if dtype.kind == "c":
             raise InputError(f"{request.name} holds complex numbers. Save their magnitude.")
-        if dtype.names is None and request.channel_axis != "auto":
-            _check_channel_axis(shape, request)
+        last = len(shape) - 1 if len(shape) > 3 else None
+        is_chosen = dtype.names is None and request.channel_axis != "auto"
+        if is_chosen and find_channel_axis(shape, request.channel_axis) != last:
+            raise InputError(
+                f"In the NIfTI file {request.name}, three axes are space and any further ones are "
+                "channels. Leave out --channel-axis."
+            )
         self._scaling = volume.dataobj.slope, volume.dataobj.inter
         rank = min(len(shape), 3)
         corner, _ = self._arrange(np.zeros((1,) * rank + shape[rank:], dtype))
@@ -117,69 +117,55 @@ class NiftiReader(Reader):
             array += intercept
         return packed(array).reshape(*array.shape[:rank], -1), valid
 
-
-def _read_header(stream: Any, name: str) -> Any:
-    """Return the nibabel image of a single file, with no voxel read."""
-    head = stream.read(348)
-    stream.seek(0)
-    if head[344:] != b"n+1\0" and head[4:8] != b"n+2\0":
-        raise InputError(f"{name} is compressed, and holds no whole NIfTI volume. Unpack it first.")
-    kind = nibabel.Nifti1Image if head[344:] == b"n+1\0" else nibabel.Nifti2Image
-    return kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
-
-
-def _single_file_header(volume: Any) -> Any:
-    """Return the header of a pair as a .nii file has it, which is what the outputs are."""
-    kind: Any = (
-        nibabel.Nifti2Image if isinstance(volume, nibabel.Nifti2Pair) else nibabel.Nifti1Image
-    )
-    return kind.from_image(volume).header
+    def _open_single_file(self) -> tuple[Any, Any]:
+        """Return the nibabel image of a .nii file, with no voxel read, and its header."""
+        with self._open() as stream:
+            head, name = stream.read(348), self.request.name
+            stream.seek(0)
+            if head[344:] != b"n+1\0" and head[4:8] != b"n+2\0":
+                raise InputError(
+                    f"{name} is compressed, and holds no whole NIfTI volume. Unpack it first."
+                )
+            kind = nibabel.Nifti1Image if head[344:] == b"n+1\0" else nibabel.Nifti2Image
+            volume = kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
+        return volume, volume.header
 
 
-def _check_channel_axis(shape: tuple[int, ...], request: Request) -> None:
-    """Refuse a channel axis among the first three, which the affine ties to space."""
-    axis = find_channel_axis(shape, request.channel_axis)
-    if axis != (len(shape) - 1 if len(shape) > 3 else None):
-        raise InputError(
-            f"In the NIfTI file {request.name}, three axes are space and any further ones are "
-            "channels. Leave out --channel-axis."
-        )
+def _open_pair(path: Path) -> tuple[Any, Any]:
+    """Return the nibabel image of a pair, and its header as the outputs' .nii files have it."""
+    volume = nibabel.load(path)
+    kind = nibabel.Nifti2Image if isinstance(volume, nibabel.Nifti2Pair) else nibabel.Nifti1Image
+    return volume, kind.from_image(volume).header
 
 
 class NiftiWriter(Writer):
     """Writes a volume under the source's header, one channel at a time."""
 
+    def configure(self) -> None:
+        layer, source, shape = self.layer, self.source, self.header.shape
+        self._slabs = Windows(shape, (*shape[:-1], -(-shape[-1] // _SLABS)))
+        self._is_like_source = layer.kind == "image" and layer.channels == self.header.channels
+        # The output has NIfTI's RGB type if its source did.
+        self._is_rgb = source.nifti_header is not None and source.rgb and self._is_like_source
+
     def held_bytes(self) -> int:
-        *sides, depth = self.header.shape
-        slab = math.prod(sides) * -(-depth // _SLABS)
+        slab = math.prod(self._slabs.window_shape)
         voxel_bytes = self.layer.pixel_bytes if self._is_rgb else self.layer.dtype.itemsize
         # Drawing RGB widens the labels to indices.
         slab_bytes = slab * (voxel_bytes + 8 * self._is_rgb)
         return super().held_bytes() + self.gathered_bytes() + slab_bytes
 
     def write(self, stream: BinaryIO, canvas: Canvas) -> None:
-        *sides, depth = self.header.shape
-        slabs = [(*whole(tuple(sides)), span) for span in blocks(depth, -(-depth // _SLABS))]
         # No name and no time in the gzip header, so that the bytes repeat.
         zipped = gzip.GzipFile("", "wb", 1, stream, mtime=0) if ".gz" in self.suffix else None
         with zipped or nullcontext(stream) as target:
             self._nifti_header().write_to(target)
             for index in range(1 if self._is_rgb else self.layer.channels):
-                for slab in slabs:
+                for slab in self._slabs:
                     if self._is_rgb:
                         _write_voxels(target, canvas.pixels(slab).view("V3")[..., 0])
                     else:
                         _write_voxels(target, canvas.channel(index, slab))
-
-    @property
-    def _is_like_source(self) -> bool:
-        """Whether the output is a segmented image with the source's channels."""
-        return self.layer.kind == "image" and self.layer.channels == self.header.channels
-
-    @property
-    def _is_rgb(self) -> bool:
-        """Whether the output has NIfTI's RGB type, as its source did."""
-        return self.source.nifti_header is not None and self.source.rgb and self._is_like_source
 
     def _nifti_header(self) -> Any:
         """Return the output's header: the source's own, if it has one, with the layer's type."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -11,11 +11,10 @@ from numpy.lib import format as npy
 
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError
-from fcmseg.image import Image, Window
+from fcmseg.image import Window
 from fcmseg.io.reader import ArrayReader, RawArray, Request, too_short, with_channels
 from fcmseg.io.staging import Stage
-from fcmseg.io.tiling import Tiling
-from fcmseg.io.writer import Canvas, Layer, Sink, Tile, TileEncoder, Writer
+from fcmseg.io.writer import Canvas, Sink, TileEncoder, Writer
 
 # In Fortran's order the first axis is the quickest, so a window takes this much of it at once.
 _FORTRAN_RUN = 256
@@ -24,8 +23,7 @@ _FORTRAN_RUN = 256
 class NpyReader(ArrayReader):
     """Reads an array of real numbers in C's or Fortran's order."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
+    def read_header(self, request: Request) -> None:
         with request.open() as stream:
             is_version_1 = npy.read_magic(stream) == (1, 0)
             read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
@@ -51,9 +49,9 @@ class NpyReader(ArrayReader):
 class NpyWriter(Writer):
     """Writes an array in the source's order of axes. Left-out floats of an image are NaN."""
 
-    def __init__(self, path: Path, header: Image, layer: Layer, tiling: Tiling) -> None:
-        is_nan = layer.kind == "image" and layer.dtype.kind == "f"
-        super().__init__(path, header, replace(layer, fill=np.nan) if is_nan else layer, tiling)
+    def configure(self) -> None:
+        if self.layer.kind == "image" and self.layer.dtype.kind == "f":
+            self.layer = replace(self.layer, fill=np.nan)
 
     def write(self, stream: BinaryIO, canvas: Canvas) -> None:
         self._write_header(stream)
@@ -66,12 +64,7 @@ class NpyWriter(Writer):
         tile = with_channels(self.tiling.window_shape, axis, self.layer.channels)
         with stage.open(self.path) as stream:
             stored = self._write_header(stream)
-
-            def put(tiles: list[Tile]) -> None:
-                for window, data in tiles:
-                    stored.write(stream, window, data)
-
-            yield Sink(TileEncoder(self.layer, axis, tile).encode, put)
+            yield TileEncoder(self.layer, axis, tile).sink(partial(stored.write, stream))
 
     def _write_header(self, stream: BinaryIO) -> RawArray:
         """Write the header, and return the place of the array that must follow it."""

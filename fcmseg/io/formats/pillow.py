@@ -1,9 +1,8 @@
 """Reads the pictures that Pillow opens, as a viewer shows them. Each format adds its checks."""
 
-import logging
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
@@ -12,15 +11,15 @@ import PIL.Image
 
 from fcmseg.arrays import Array
 from fcmseg.image import Image
-from fcmseg.io.metadata import INCH, Metadata
-from fcmseg.io.pixels import TRANSPOSED, as_picture, cmyk_to_rgb, is_grey, picture_header
-from fcmseg.io.reader import Reader, Request
+from fcmseg.io.metadata import INCH
+from fcmseg.io.pixels import TRANSPOSED, cmyk_to_rgb, is_grey, stored_window, upright
+from fcmseg.io.reader import PictureReader, Request
+from fcmseg.threads import blocks
 
 # The memory budget takes the place of Pillow's limit on size.
 PIL.Image.MAX_IMAGE_PIXELS = None
-# Both remark on flaws in metadata, which leave the pixels as they are.
+# Pillow remarks on flaws in metadata, which leave the pixels as they are.
 warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")
-logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 _TURNS = {
     2: PIL.Image.Transpose.FLIP_LEFT_RIGHT,
@@ -35,7 +34,7 @@ _ORIENTATION_TAG = 274
 _BAND_PIXELS = 1 << 16
 
 
-class PillowReader(Reader):
+class PillowReader(PictureReader):
     """Reads a picture, or the frames of an animation as one volume, whole."""
 
     # Pillow's names for the formats that it may take the file for.
@@ -43,8 +42,7 @@ class PillowReader(Reader):
     # Beyond 8 bits, Pillow would drop the lower ones, so a subclass must decode.
     bits = 8
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
+    def read_header(self, request: Request) -> None:
         with self.open() as file:
             self.inspect(file)
             frames, _ = self.choose_frames(file)
@@ -56,8 +54,7 @@ class PillowReader(Reader):
             channels = 3 if mode == "CMYK" else PIL.Image.getmodebands(mode)
             shape = (*[len(frames)] * (len(frames) > 1), *sides, channels)
             dtype = np.dtype(np.uint16 if self.bits > 8 else np.uint8)
-            metadata = Metadata(request.format)
-            self.header = picture_header(shape, dtype, self.has_mask, self._largest, metadata)
+            self.describe(shape, dtype, 2 ** max(self.bits, 8) - 1)
             stored_bytes = len(frames) * math.prod(sides) * len(mode) * dtype.itemsize
             # The decoder's memory is freed before alpha or ink is turned into the result.
             result_bytes, is_copied = self.header.pixels.nbytes, self.has_mask or mode == "CMYK"
@@ -72,11 +69,11 @@ class PillowReader(Reader):
             if self.request.as_numbers and len(frames) == 1 and _has_class_indices(file, mode):
                 mode = "P"
             pixels = self.decode_frames(file, frames, mode)
-            metadata = Metadata(self.request.format, icc=icc, resolution=_resolution(file))
+            dpi = _resolution(file)
         if mode == "CMYK":
             pixels = cmyk_to_rgb(pixels, icc)
         pixels = pixels if len(frames) > 1 else pixels[0]
-        return as_picture(pixels, pixels.shape[-1] in (2, 4), self._largest, metadata, notices)
+        return self.picture(pixels, pixels.shape[-1] in (2, 4), notices, icc=icc, resolution=dpi)
 
     @contextmanager
     def open(self) -> Iterator[Any]:
@@ -126,9 +123,11 @@ class PillowReader(Reader):
             _copy_upright(file, mode, orientation, frame)
         return pixels
 
-    @property
-    def _largest(self) -> int:
-        return int(2 ** max(self.bits, 8) - 1)
+    def deep_frames(self, file: Any, decode: Callable[[bytes], Any], frames: int) -> Array:
+        """Return what `decode_frames` does, from another library's decoder of over 8 bits."""
+        pixels = decode(self.request.read())
+        shape = (frames, *pixels.shape[frames > 1 :][:2], -1)
+        return upright(pixels.reshape(shape), read_orientation(file))
 
 
 def read_orientation(file: Any, getexif: Any = None) -> int:
@@ -157,19 +156,14 @@ def _has_class_indices(file: Any, mode: str) -> bool:
 def _copy_upright(file: PIL.Image.Image, mode: str, orientation: int, out: Array) -> None:
     """Convert and turn a frame into `out` in bands, which stay in the cache and need no copy."""
     height, width = out.shape[:2]
-    step = max(_BAND_PIXELS // width, 16)
-    for top in range(0, height, step):
-        bottom = min(top + step, height)
-        start, stop = (
-            (height - bottom, height - top) if orientation in (3, 4, 7, 8) else (top, bottom)
-        )
-        across = orientation in TRANSPOSED
-        band = file.crop((start, 0, stop, width) if across else (0, start, width, stop))
+    for span in blocks(height, max(_BAND_PIXELS // width, 16)):
+        rows, columns = stored_window((span, slice(0, width)), (height, width), orientation)
+        band = file.crop((columns.start, rows.start, columns.stop, rows.stop))
         if band.mode != mode:
             band = band.convert(mode)
         if orientation in _TURNS:
             band = band.transpose(_TURNS[orientation])
-        out[top:bottom] = np.asarray(band).reshape(-1, *out.shape[1:])
+        out[span] = np.asarray(band).reshape(-1, *out.shape[1:])
 
 
 def _resolution(file: PIL.Image.Image) -> tuple[float, float, int] | None:

@@ -2,7 +2,6 @@
 
 import io
 import math
-import struct
 import zlib
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -12,9 +11,9 @@ import PIL.Image
 
 from fcmseg.arrays import Array
 from fcmseg.image import Image
-from fcmseg.io.formats.pillow import PillowReader, read_orientation
+from fcmseg.io.formats.pillow import PillowReader
 from fcmseg.io.metadata import INCH, matching_profile, metadata_of
-from fcmseg.io.pixels import upright, with_alpha
+from fcmseg.io.pixels import with_alpha
 from fcmseg.io.reader import MAX_DEFLATE_RATIO, too_short
 from fcmseg.io.writer import Canvas, Writer
 from fcmseg.threads import blocks
@@ -35,8 +34,7 @@ class PngReader(PillowReader):
     plugins = ("PNG",)
 
     def inspect(self, file: Any) -> None:
-        with self.request.open() as stream:
-            self.bits, colour_type = stream.read(_HEADER_BYTES)[24:26]
+        self.bits, colour_type = self.request.read(_HEADER_BYTES)[24:26]
         row_bits = file.width * self.bits * _CHANNELS_BY_COLOUR_TYPE.get(colour_type, 1)
         # Each row starts with the number of its filter.
         self._raw_bytes = file.height * (1 + -(-row_bits // 8))
@@ -55,24 +53,18 @@ class PngReader(PillowReader):
                 key = int.from_bytes(data[:2])
                 file.info["transparency"] = key * 255 // (2**self.bits - 1) % 256
         if self.bits > 8:
+            import imagecodecs
+
             if not has_exif:
                 file.info["exif"] = b""  # Or Pillow would decode the file to look for the block.
-            return upright(self._decode_16_bits(len(frames)), read_orientation(file))
+            decode = imagecodecs.apng_decode if len(frames) > 1 else imagecodecs.png_decode
+            return self.deep_frames(file, decode, len(frames))
         pixels = super().decode_frames(file, frames, mode)
         # Where the data ends early, Pillow leaves the last rows blank without a word.
         rows = np.asarray(file.crop((0, max(file.height - 2, 0), file.width, file.height)))
         if not all(row.any() for row in rows) and self._inflated_bytes() < self._raw_bytes:
             raise too_short()
         return pixels
-
-    def _decode_16_bits(self, frames: int) -> Array:
-        """Return the stored values, as (frames, Y, X, channels)."""
-        import imagecodecs
-
-        decode = imagecodecs.apng_decode if frames > 1 else imagecodecs.png_decode
-        with self.request.open() as stream:
-            pixels = decode(stream.read())
-        return np.reshape(pixels, (frames, *np.shape(pixels)[frames > 1 :][:2], -1))
 
     def _chunks(self) -> Iterator[tuple[bytes, bytes]]:
         """Yield the type and data of each chunk that shapes the pixels, and test its checksum."""
@@ -134,7 +126,12 @@ def write_colours(stream: BinaryIO, labels: Array, colours: Array, **extras: Any
     """Write a plane of labels as a PNG: label k in row k - 1 of `colours`, and 0 transparent."""
     has_gaps = bool(labels.min() == 0)
     if _fits_palette(colours, has_gaps):
-        _indexed(labels, colours, has_gaps).save(stream, "PNG", **extras, **_COMPRESSION)
+        indices = labels if has_gaps else labels - 1
+        picture = PIL.Image.fromarray(indices.astype(np.uint8, copy=False))
+        picture.putpalette(bytes(3 * has_gaps) + colours.tobytes())
+        if has_gaps:
+            picture.info["transparency"] = 0
+        picture.save(stream, "PNG", **extras, **_COMPRESSION)
         return
     pixels = np.pad(with_alpha(colours) if has_gaps else colours, ((1, 0), (0, 0)))[labels]
     if colours.dtype == np.uint8:
@@ -144,31 +141,17 @@ def write_colours(stream: BinaryIO, labels: Array, colours: Array, **extras: Any
         _write_16_bits(stream, pixels, extras.get("icc_profile"))
 
 
-def _indexed(labels: Array, colours: Array, has_gaps: bool) -> PIL.Image.Image:
-    """Return the labels as a palette picture, whose entry 0 is transparent if there are gaps."""
-    indices = labels if has_gaps else labels - 1
-    picture = PIL.Image.fromarray(indices.astype(np.uint8, copy=False))
-    picture.putpalette(bytes(3 * has_gaps) + colours.tobytes())
-    if has_gaps:
-        picture.info["transparency"] = 0
-    return picture
-
-
 def _write_16_bits(stream: BinaryIO, pixels: Array, icc: bytes | None) -> None:
     """Write 16-bit pixels, which Pillow cannot, with a profile, which imagecodecs cannot."""
     import imagecodecs
 
     png = imagecodecs.PNG
-    data = memoryview(
-        imagecodecs.png_encode(pixels, 1, strategy=png.STRATEGY.RLE, filter=png.FILTER.SUB)
-    )
+    data = imagecodecs.png_encode(pixels, 1, strategy=png.STRATEGY.RLE, filter=png.FILTER.SUB)
     stream.write(data[:_HEADER_BYTES])
     if icc:
         chunk = b"iCCP" + b"ICC Profile\0\0" + zlib.compress(icc)
-        stream.write(
-            struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
-        )
-    stream.write(data[_HEADER_BYTES:])
+        stream.write((len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4))
+    stream.write(memoryview(data)[_HEADER_BYTES:])
 
 
 def montage(header: Image, labels: Array) -> Array:

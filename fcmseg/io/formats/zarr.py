@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import imagecodecs
 import numpy as np
@@ -24,7 +24,9 @@ from fcmseg.io.metadata import MICROMETRE, millimetres, with_metadata, with_spac
 from fcmseg.io.reader import ArrayReader, Request, with_channels
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
-from fcmseg.io.writer import Memberships, Sink, Tile, TileEncoder, Writer
+from fcmseg.io.writer import Memberships, Sink, TileEncoder, Writer
+
+_Axes = list[dict[str, Any]]
 
 _CHANNEL_NAMES = ("c", "band", "bands", "channel", "channels")
 _UNITS = {
@@ -38,30 +40,25 @@ _UNITS = {
 }
 _ZSTD_LEVEL = 1
 _FULL_RESOLUTION = "0"
+_UNMOVED = {"scale": 1.0, "translation": 0.0}
 # The chunks of an image in memory are planned for this budget, whatever --memory is.
 _CHUNK_BUDGET = 500_000_000
-
-
-class _Found(NamedTuple):
-    array: Any
-    # An entry of OME-Zarr's "multiscales".
-    multiscale: dict[str, Any] | None = None
 
 
 class ZarrReader(ArrayReader):
     """Reads an array, or the full resolution of an OME-Zarr image, from a folder."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
+    def read_header(self, request: Request) -> None:
         assert isinstance(request.source, Path)
-        found = _images(zarr.open(request.source, mode="r"))
+        name, found = request.name, _images(zarr.open(request.source, mode="r"))
         if not found:
-            raise InputError(
-                f"{request.name} holds no image. Name the folder of one array or image."
-            )
+            raise InputError(f"{name} holds no image. Name the folder of one array or image.")
         index, notices = request.choose(len(found))
         array, multiscale = found[index]
-        _check_numbers(array, request.name)
+        # Some codecs would unpickle the chunks.
+        codecs = [array.metadata.to_dict().get(key) for key in ("filters", "compressor", "codecs")]
+        if array.dtype.kind not in "buif" or "pickle" in json.dumps(codecs, default=str):
+            raise InputError(f"{name} holds no plain numbers. Save an array of real numbers.")
         axes = _axes(array, multiscale)
         self._array, self.work_bytes = array, 2 * math.prod(array.chunks) * array.dtype.itemsize
         self.describe(array.shape, array.dtype, array.chunks, _channel_axis(axes, request))
@@ -85,25 +82,20 @@ class ZarrReader(ArrayReader):
         return np.asarray(self._array[window])
 
 
-def _images(node: Any) -> list[_Found]:
-    """Return a group's own images, or else those below it, as in a plate or a converted file."""
+def _images(node: Any) -> list[tuple[Any, Any]]:
+    """Return a group's own images, or else those below it, as in a plate or a converted file.
+
+    Each is an array, and its entry in OME-Zarr's "multiscales" or None.
+    """
     if not hasattr(node, "members"):
-        return [_Found(node)] if node.ndim else []
+        return [(node, None)] if node.ndim else []
     if multiscales := node.attrs.get("ome", node.attrs).get("multiscales"):
-        return [_Found(node[each["datasets"][0]["path"]], each) for each in multiscales]
+        return [(node[each["datasets"][0]["path"]], each) for each in multiscales]
     # Numbered members are in the order of their numbers.
     members = sorted(node.members(), key=lambda member: (len(member[0]), member[0]))
     found = [each for _, member in members for each in _images(member)]
     # Beside images, lists of numbers are their coordinates.
-    return [each for each in found if each.array.ndim > 1] or found
-
-
-def _check_numbers(array: Any, name: str) -> None:
-    """Refuse an array that holds no real numbers, or whose codecs would unpickle its chunks."""
-    described = array.metadata.to_dict()
-    codecs = [described.get(key) for key in ("filters", "compressor", "codecs")]
-    if array.dtype.kind not in "buif" or "pickle" in json.dumps(codecs, default=str):
-        raise InputError(f"{name} holds no plain numbers. Save an array of real numbers.")
+    return [each for each in found if each[0].ndim > 1] or found
 
 
 def _nodata(array: Any) -> float | None:
@@ -118,7 +110,7 @@ def _nodata(array: Any) -> float | None:
     return value if value is None or isinstance(value, int) else float(value)
 
 
-def _axes(array: Any, multiscale: dict[str, Any] | None) -> list[dict[str, Any]]:
+def _axes(array: Any, multiscale: dict[str, Any] | None) -> _Axes:
     """Return an array's axes as OME-Zarr describes them, or none if they have no names."""
     if multiscale is not None:
         named = multiscale.get("axes", "tczyx"[-array.ndim :])
@@ -128,7 +120,7 @@ def _axes(array: Any, multiscale: dict[str, Any] | None) -> list[dict[str, Any]]
     return [axis if isinstance(axis, dict) else {"name": axis or ""} for axis in named]
 
 
-def _channel_axis(axes: list[dict[str, Any]], request: Request) -> Any:
+def _channel_axis(axes: _Axes, request: Request) -> Any:
     """Return the channel axis that the user or the axes' names give, or else "auto"."""
     if request.channel_axis != "auto":
         return request.channel_axis
@@ -138,11 +130,9 @@ def _channel_axis(axes: list[dict[str, Any]], request: Request) -> Any:
     return None if axes and axes[-1]["name"].lower() in ("x", "y", "z") else "auto"
 
 
-def _placed(
-    axes: list[dict[str, Any]], multiscale: dict[str, Any], channel_axis: int | None
-) -> list[dict[str, Any]]:
+def _placed(axes: _Axes, multiscale: dict[str, Any], channel_axis: int | None) -> _Axes:
     """Return the axes, each with the scale and translation that its transformations add up to."""
-    axes = [axis | {"scale": 1.0, "translation": 0.0} for axis in axes]
+    axes = [axis | _UNMOVED for axis in axes]
     for owner in multiscale["datasets"][0], multiscale:
         for step in owner.get("coordinateTransformations", ()):
             kind = step["type"]
@@ -162,41 +152,34 @@ class ZarrWriter(Writer):
     def held_bytes(self) -> int:
         return 0 if self.tiling.is_tiled else self._chunks().work_bytes
 
-    @contextmanager
-    def open(self, stage: Stage) -> Iterator[Sink]:
-        def put(part: tuple[Window, Array, Memberships]) -> None:
-            _, labels, memberships = part
-            for window in self._chunks().windows:
-                within = partial(_memberships_within, memberships, window)
-                sink.put(sink.encode(window, labels[window], within))
-
+    def put_whole(self, stage: Stage, labels: Array, memberships: Memberships) -> None:
         with self.open_tiled(stage) as sink:
-            yield sink if self.tiling.is_tiled else Sink(lambda *part: part, put)
+            for window in self._chunks().windows:
+                within = partial(lambda window, part: memberships(shifted(part, window)), window)
+                sink.put(sink.encode(window, labels[window], within))
 
     @contextmanager
     def open_tiled(self, stage: Stage) -> Iterator[Sink]:
         layer, attributes = self.layer, {}
-        if layer.declares_nodata(self.source.nodata) and (
-            marked := layer.with_nodata(self.source.nodata)
-        ):
+        if marked := layer.with_nodata(self.source.nodata):
             layer, nodata = marked, marked.fill
             attributes["nodata"] = nodata.item() if np.isfinite(nodata) else str(nodata)
         axes, axis = self._ome_axes(), self.array_channel_axis()
         if axes is not None and axis is not None:
             axis = int(axes[0].get("type") == "time" or axes[0]["name"] == "t")
-            axes.insert(axis, {"name": "c", "type": "channel", "scale": 1.0, "translation": 0.0})
+            axes.insert(axis, {"name": "c", "type": "channel", **_UNMOVED})
         chunk_shape = with_channels(self._chunks().window_shape, axis, layer.channels)
-        encoder = TileEncoder(layer, axis, chunk_shape, _compress)
+        compress: Any = partial(imagecodecs.zstd_encode, level=_ZSTD_LEVEL)
+        encoder = TileEncoder(layer, axis, chunk_shape, compress)
         with stage.open_folder(self.path) as add:
 
-            def put(tiles: list[Tile]) -> None:
-                for window, data in tiles:
-                    place = map(str, encoder.place(window))
-                    add(Path(_FULL_RESOLUTION if axes else "", "c", *place), data)
+            def put(window: Window, data: bytes) -> None:
+                place = map(str, encoder.place(window))
+                add(Path(_FULL_RESOLUTION if axes else "", "c", *place), data)
 
             for name, document in self._documents(encoder, attributes, axes).items():
                 add(Path(name), document.to_bytes())
-            yield Sink(encoder.encode, put)
+            yield encoder.sink(put)
 
     def _chunks(self) -> Tiling:
         """Return the tiling whose windows are the store's chunks."""
@@ -205,30 +188,27 @@ class ZarrWriter(Writer):
         extra_bytes = 3 * self.layer.pixel_bytes * (self.layer.kind == "memberships")
         return Tiling.plan(self.header, (1,) * len(self.header.shape), _CHUNK_BUDGET, extra_bytes)
 
-    def _ome_axes(self) -> list[dict[str, Any]] | None:
+    def _ome_axes(self) -> _Axes | None:
         """Return OME-Zarr's description of the axes but for channels, or None for a plain array."""
         if self.source.ngff_axes:
             return [dict(axis) for axis in self.source.ngff_axes]
         letters, is_asked_for = self.header.axes, self.suffix.startswith(".ome")
         steps = None if self.source.geotags else millimetres(self.header)
-        if not re.fullmatch("T?[XYZ]{2,3}", letters):
-            if is_asked_for:
-                raise OutputError(f"OME-Zarr cannot hold the axes {letters}. Use .zarr.")
-            return None
-        if not (is_asked_for or steps):
+        fits = re.fullmatch("T?[XYZ]{2,3}", letters)
+        if is_asked_for and not fits:
+            raise OutputError(f"OME-Zarr cannot hold the axes {letters}. Use .zarr.")
+        if not (is_asked_for or (fits and steps)):
             return None
         axes = []
         for place, letter in enumerate(letters):
             kind = "time" if letter == "T" else "space"
-            axis = {"name": letter.lower(), "type": kind, "scale": 1.0, "translation": 0.0}
+            axis = {"name": letter.lower(), "type": kind, **_UNMOVED}
             if steps and kind == "space":
                 axis |= {"unit": "micrometer", "scale": abs(steps[place]) * 1000}
             axes.append(axis)
         return axes
 
-    def _documents(
-        self, encoder: TileEncoder, attributes: dict[str, Any], axes: list[dict[str, Any]] | None
-    ) -> dict[str, Any]:
+    def _documents(self, encoder: TileEncoder, attributes: Any, axes: _Axes | None) -> Any:
         """Return the store's metadata files, by name."""
         layer, axis = encoder.layer, encoder.channel_axis
         names = with_channels(self.source.axis_names or tuple(self.header.axes.lower()), axis, "c")
@@ -250,21 +230,11 @@ class ZarrWriter(Writer):
         return documents
 
 
-def _memberships_within(memberships: Memberships, window: Window, part: Window) -> Array:
-    """Return the memberships of a part of `window`, given those of the whole image."""
-    return memberships(shifted(part, window))
-
-
-def _compress(data: bytes) -> bytes:
-    return bytes(imagecodecs.zstd_encode(data, _ZSTD_LEVEL))
-
-
-def _multiscales(axes: list[dict[str, Any]]) -> dict[str, Any]:
+def _multiscales(axes: _Axes) -> dict[str, Any]:
     """Return the "ome" attribute of an image with these axes and one resolution."""
-    kinds = "scale", "translation"
-    placement = [{"type": kind, kind: [axis[kind] for axis in axes]} for kind in kinds]
+    placement = [{"type": kind, kind: [axis[kind] for axis in axes]} for kind in _UNMOVED]
     image = {
-        "axes": [{key: axis[key] for key in axis if key not in kinds} for axis in axes],
+        "axes": [{key: axis[key] for key in axis if key not in _UNMOVED} for axis in axes],
         "datasets": [{"path": _FULL_RESOLUTION, "coordinateTransformations": placement}],
     }
     return {"version": "0.5", "multiscales": [image]}

@@ -14,16 +14,7 @@ import tifffile
 
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError
-from fcmseg.image import (
-    ChannelAxis,
-    Image,
-    Window,
-    find_channel_axis,
-    header_of,
-    matching_window,
-    shape_of,
-    whole,
-)
+from fcmseg.image import Image, Window, find_channel_axis, header_of, matching_window, whole
 from fcmseg.io.formats.tiff import tags
 from fcmseg.io.formats.tiff.series import (
     Series,
@@ -40,6 +31,10 @@ from fcmseg.io.reader import Reader, Request, too_short
 _ORIENTATION_TAG = 274
 # In windows, whether a band that is marked as alpha holds data is judged from this many squares.
 _ALPHA_PROBES, _ALPHA_PROBE_SIDE = 8, 256
+_ALPHA_NOTICE = (
+    "The file marks band {} as alpha, so it was not clustered. "
+    "If it holds data, name the axis of the bands with --channel-axis."
+)
 
 
 def _refuse_padding(record: logging.LogRecord) -> bool:
@@ -50,85 +45,69 @@ def _refuse_padding(record: logging.LogRecord) -> bool:
 
 
 logging.getLogger("tifffile").addFilter(_refuse_padding)
-# Other damage that tifffile only logs is found by the checks in `series`.
-for _library in ("tifffile", "imagecodecs"):
-    logging.getLogger(_library).addHandler(logging.NullHandler())
 
 
 class TiffReader(Reader):
     """Reads one series, whole through tifffile or in windows. The samples mean the same in both."""
 
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self._lock = threading.Lock()
-        self._alpha_is_data: bool | None = None
-        self._lacks_ome_planes = False
+    # Whether a band that is marked as alpha holds data, once judged, and the header by that.
+    _alpha_is_data: bool | None = None
+    _headers: list[Image]
+
+    def read_header(self, request: Request) -> None:
+        self._lock, self._lacks_ome_planes = threading.Lock(), False
         with self._open() as tiff:
             check_pages_are_whole(tiff)
             self._lacks_ome_planes = tiff.is_ome and any(None in list(each) for each in tiff.series)
             if not self._lacks_ome_planes:
-                self._read_header(tiff)
+                self._choose_series(tiff)
                 return
         with self._open() as tiff:
-            self._read_header(tiff)
+            self._choose_series(tiff)
 
     def decode(self) -> Image:
         with self._open() as tiff:
             series = self._prepare(find_series(tiff)[self._index])
             image = self._arrange(series.decode(), self._alpha_is_data)
-            for mask in series.masks:
-                if mask.size == math.prod(image.shape):
-                    image = leave_out(image, mask.asarray().reshape(image.shape) != 0)
-            image = self._describe(image, tiff, series)
-        self.header = header_of(image)
-        if (if_data := self._header_if_data) is not None:  # Later windows follow this judgement.
-            self._alpha_is_data = (image.channels, image.notices) == (
-                if_data.channels,
-                if_data.notices,
-            )
-        return replace(image, pixels=packed(image.pixels))
+        return self._finish(image, whole(self._shape))
 
     def read(self, window: Window) -> Image:
         self.settle()
         window = stored_window(window, self.header.shape, self._orientation)
-        part = self._arrange(self._fetch(window), self._alpha_is_data)
-        for mask in self._masks:
-            inside = mask.read(matching_window(window, self._shape, mask.shape))
-            part = leave_out(part, inside.reshape(shape_of(window)) != 0)
-        part = _turned_upright(part, self._orientation)
-        return replace(self.header, pixels=packed(part.pixels), valid=part.valid)
+        return self._finish(self._arrange(self._fetch(window), self._alpha_is_data), window)
 
     def settle(self) -> None:
         with self._lock:
-            if self._header_if_data is None or self._alpha_is_data is not None:
+            if self._alpha is None or self._alpha_is_data is not None:
                 return
-            series, alphas = self._series, []
-            index = tags.alpha_index(series.page) or 0
+            sample_axis, alphas = self._series.axes.index("S"), []
             sides = [1] * (len(self._shape) - 2) + [_ALPHA_PROBE_SIDE] * 2
             for probe in range(_ALPHA_PROBES):
                 starts = [length * probe // _ALPHA_PROBES for length in self._shape]
                 spans = zip(starts, sides, self._shape, strict=False)
                 window = tuple(slice(start, min(start + side, end)) for start, side, end in spans)
-                alphas.append(self._fetch(window).take(index, series.axes.index("S")).ravel())
-            self._alpha_is_data = tags.looks_like_data(np.concatenate(alphas))
-            self.header = self._header_if_data if self._alpha_is_data else self._header_if_alpha
+                alphas.append(self._fetch(window).take(self._alpha, sample_axis).ravel())
+            self._judge_alpha(np.concatenate(alphas))
 
-    def obstacle(self) -> str:
-        if self._stored.is_regular:
-            return f"the samples of {self.request.name} can only be channels; drop --channel-axis"
-        return f"the pages of {self.request.name} are irregular; save it again as a tiled TIFF"
+    def _judge_alpha(self, alpha: Array) -> bool:
+        """Decide for all later reads whether the alpha band is data: most is not 0 or opaque.
+
+        GDAL and tifffile mark any fourth band as alpha unless told otherwise, near infrared too.
+        """
+        is_data = bool(2 * np.count_nonzero(alpha == alpha.max()) < np.count_nonzero(alpha))
+        self.header, self._alpha_is_data = self._headers[is_data], is_data
+        return is_data
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
-        """Yield the file, opened by tifffile."""
         # tifffile would fill the OME planes that are missing with zeros.
         flags: Any = {"is_ome": False} if self._lacks_ome_planes else {}
         with self.request.open() as stream, tifffile.TiffFile(stream, offset=0, **flags) as tiff:
             yield tiff
 
-    def _read_header(self, tiff: Any) -> None:
+    def _choose_series(self, tiff: Any) -> None:
         """Choose and check the series, and set the reader's fields from it."""
-        request, found = self.request, find_series(tiff)
+        request, name, found = self.request, self.request.name, find_series(tiff)
         self._index, self._notices = request.choose(len(found))
         if self._lacks_ome_planes:
             self._notices += (
@@ -136,12 +115,12 @@ class TiffReader(Reader):
             )
         series, page = found[self._index], found[self._index].page
         if page.dtype is None or page.dtype.kind not in "buif":
-            raise InputError(f"{request.name} holds no real numbers. Save their magnitude.")
+            raise InputError(f"{name} holds no real numbers. Save their magnitude.")
         check_data_is_whole(series)
         self._imagej, self._nodata = tiff.imagej_metadata or {}, tags.read_nodata(page)
         self._series = self._prepare(series)
         self._table = None if "C" in series.axes else tags.colour_table(page, request.as_numbers)
-        self._channel_axes = _channel_axes(series, request.channel_axis)
+        self._channel_axes = _channel_axes(series, request)
         # The stored axes that the image keeps, and their lengths.
         self._axes = [axis for axis in range(len(series.shape)) if axis not in self._channel_axes]
         self._shape = tuple(series.shape[axis] for axis in self._axes)
@@ -149,20 +128,22 @@ class TiffReader(Reader):
         is_turned = len(self._shape) > 1 and not tags.is_georeferenced(page)
         self._orientation = int(page.tags.valueof(_ORIENTATION_TAG, 1)) if is_turned else 1
         self._stored = StoredSeries(series, request.source)
-        self._masks = [
-            StoredSeries(Series([mask]), request.source)
-            for mask in series.masks
-            if mask.size == math.prod(self._shape)
-        ]
-        has_alpha = tags.alpha_index(page) is not None and "S" in series.axes
-        self.header = self._header_if_alpha = self._make_header(tiff, alpha_is_data=False)
-        self._header_if_data = None
-        if not self._stored.is_regular or any(series.axes[axis] == "S" for axis in self._axes):
-            self.has_mask = has_alpha or bool(self._masks)
+        masks = [mask for mask in series.masks if mask.size == math.prod(self._shape)]
+        self._masks = [StoredSeries(Series([mask]), request.source) for mask in masks]
+        samples = dict(zip(series.axes, series.shape, strict=True)).get("S")
+        self._alpha = tags.alpha_index(page) if samples == page.samplesperpixel else None
+        self._headers = [self._make_header(tiff, False)]
+        if self._alpha is not None:
+            self._headers.append(self._make_header(tiff, True))
+        if not self._stored.is_regular:
+            self.obstacle = f"the pages of {name} are irregular; save it again as a tiled TIFF"
+        elif any(series.axes[axis] == "S" for axis in self._axes):
+            self.obstacle = f"the samples of {name} can only be channels; drop --channel-axis"
+        self.header = self._headers[0 if self.obstacle else -1]
+        if self.obstacle:
+            self.has_mask = self._alpha is not None or bool(masks)
             self.work_bytes = 2 * math.prod(series.shape) * page.dtype.itemsize
             return
-        if has_alpha:
-            self.header = self._header_if_data = self._make_header(tiff, alpha_is_data=True)
         chunk = tuple(self._stored.chunk_shape[axis] for axis in self._axes)
         is_transposed = self._orientation in TRANSPOSED
         self.chunk_shape = (*chunk[:-2], chunk[-1], chunk[-2]) if is_transposed else chunk
@@ -187,7 +168,12 @@ class TiffReader(Reader):
             series.shape[axis] if is_cut[axis] else length
             for axis, length in zip(self._axes, corner.shape, strict=True)
         )
-        return header_of(self._describe(header_of(corner, shape), tiff, series))
+        image = tags.georeferenced(header_of(corner, shape), series.page)
+        image = replace(image, pixels=upright(image.pixels, self._orientation))
+        if series.parts[0].kind == "ome":
+            return tags.with_ome_calibration(image, tiff.ome_metadata, self._index)
+        is_imagej = series.parts[0].kind == "imagej"
+        return tags.with_imagej_calibration(image, self._imagej) if is_imagej else image
 
     def _fetch(self, window: Window) -> Array:
         """Return the stored samples of a window that is not yet upright, with all its channels."""
@@ -204,8 +190,16 @@ class TiffReader(Reader):
         axes = series.axes if has_samples else series.axes + "S"
         sample_axis = axes.index("S")
         array = np.moveaxis(array, sample_axis, -1) if has_samples else array[..., np.newaxis]
-        is_chosen = request.channel_axis != "auto"
-        array, valid, notices = tags.split_alpha(array, page, is_chosen, alpha_is_data)
+        valid, notices = None, self._notices
+        if self._alpha is not None:
+            if alpha_is_data is None:
+                alpha_is_data = self._judge_alpha(array[..., self._alpha])
+            # On a map, alpha only marks where there is data, so one that varies is a band.
+            may_be_band = request.channel_axis != "auto" or tags.is_georeferenced(page)
+            if not (alpha_is_data and may_be_band):
+                band = page.samplesperpixel + self._alpha + 1
+                notices += (_ALPHA_NOTICE.format(band),) if alpha_is_data else ()
+                array, valid = tags.split_alpha(array, page, self._alpha)
         if nodata is not None and tags.changes_values(page, self._table):
             # The value names a stored sample, not a colour.
             has_data = np.asarray((array != nodata).any(axis=-1))
@@ -223,38 +217,34 @@ class TiffReader(Reader):
             rgb=is_rgb and channel_axes == [sample_axis],
             icc=page.iccprofile,
             nodata=nodata,
-            resolution=_resolution(page),
+            resolution=_resolution(page, self._orientation),
             channel_letter="S" if channel_axis in (None, sample_axis) else "C",
         )
-        return Image(
-            pixels,
-            _name_axes([axis for place, axis in enumerate(axes) if place not in channel_axes]),
-            None if valid is None or valid.all() else valid,
-            peak=peak,
-            channel_axis=channel_axis,
-            metadata=metadata,
-            notices=notices,
+        axes = _name_axes([axis for place, axis in enumerate(axes) if place not in channel_axes])
+        image = Image(
+            pixels, axes, peak=peak, channel_axis=channel_axis, metadata=metadata, notices=notices
         )
+        return leave_out(image, valid)
 
-    def _describe(self, image: Image, tiff: Any, series: Series) -> Image:
-        """Return `image` upright, with its georeferencing and calibration. No pixel is copied."""
-        image = replace(image, notices=self._notices + image.notices)
-        image = _turned_upright(tags.georeferenced(image, series.page), self._orientation)
-        if series.parts[0].kind == "ome":
-            return tags.with_ome_calibration(image, tiff.ome_metadata, self._index)
-        if series.parts[0].kind == "imagej":
-            return tags.with_imagej_calibration(image, self._imagej)
-        return image
+    def _finish(self, part: Image, window: Window) -> Image:
+        """Return an arranged window upright and under the header, without its masked pixels."""
+        for mask in self._masks:
+            inside = mask.read(matching_window(window, self._shape, mask.shape))
+            part = leave_out(part, inside.reshape(part.shape) != 0)
+        valid, orientation = part.valid, self._orientation
+        if valid is not None:
+            valid = packed(upright(valid[..., np.newaxis], orientation)[..., 0])
+        return replace(self.header, pixels=packed(upright(part.pixels, orientation)), valid=valid)
 
 
-def _channel_axes(series: Series, channel_axis: ChannelAxis) -> list[int]:
+def _channel_axes(series: Series, request: Request) -> list[int]:
     """Return the stored axes that hold channels."""
     named = [place for place, axis in enumerate(series.axes) if axis in "CS"]
     # An array that was saved without names for its axes is taken as the Python API takes it.
     is_bare_array = series.parts[0].kind == "shaped" and "Q" in series.axes and not named
-    if channel_axis == "auto" and not is_bare_array:
+    if request.channel_axis == "auto" and not is_bare_array:
         return named
-    chosen = find_channel_axis(series.shape, channel_axis)
+    chosen = find_channel_axis(series.shape, request.channel_axis)
     return [] if chosen is None else [chosen]
 
 
@@ -275,25 +265,11 @@ def _name_axes(stored: list[str]) -> str:
     return "".join(leading) + "YX"[-len(stored) :]
 
 
-def _resolution(page: Any) -> tuple[float, float, int] | None:
-    """Return a page's pixels per unit along X and Y and the unit's code, if it has them."""
+def _resolution(page: Any, orientation: int) -> tuple[float, float, int] | None:
+    """Return an upright page's pixels per unit along X and Y and the unit's code, or None."""
     fractions = [page.tags.valueof(name) for name in ("XResolution", "YResolution")]
     if not all(isinstance(value, tuple) and len(value) == 2 and all(value) for value in fractions):
         return None
     x, y = (numerator / denominator for numerator, denominator in fractions)
-    unit = int(page.resolutionunit)
-    return x, y, unit if 1 <= unit <= 3 else 1
-
-
-def _turned_upright(image: Image, orientation: int) -> Image:
-    """Return `image` as its orientation tag says to show it, with a view of its pixels."""
-    if orientation == 1:
-        return image
-    metadata, valid = image.metadata, image.valid
-    if valid is not None:
-        valid = packed(upright(valid[..., np.newaxis], orientation)[..., 0])
-    if orientation in TRANSPOSED and metadata.resolution:
-        x, y, unit = metadata.resolution
-        metadata = replace(metadata, resolution=(y, x, unit))
-    pixels = upright(image.pixels, orientation)
-    return replace(image, pixels=pixels, valid=valid, metadata=metadata)
+    unit = int(page.resolutionunit) if 1 <= page.resolutionunit <= 3 else 1
+    return (y, x, unit) if orientation in TRANSPOSED else (x, y, unit)

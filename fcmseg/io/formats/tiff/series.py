@@ -1,32 +1,37 @@
 """Finds the images in a TIFF file, checks that they are whole, and reads their stored samples."""
 
+import io
 import itertools
 import math
 import struct
 import threading
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
+import imagecodecs
 import numpy as np
 import tifffile
 
 from fcmseg.arrays import Array
-from fcmseg.image import Window, shape_of
+from fcmseg.image import Window, shape_of, whole
 from fcmseg.io.formats.tiff.tags import GEO_TAGS, NODATA_TAG
-from fcmseg.io.pixels import full_scale, packed
+from fcmseg.io.pixels import packed
 from fcmseg.io.reader import RawArray, open_source, too_short
 from fcmseg.io.tiling import Windows
+from fcmseg.threads import cached_property
 
 _ICC_TAG = 34675
 _FIRST_PRIVATE_TAG = 32768
-# tifffile's names for series whose pages no metadata ties together.
-_LOOSE_KINDS = ("generic", "shaped", "uniform")
 # Where a window's runs of bytes are shorter than the first, up to the second is read at once.
 _MIN_RUN_BYTES, _READ_AHEAD_BYTES = 256, 12_000_000
-_NOTHING_AHEAD: tuple[Window, Array] = ((slice(0, 0),), np.empty(0))
+# A window whose segments hold over this much, and four times its own size, shares them on disk.
+_MIN_SPILL_BYTES = 4_000_000
+_MAX_SPILL_BYTES = 1_000_000_000
 
 
 @dataclass
@@ -56,10 +61,8 @@ class Series:
         if len(self.parts) == 1:
             return np.reshape(self.parts[0].asarray(), self.shape)
         array = np.empty(self.shape, self.page.dtype)
-        pages = (
-            page for part in self.parts for page in part.asarray().reshape(-1, *array.shape[1:])
-        )
-        for index, page in enumerate(pages):
+        stacks = (part.asarray().reshape(-1, *self.page.shape) for part in self.parts)
+        for index, page in enumerate(itertools.chain.from_iterable(stacks)):
             array[index] = page
         return array
 
@@ -77,25 +80,19 @@ def find_series(tiff: Any) -> list[Series]:
     parts = [part for part in parts if not part.keyframe.is_mask]
     found: list[Series] = []
     for part in [part for part in parts if not part.keyframe.is_reduced] or parts:
-        if found and _continues(found[-1].parts[-1], part):
+        # Appending to a file leaves loose pages of one kind, which are a stack.
+        if found and (kind := _loose_kind(part)) and kind == _loose_kind(found[-1].parts[-1]):
             found[-1].parts.append(part)
         else:
             found.append(Series([part], masks if not found else []))
     return found
 
 
-def _continues(last: Any, part: Any) -> bool:
-    """Return whether two series are loose pages of one kind, as appending to a file leaves."""
-
-    def kind_of_page(series: Any) -> tuple[object, ...]:
-        page = series.keyframe
-        return page.shape, page.dtype, page.photometric, page.bitspersample
-
-    def is_loose(series: Any) -> bool:
-        is_one_page = series.size == series.keyframe.size
-        return series.kind in _LOOSE_KINDS and (is_one_page or series.kind == "generic")
-
-    return is_loose(last) and is_loose(part) and kind_of_page(last) == kind_of_page(part)
+def _loose_kind(series: Any) -> tuple[object, ...] | None:
+    """Return the shape and type of a series' pages, or None if metadata ties them together."""
+    page, is_one_page = series.keyframe, series.size == series.keyframe.size
+    is_loose = series.kind == "generic" or (is_one_page and series.kind in ("shaped", "uniform"))
+    return (page.shape, page.dtype, page.photometric, page.bitspersample) if is_loose else None
 
 
 def check_pages_are_whole(tiff: Any) -> None:
@@ -167,43 +164,47 @@ class _Page(NamedTuple):
     source: Path | bytes
     offsets: Array
     sizes: Array
-    jpeg_tables: bytes | None
+    tables: bytes | None  # JPEG's
 
 
 class StoredSeries:
     """Reads windows of a series, in its own axes, by decoding only the segments that they touch.
 
-    It keeps no file open, so threads can decode at once. tifffile's Zarr view is slower, and
-    needs the dask extra.
+    Threads can decode at once. tifffile's Zarr view is slower, and needs the dask extra.
     """
 
     def __init__(self, series: Series, source: Path | bytes) -> None:
-        first, self._key = series.parts[0], series.page
-        self._dtype = np.dtype(first.parent.byteorder + self._key.dtype.char)
+        first = series.parts[0]
+        key = self._key = series.page
+        self._dtype = np.dtype(first.parent.byteorder + key.dtype.char)
         self.shape = series.shape
         self.chunk_shape = (1,) * len(self.shape)
         self.segment_bytes = 0
         # False if the pages are unlike each other or do not follow the axes.
         self.is_regular = True
-        self._raw = None
+        self._raw, self._lock = None, threading.Lock()
         if len(series.parts) == 1 and first.dataoffset is not None:
-            self._pages = [_locate(self._key, source)]
-            self._lock, self._ahead = threading.Lock(), _NOTHING_AHEAD
+            self._pages = [_locate(key, source)]
+            self._ahead: tuple[Window, Array] | None = None
             self._raw = RawArray(first.dataoffset, self.shape, self._dtype)
             return
         self._pages = [_locate(page, source) for part in series.parts for page in part]
         # A page's axes are separate samples, depth, rows, columns and interleaved samples.
-        page_shape = self._key.shaped
-        self._places = _places(self.shape, page_shape)
+        inner, outer = (np.flatnonzero(np.greater(n, 1))[::-1] for n in (key.shaped, self.shape))
+        # For each of them that is longer than 1, the series' axis that it is.
+        self._places = dict(zip(inner.tolist(), outer.tolist(), strict=False))
         self._leading = min(self._places.values(), default=len(self.shape))
         self.is_regular = (
-            all(part.keyframe.hash == self._key.hash for part in series.parts)
-            and all(self.shape[place] == page_shape[axis] for axis, place in self._places.items())
+            all(part.keyframe.hash == key.hash for part in series.parts)
+            and all(self.shape[place] == key.shaped[axis] for axis, place in self._places.items())
             and len(self._pages) == math.prod(self.shape[: self._leading])
         )
         self._is_raw = all(part.keyframe.is_final for part in series.parts)
-        self._decode = self._key.decode
-        self._segment = _segment_shape(self._key)
+        self._decode = partial(key.decode, jpegheader=key.jpegheader)
+        tile = key.tiledepth, key.tilelength, key.tilewidth
+        strip = 1, key.rowsperstrip, key.imagewidth
+        self._segment = (1, *(tile if key.is_tiled else strip), key.shaped[4])
+        self._spill = _Spill()
         if not self._is_raw:
             lengths = {place: self._segment[axis] for axis, place in self._places.items()}
             self.chunk_shape = tuple(min(lengths.get(i, 1), n) for i, n in enumerate(self.shape))
@@ -219,6 +220,8 @@ class StoredSeries:
         numbers = np.arange(len(self._pages)).reshape(self.shape[: self._leading])
         numbers = numbers[window[: self._leading]].ravel()
         values = np.empty((len(numbers), *shape_of(inner)), self._key.dtype)
+        decoded_bytes = math.prod(values.shape[:2]) * self.segment_bytes
+        spills = decoded_bytes > max(4 * values.nbytes, _MIN_SPILL_BYTES)
         for number, part in zip(numbers, values, strict=True):
             page = self._pages[number]
             with open_source(page.source) as stream:
@@ -226,7 +229,7 @@ class StoredSeries:
                     raw = RawArray(int(page.offsets[0]), self._key.shaped, self._dtype)
                     part[...] = raw.read(stream, inner)
                 else:
-                    self._fill(part, stream, page, inner)
+                    self._fill(part, stream, page, inner, spills)
         return values.reshape(shape_of(window))
 
     def _read_ahead(self, raw: RawArray, window: Window) -> Array:
@@ -241,58 +244,73 @@ class StoredSeries:
             with open_source(self._pages[0].source) as stream:
                 return raw.read(stream, window)
         with self._lock:
-            held, values = self._ahead
-            if (
-                list(held[:-1]) != outer
-                or not held[-1].start <= columns.start < columns.stop <= held[-1].stop
-            ):
-                held = (
-                    *outer,
-                    slice(columns.start, min(columns.start + count * width, raw.shape[-1])),
-                )
+            held, values = self._ahead or ((), np.empty(0))
+            has_rows = held and list(held[:-1]) == outer
+            if not (has_rows and held[-1].start <= columns.start < columns.stop <= held[-1].stop):
+                stop = min(columns.start + count * width, raw.shape[-1])
+                held = (*outer, slice(columns.start, stop))
                 with open_source(self._pages[0].source) as stream:
                     values = raw.read(stream, held)
-            self._ahead = (held, values) if columns.stop < held[-1].stop else _NOTHING_AHEAD
+            self._ahead = (held, values) if columns.stop < held[-1].stop else None
         return values[..., columns.start - held[-1].start :][..., :width].copy()
 
-    def _fill(self, part: Array, stream: BinaryIO, page: _Page, window: Window) -> None:
-        """Decode the segments that a window of one page touches into `part`."""
+    def _fill(
+        self, out: Array, stream: BinaryIO, page: _Page, window: Window, spills: bool
+    ) -> None:
+        """Decode the segments that a window of one page touches into `out`."""
+
+        def decode(index: int) -> Any:
+            stream.seek(page.offsets[index])
+            return self._decode(stream.read(page.sizes[index]), index, jpegtables=page.tables)[0]
+
         counts = Windows(self._key.shaped, self._segment).grid
         strides = [math.prod(counts[axis + 1 :]) for axis in range(len(counts))]
         for overlaps in itertools.product(*map(_overlaps, window, self._segment, strides)):
             terms, target, source = zip(*overlaps, strict=True)
-            index = sum(terms)
+            index, source = sum(terms), source[1:]
             if not (page.offsets[index] and page.sizes[index]):
-                part[target] = self._key.nodata  # A sparse file leaves it out.
-                continue
-            stream.seek(page.offsets[index])
-            decoded = self._decode(
-                stream.read(page.sizes[index]),
-                index,
-                jpegtables=page.jpeg_tables,
-                jpegheader=self._key.jpegheader,
-            )
-            part[target] = decoded[0][source[1:]]
+                out[target] = self._key.nodata  # A sparse file leaves it out.
+            elif spills:
+                out[target] = self._spill.read((id(page), index), partial(decode, index), source)
+            else:
+                out[target] = decode(index)[source]
+
+
+class _Spill:
+    """Keeps decoded segments in a temporary file, for the many windows that take a part of each."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._stored: dict[object, RawArray] = {}
+
+    def read(self, key: object, decode: Callable[[], Array], window: Window) -> Array:
+        """Return a window of the segment that `decode` gives. Without room, it is decoded again."""
+        with suppress(OSError), self._lock:
+            if key not in self._stored:
+                if self._file.seek(0, io.SEEK_END) > _MAX_SPILL_BYTES:
+                    self._stored.clear()
+                    self._file.truncate(self._file.seek(0))
+                offset, values = self._file.tell(), decode()
+                values.tofile(self._file)
+                self._stored[key] = RawArray(offset, values.shape, values.dtype)
+            stored = self._stored[key]
+            rows = stored.read(self._file, window[:2] + whole(stored.shape[2:]))
+            return rows[:, :, window[2], window[3]]
+        return decode()[window]
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        import tempfile
+
+        file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with this object)
+        weakref.finalize(self, file.close)
+        return file
 
 
 def _locate(page: Any, source: Path | bytes) -> _Page:
     """Return where a page's segments lie. The pages of an OME image may be in other files."""
     source = source if isinstance(source, bytes) else Path(page.parent.filehandle.path)
     return _Page(source, np.array(page.dataoffsets), np.array(page.databytecounts), page.jpegtables)
-
-
-def _places(shape: tuple[int, ...], page_shape: tuple[int, ...]) -> dict[int, int]:
-    """Return, for each axis of a page that is longer than 1, the series' axis that it is."""
-    inner = [axis for axis, length in enumerate(page_shape) if length > 1]
-    outer = [axis for axis, length in enumerate(shape) if length > 1]
-    return dict(zip(reversed(inner), reversed(outer), strict=False))
-
-
-def _segment_shape(page: Any) -> tuple[int, ...]:
-    """Return the shape of a page's tiles or strips, in the page's five axes."""
-    if page.is_tiled:
-        return 1, page.tiledepth, page.tilelength, page.tilewidth, page.shaped[4]
-    return 1, 1, page.rowsperstrip, page.imagewidth, page.shaped[4]
 
 
 def _overlaps(span: slice, side: int, stride: int) -> Iterator[tuple[int, slice, slice]]:
@@ -325,8 +343,6 @@ def restore_lerc_masks(page: Any) -> None:
 
 def _decode_lerc(data: bytes, shape: tuple[int, ...]) -> Array:
     """Return a LERC segment with its masks applied. `shape` is depth, rows, columns and samples."""
-    import imagecodecs
-
     values, masks = imagecodecs.lerc_decode(data, masks=True)
     depth, _, columns, samples = shape
     if masks is not None and masks.ndim == 3:
@@ -337,6 +353,6 @@ def _decode_lerc(data: bytes, shape: tuple[int, ...]) -> Array:
     if masks is not None and values.dtype.kind == "f":
         values = np.where(masks, values, np.nan)
     if values.dtype == np.uint8 and np.atleast_3d(values).shape[-1] == samples - 1:
-        alpha = np.full(values.shape[:2], full_scale(values.dtype), np.uint8)
+        alpha = np.full(values.shape[:2], 255, np.uint8)
         values = np.dstack([values, alpha if masks is None else alpha * masks[..., 0]])
     return np.reshape(values, (depth, -1, columns, samples))

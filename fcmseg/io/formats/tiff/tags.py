@@ -15,16 +15,9 @@ from fcmseg.io.metadata import MICROMETRE, Tag, metadata_of, with_metadata, with
 
 NODATA_TAG = 42113
 _PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION = 33550, 33922, 34264
-_KEYS, _KEY_NUMBERS, _KEY_TEXTS, _RATIONAL_POLYNOMIALS = 34735, 34736, 34737, 50844
-GEO_TAGS = (
-    _PIXEL_SCALE,
-    _TIE_POINTS,
-    _TRANSFORMATION,
-    _KEYS,
-    _KEY_NUMBERS,
-    _KEY_TEXTS,
-    _RATIONAL_POLYNOMIALS,
-)
+# The three tags of GeoTIFF's keys, and the rational polynomials of a satellite scene.
+_KEY_TAGS, _POLYNOMIALS = (34735, 34736, 34737), 50844
+GEO_TAGS = (_PIXEL_SCALE, _TIE_POINTS, _TRANSFORMATION, *_KEY_TAGS, _POLYNOMIALS)
 
 _PROJECTED, _PIXEL_IS_POINT, _USER_DEFINED = 1, 2, 32767
 _METRES = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
@@ -35,16 +28,8 @@ _STRETCHED_METHODS = (7, 17)
 _STRETCHED_NAMES = r"(?i)(pseudo|web|world|popular visualisation)[ _-]*mercator|auxiliary.sphere"
 
 _IMAGEJ_KEYS = ("unit", "yunit", "zunit", "tunit", "spacing", "finterval", "fps")
-_OME_TIME_UNITS = {
-    spelling: unit
-    for unit, others in {
-        "ms": "msec",
-        "s": "sec seconds",
-        "min": "minutes",
-        "h": "hr hours",
-    }.items()
-    for spelling in (unit, *others.split())
-}
+# ImageJ's other spellings of OME's units of time.
+_TIME_UNITS = {"msec": "ms", "sec": "s", "seconds": "s", "minutes": "min", "hr": "h", "hours": "h"}
 _OME_KEYS = ("PhysicalSize", "TimeIncrement")
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 _FAX = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4)
@@ -74,46 +59,15 @@ def alpha_index(page: Any) -> int | None:
     return next((place - len(extras) for place, kind in enumerate(extras) if kind in _ALPHAS), None)
 
 
-def looks_like_data(alpha: Array) -> bool:
-    """Return whether most of a band that is marked as alpha is neither clear nor opaque.
-
-    GDAL and tifffile mark any fourth band as alpha unless told otherwise, near infrared too.
-    """
-    return bool(2 * np.count_nonzero(alpha == alpha.max()) < np.count_nonzero(alpha))
-
-
-def split_alpha(
-    array: Array, page: Any, has_chosen_channels: bool, may_be_data: bool | None = None
-) -> tuple[Array, Mask | None, tuple[str, ...]]:
-    """Return the samples other than alpha, where alpha is not 0, and any notice.
-
-    `may_be_data` stands in for `looks_like_data`, so that all windows of an image are alike.
-    """
-    index = alpha_index(page)
-    if index is None or array.shape[-1] != page.samplesperpixel:
-        return array, None, ()
-    alpha = array[..., index]
-    if may_be_data is None:
-        may_be_data = looks_like_data(alpha)
-    # On a map, alpha only marks where there is data, so one that varies is a band.
-    if may_be_data and (has_chosen_channels or is_georeferenced(page)):
-        return array, None, ()
-    notice = (
-        f"The file marks band {array.shape[-1] + index + 1} as alpha, so it was not clustered. "
-        "If it holds data, name the axis of the bands with --channel-axis."
-    )
+def split_alpha(array: Array, page: Any, index: int) -> tuple[Array, Mask | None]:
+    """Return the samples other than alpha, no longer premultiplied, and where alpha is not 0."""
     colours, valid = pixels.split_alpha(array, index)
     if page.extrasamples and page.extrasamples[index] == EXTRASAMPLE.ASSOCALPHA:
-        _unmultiply(colours, alpha)
-    return colours, valid, (notice,) if may_be_data else ()
-
-
-def _unmultiply(colours: Array, alpha: Array) -> None:
-    """Undo, in place, the darkening of partly transparent pixels by premultiplied alpha."""
-    opaque = pixels.full_scale(colours.dtype)
-    partial = (alpha > 0) & (alpha < opaque)
-    values = colours[partial] * (opaque / alpha[partial, np.newaxis])
-    colours[partial] = values if colours.dtype.kind == "f" else np.rint(values).clip(max=opaque)
+        alpha, opaque = array[..., index], pixels.full_scale(array.dtype)
+        partial = (alpha > 0) & (alpha < opaque)
+        values = colours[partial] * (opaque / alpha[partial, np.newaxis])
+        colours[partial] = values if array.dtype.kind == "f" else np.rint(values).clip(max=opaque)
+    return colours, valid
 
 
 def shown_colours(
@@ -128,6 +82,9 @@ def shown_colours(
         array, bits = array * np.uint8(255), 8
     elif isinstance(page.bitspersample, tuple):
         bits = 8 * array.itemsize  # tifffile scales packed RGB, such as 5-6-5, to the full range.
+    is_triple = array.shape[-1] == 3 and array.dtype.kind == "u"
+    # JPEG's decoder turns YCbCr into RGB, except from planes.
+    is_unconverted = page.compression not in _JPEG or page.axes.startswith("S")
 
     # ImageJ and tifffile save masks as min-is-white with the inside set. A fax has no other way.
     if photometric == PHOTOMETRIC.MINISWHITE and (not as_numbers or page.compression in _FAX):
@@ -136,22 +93,12 @@ def shown_colours(
             array = 2**bits - 1 - array if array.dtype.kind == "u" else ~array
     elif photometric == PHOTOMETRIC.SEPARATED and array.shape[-1] == 4:
         return pixels.cmyk_to_rgb(array, page.iccprofile), True, None
-    elif photometric in (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB) and _is_triple(array):
+    elif photometric in (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB) and is_triple:
         return pixels.lab_to_rgb(array, photometric == PHOTOMETRIC.CIELAB), True, None
-    elif photometric == PHOTOMETRIC.YCBCR and _is_raw_ycbcr(page) and array.dtype == np.uint8:
+    elif photometric == PHOTOMETRIC.YCBCR and is_unconverted and array.dtype == np.uint8:
         array = _ycbcr_to_rgb(array)
     is_rgb = photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR) and array.shape[-1] == 3
     return array, is_rgb, pixels.peak_of(2**bits - 1, array.dtype)
-
-
-def _is_triple(array: Array) -> bool:
-    """Return whether there are three unsigned samples, as Lab needs."""
-    return array.shape[-1] == 3 and array.dtype.kind == "u"
-
-
-def _is_raw_ycbcr(page: Any) -> bool:
-    """Return whether YCbCr comes unconverted: JPEG's decoder gives RGB, except from planes."""
-    return page.compression not in _JPEG or page.axes.startswith("S")
 
 
 def _ycbcr_to_rgb(array: Array) -> Array:
@@ -163,7 +110,6 @@ def _ycbcr_to_rgb(array: Array) -> Array:
 
 
 def is_georeferenced(page: Any) -> bool:
-    """Return whether a tifffile page has any GeoTIFF tag."""
     return any(code in page.tags for code in GEO_TAGS)
 
 
@@ -178,7 +124,7 @@ def georeferenced(image: Image, page: Any) -> Image:
     crs = None if code == _USER_DEFINED else int(code)
     image = with_metadata(image, geotags=tags, affine=affine, crs=crs, suffix=".tif")
     metres = _true_metres(keys, crs)
-    if affine is None or metres is None or image.axes != "YX":
+    if affine is None or metres is None or image.axes != "YX" or not np.linalg.det(affine):
         return image
     # The second step is the distance between rows, so the product is the area even if sheared.
     across = float(np.linalg.norm(affine[:2, 1]))
@@ -275,7 +221,8 @@ def with_ome_calibration(image: Image, xml: str, series: int) -> Image:
 
 def ome_frame_interval(imagej: Mapping[str, Any]) -> dict[str, Any]:
     """Return OME's keys for the time between frames, from an ImageJ file's calibration."""
-    unit = _OME_TIME_UNITS.get(str(imagej.get("tunit", "sec")))
-    if not (unit and imagej.get("finterval")):
+    spelling = str(imagej.get("tunit", "sec"))
+    unit = _TIME_UNITS.get(spelling, spelling)
+    if unit not in _TIME_UNITS.values() or not imagej.get("finterval"):
         return {}
     return {"TimeIncrement": imagej["finterval"], "TimeIncrementUnit": unit}

@@ -8,22 +8,22 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
 import tifffile
 
-from fcmseg.image import Image, default_axes
+from fcmseg.image import Window, default_axes
 from fcmseg.io.formats import TIFF
 from fcmseg.io.formats.tiff.tags import NODATA_TAG, ome_frame_interval
-from fcmseg.io.metadata import Tag, matching_profile, millimetres
+from fcmseg.io.metadata import matching_profile, millimetres
 from fcmseg.io.pixels import with_alpha
 from fcmseg.io.reader import with_channels
 from fcmseg.io.staging import Stage
-from fcmseg.io.tiling import Tiling, Windows
-from fcmseg.io.writer import PIECE_BYTES, Canvas, Layer, Sink, Tile, TileEncoder, Writer
+from fcmseg.io.tiling import Windows
+from fcmseg.io.writer import PIECE_BYTES, Canvas, Sink, TileEncoder, Writer
 from fcmseg.threads import blocks, round_up
 
 # Offsets have 32 bits unless the file is a BigTIFF, which fewer programs open.
@@ -34,20 +34,27 @@ _NOT_OME_DTYPES = ("float16", "int64", "uint64")
 _TABLE_BYTES_PER_TILE = 200
 # These names are hashed into an OME file's UUID.
 _UUID_NAMES = {"image": "Classes", "labels": "Labels", "memberships": "Memberships"}
+_deflate: Any = partial(imagecodecs.deflate_encode, level=1)
 
 
 class TiffWriter(Writer):
     """Writes strips for an image in memory, and tiles as they come for one in windows."""
 
-    def __init__(self, path: Path, header: Image, layer: Layer, tiling: Tiling) -> None:
-        super().__init__(path, header, layer, tiling)
+    def configure(self) -> None:
+        header, layer, tiling = self.header, self.layer, self.tiling
         self._palette = layer.palette
         is_segmented = layer.kind == "image"
         self._is_rgb = is_segmented and self.source.rgb and layer.channels == 3
         self._icc = matching_profile(header, layer.channels) if is_segmented else None
         # Memberships are noise to a compressor, which would only cost time.
         self._is_deflated = layer.kind != "memberships"
-        self.layer, self._nodata_tags, self._has_alpha = _mark_gaps(layer, self.source.nodata)
+        marked = layer.with_nodata(self.source.nodata)
+        self._nodata_tags = [(NODATA_TAG, 2, 0, repr(marked.fill.item()), True)] if marked else []
+        # Where the classes leave no value for nodata, alpha marks the gaps.
+        self._has_alpha = layer.has_gaps and not marked
+        if self._has_alpha:
+            marked = replace(layer, palette=with_alpha(layer.palette))
+        self.layer = marked or layer
         sides = map(round_up, header.shape[-2:], tiling.tile if tiling.is_tiled else (1, 1))
         stored_bytes = math.prod((*header.shape[:-2], *sides)) * self.layer.pixel_bytes
         self._is_big = stored_bytes > _MAX_CLASSIC_BYTES
@@ -88,16 +95,14 @@ class TiffWriter(Writer):
         identity = ascii((self.path.name, self.header.shape, self._palette.tolist()))
         with stage.open(self.path) as stream:
 
-            def put(part: list[Tile]) -> None:
-                for window, data in part:
-                    place = encoder.place(window)
-                    offsets[place], sizes[place] = stream.tell(), len(data)
-                    stream.write(data)
+            def put(window: Window, data: bytes) -> None:
+                place = encoder.place(window)
+                offsets[place], sizes[place] = stream.tell(), stream.write(data)
 
             empty = itertools.repeat(b"", len(tiles))
             self._write_pages(stream, empty, zlib.crc32(identity.encode()), tile=self.tiling.tile)
             stream.seek(0, 2)
-            yield Sink(encoder.encode, put)
+            yield encoder.sink(put)
             stream.seek(0)
             with tifffile.TiffFile(stream) as tiff:
                 for name, numbers in ("TileOffsets", offsets), ("TileByteCounts", sizes):
@@ -194,21 +199,6 @@ class TiffWriter(Writer):
             name = f"{_UUID_NAMES[self.layer.kind]} {checksum}"
             keys["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
         return keys
-
-
-def _deflate(data: bytes) -> bytes:
-    return bytes(imagecodecs.deflate_encode(data, 1))
-
-
-def _mark_gaps(layer: Layer, preferred: float | None) -> tuple[Layer, list[Tag], bool]:
-    """Return the layer to write, its nodata tag, and whether it gained alpha for want of one."""
-    if not layer.declares_nodata(preferred):
-        return layer, [], False
-    if marked := layer.with_nodata(preferred):
-        return marked, [(NODATA_TAG, 2, 0, repr(marked.fill.item()), True)], False
-    if layer.has_gaps:
-        return replace(layer, palette=with_alpha(layer.palette)), [], True
-    return layer, [], False
 
 
 def _escaped(value: Any) -> Any:
