@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from fcmseg.batch.overwrite import identity, outputs_in, place_of, read_records
+from fcmseg.batch.overwrite import identity, is_listed, place_of, read_records
 from fcmseg.batch.request import EXTRAS, STREAM, Request
 from fcmseg.errors import InputError, OptionError
 from fcmseg.io.formats import IMAGE_SUFFIXES, is_zarr, pair_of, stem, suffix_of
@@ -155,7 +155,7 @@ def _earlier_outputs(
         path, bases = source.path, {stem(source.path), _EXTRA_ENDING.sub("", stem(source.path))}
         reports = [path.parent / f"{base}.json" for base in bases]
         if any(
-            path in outputs_in(record, report).values()
+            is_listed(path, record, report)
             and (of_any_input or path.name != Path(record["input"]).name in names)
             for report in reports
             for record in records(report)

@@ -16,6 +16,7 @@ from fcmseg.errors import InputError
 from fcmseg.image import Image
 from fcmseg.io.formats import requested_suffix
 from fcmseg.io.input import Input, NamedBytes, Selection, open_input
+from fcmseg.io.metadata import metadata_of
 from fcmseg.io.tiling import Tiling
 from fcmseg.io.writer import Kind, Layer, output_suffix, writer_for
 from fcmseg.model import Model
@@ -118,8 +119,11 @@ class Job:
         request, header = self.request, opened.header
         channels = 1 if request.options.space == "gray" else header.channels
         palette = np.empty((request.options.max_classes, channels), header.pixels.dtype)
+        # Left-out pixels need alpha. A held image counts its mask among its bytes.
+        has_gaps = metadata_of(header).nodata is not None or bool(self.mask)
+        has_gaps |= opened.held_bytes > header.pixels.nbytes
         layers = {
-            path: Layer(cast(Kind, kind), palette, True)
+            path: Layer(cast(Kind, kind), palette, has_gaps)
             for kind, path in self.output_paths(header).items()
             if OUTPUTS[kind].suffix is None
         }
@@ -185,6 +189,8 @@ class Job:
             or _comparable(report["options"]) != _comparable(self.settings())
             or report.get("fingerprint") != ownership.fingerprint
             or report.get("origin", {}).get("others") not in (None, ownership.others)
+            # A joint fit changes too when an input that could not be read now can.
+            or (self.request.joint and self.model and report["model"] != self.model.to_dict())
         ):
             return None
         outputs = ownership.intact_outputs(report) | {"report": ownership.report}

@@ -72,7 +72,7 @@ def preview(kind: str, path: Path, to: Destination) -> Collector:
         pixels=limit,
         plane_pixels=range(limit // PREVIEW_PLANES, limit),
         planes=size,
-        longest_side=size,
+        longest_side=limit // 16,  # each index along an axis takes 8 bytes
     )
     gathered = _Gathered(grid)
 

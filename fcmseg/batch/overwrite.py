@@ -13,9 +13,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fcmseg.batch.request import EXTRAS, Writing
-from fcmseg.errors import OutputError
+from fcmseg.batch.request import EXTRAS, STREAM, Writing
+from fcmseg.errors import InputError, OutputError
 from fcmseg.io.formats import pair_of, stem
+from fcmseg.io.input import Selection, open_input
 from fcmseg.report.document import Report, is_foreign, is_report
 from fcmseg.threads import cached_property
 
@@ -64,6 +65,16 @@ def outputs_in(record: Report, report: Path) -> dict[str, Path]:
         for kind, path in paths.items()
         if stem(path) == report.stem + EXTRAS.get(kind, "")
     }
+
+
+def is_listed(path: Path, record: Report, report: Path) -> bool:
+    """Return whether `path` is an output in a record, and has not become another file since."""
+    for kind, output in outputs_in(record, report).items():
+        if output == path:
+            with suppress(OSError, KeyError):
+                return not _is_newer(path, report) or record["checksums"][kind] == checksum(path)
+            return True
+    return False
 
 
 def refuse_inputs(paths: Iterable[Path], inputs: frozenset[Identity]) -> None:
@@ -144,10 +155,16 @@ class Ownership:
         checksums = record.get("checksums")
 
         def is_intact(kind: str, path: Path) -> bool:
-            with suppress(OSError):
+            with suppress(OSError, InputError):
                 if checksums is not None:
                     return bool(checksums.get(kind) == checksum(path))
-                return any(file.stat().st_size for file in _files(path).values())
+                # A report of 0.1.0 has none, so an output that is newer must at least be readable.
+                if not _is_newer(path, self.report):
+                    return any(file.stat().st_size for file in _files(path).values())
+                if kind == "html":
+                    return path.read_bytes().endswith(b"</html>")
+                open_input(Selection(sources=(path,))).load()
+                return True
             return False
 
         outputs = outputs_in(record, self.report)
@@ -199,28 +216,28 @@ class Ownership:
         if "origin" in record:
             return any(record["origin"].get(k) == self.origin[k] for k in ("absolute", "relative"))
         # A report of 0.1.0 has its paths as they were typed, in a folder that it does not name.
-        names = record.get("inputs", [record["input"]])
         typed = Path(record["outputs"].get("report", ""))
-        here = Path(os.path.abspath(self.report))  # noqa: PTH100
-        if not typed.is_absolute() and here.parts[-len(typed.parts) :] == typed.parts:
-            start = here.parents[len(typed.parts) - 1]
-            if tuple(place_of(start / name) for name in names) == self.places:
-                return True
-        # Where that folder cannot be told, the input must have that path and be unchanged.
+        names = [Path(name) for name in record.get("inputs", [record["input"]])]
+        if names[0].is_absolute() and tuple(map(place_of, names)) == self.places:
+            return True
         is_unchanged = record.get("fingerprint") == self.fingerprint
-        if Path(record["input"]).is_absolute():
-            return tuple(place_of(Path(name)) for name in names) == self.places
-        return is_unchanged and Path(record["input"]) == Path(self.name)
+        if record["input"] == STREAM:
+            return is_unchanged
+        if names[0].is_absolute() == typed.is_absolute() and ".." not in typed.parts:
+            beside = (self.report.parent / os.path.relpath(name, typed.parent) for name in names)
+            return tuple(map(place_of, beside)) == self.places
+        # That folder cannot be told, so the input's path must end alike.
+        ending = tuple(part for part in names[0].parts if part != "..")
+        return is_unchanged and Path(self.places[0]).parts[-len(ending) :] == ending
 
     def _with_checksums(self, record: Report) -> Report:
         """Give a report of 0.1.0 the checksums of the outputs that are no newer than it is."""
         if "checksums" in record:
             return record
-        finished = self.report.stat().st_mtime_ns
         checksums = {
             kind: checksum(path)
             for kind, path in self.intact_outputs(record).items()
-            if all(file.stat().st_mtime_ns <= finished for file in _files(path).values())
+            if not _is_newer(path, self.report)
         }
         origin = {"origin": self.origin} if self._is_own(record) else {}
         return record | {"checksums": checksums} | origin
@@ -239,6 +256,11 @@ def place_of(path: Path) -> Path:
     """Return where a file's name stands, whichever links led to its folder."""
     absolute = Path(os.path.abspath(path)) if path.name in ("", "..") else path  # noqa: PTH100
     return Path(os.path.realpath(absolute.parent), absolute.name)
+
+
+def _is_newer(output: Path, report: Path) -> bool:
+    written = report.stat().st_mtime_ns
+    return any(file.stat().st_mtime_ns > written for file in _files(output).values())
 
 
 def _journal(report: Path) -> Path:

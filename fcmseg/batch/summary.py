@@ -1,12 +1,13 @@
 """Writes the files that describe a whole batch: the table and the index page."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import ModuleType
 
 from fcmseg.batch.job import Job
-from fcmseg.batch.overwrite import checksum, is_contained, not_ours, refuse_existing
+from fcmseg.batch.overwrite import checksum, is_contained, not_ours, place_of, refuse_existing
 from fcmseg.batch.request import Request
 from fcmseg.io.staging import staged_outputs
 from fcmseg.report import table as csv_table
@@ -30,11 +31,11 @@ class Summary:
             refuse_existing(filter(None, (table, index)))
         elif request.writing.skip_existing:
             if table and os.path.lexists(table):
-                self._check_earlier(table, csv_table.listed_inputs)
+                self._check_earlier(table, csv_table)
             if index and os.path.lexists(index):
-                from fcmseg.report.html.index import listed_inputs
+                from fcmseg.report.html import index as index_page
 
-                self._check_earlier(index, listed_inputs)
+                self._check_earlier(index, index_page)
 
     def add(self, report: Report) -> None:
         """Take the next input's report, or its failure."""
@@ -73,26 +74,33 @@ class Summary:
     def _finished(self) -> list[Report]:
         return [report for report in self._reports if "error" not in report]
 
-    def _check_earlier(self, path: Path, read: Callable[[str], list[str] | None]) -> None:
-        """Refuse a file unless it is a summary of these inputs, less any that have been deleted."""
-        listed = None
+    def _check_earlier(self, path: Path, form: ModuleType) -> None:
+        """Refuse a file unless it is a summary of these inputs, less any that have been deleted.
+
+        `form` is the module that reads its entries, and that gives a report's entries their marks.
+        """
+        entries = None
         with suppress(OSError):
             if path.is_file():
                 text = path.read_bytes().decode(errors="replace")
-                listed = read(text) if text else []
-        if listed is None:
+                entries = form.read_entries(text) if text else []
+        if entries is None:
             raise not_ours(path, "these inputs")
 
         names = {_spelled(job.name) for job in self._jobs}
-        # Under the names that they had then, since that run may have started in another folder.
         owners = filter(None, (job.ownership() for job in self._jobs))
-        done = {_spelled(record["input"]) for each in owners for record in each.own_records()}
-        found = set(map(_spelled, listed))
-        is_resumed = bool(found & (done | names) and done)
-        if any(not is_resumed or os.path.lexists(name) for name in found - names - done):
+        marks = {form.mark(record) for each in owners for record in each.own_records()}
+        known = {_spelled(name) for name, mark in entries if mark in marks}
+        # The others are outdated, or are another batch's, and only their names can tell which.
+        others = {_spelled(name) for name, mark in entries if mark not in marks}
+        started_here = known & names or Path.cwd() in place_of(path).parents
+        if (others and not known and not others & names) or not all(
+            (started_here or Path(name).is_absolute())
+            and (name in names or not os.path.lexists(name))
+            for name in others
+        ):
             raise not_ours(path, "these inputs")
-        if is_resumed:
-            self._replaceable[path] = checksum(path)
+        self._replaceable[path] = checksum(path)
 
     @contextmanager
     def _claim(self, staged: Mapping[Path, Path]) -> Iterator[Sequence[Path]]:

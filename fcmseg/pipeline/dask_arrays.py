@@ -64,16 +64,18 @@ def as_raster(array: Any, channel_axis: ChannelAxis, mask: Any) -> Raster:
     edges = [np.cumsum([0, *lengths]).tolist() for lengths in chunks]
     spans = [list(itertools.starmap(slice, itertools.pairwise(each))) for each in edges]
 
-    def reader(window: Window) -> Task:
-        touched = tuple(
-            slice(bisect_right(each, at.start) - 1, bisect_left(each, at.stop))
-            for each, at in zip(edges, window, strict=True)
-        )
-        places = list(itertools.product(*(own[at] for own, at in zip(spans, touched, strict=True))))
-        blocks = tuple(block for layer in layers for block in layer[touched].flat)
-        return Task(partial(_assemble, window, places), blocks)
+    return Raster(header, list(itertools.product(*spans)), partial(_reader, layers, spans, edges))
 
-    return Raster(header, list(itertools.product(*spans)), reader)
+
+def _reader(layers: list[Any], spans: list[list[slice]], edges: list[Any], window: Window) -> Task:
+    """Return the task that joins the blocks which a window touches."""
+    touched = tuple(
+        slice(bisect_right(each, at.start) - 1, bisect_left(each, at.stop))
+        for each, at in zip(edges, window, strict=True)
+    )
+    places = list(itertools.product(*(own[at] for own, at in zip(spans, touched, strict=True))))
+    blocks = tuple(block for layer in layers for block in layer[touched].flat)
+    return Task(partial(_assemble, window, places), blocks)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ from fcmseg.options import Options
 ALLOWANCE = 32_000_000
 # So may a fit's own tables take this much, which is enough for 200 bands in 8 classes.
 FIT_ALLOWANCE = 80_000_000
+# A picture that is decoded whole needs fewer libraries, and may have their share too.
+PICTURE_ALLOWANCE = 72_000_000
 # Work on a whole image holds its pixels, its samples, its labels and an encoder's copy.
 IMAGE_COPIES = 4
 # A truth is held as it is stored, and as 64-bit numbers.
@@ -69,11 +71,13 @@ def plan_layout(
     `pixel_bytes` is what the outputs need for each pixel of a window, and `output_bytes` gives
     what each of them holds until it is written, by its name. `fits` is False for a given model.
     """
-    header, held, limit = opened.header, opened.held_bytes, memory + ALLOWANCE
+    header, held = opened.header, opened.held_bytes
     if fits and (need := fit_bytes(options, header.pixels)) > memory + FIT_ALLOWANCE:
         bands = f" and {header.channels:,} channels" * (header.channels > 1)
         cause = f"{options.algo} keeps tables for {options.max_classes:,} classes{bands}; use fewer"
         raise _refusal(name, header, need, memory, cause)
+    is_held = held >= header.pixels.nbytes
+    limit = memory + (PICTURE_ALLOWANCE if is_held else ALLOWANCE)
     truth = TRUTH_BYTES * (opened.selection.truth is not None)
     pixels, halo, fixed, probe = math.prod(header.shape), None, 0, 0
     growing = pixels * (_whole_bytes(header, options) + truth)
@@ -87,9 +91,10 @@ def plan_layout(
         probe = spatial.probe_bytes(pixels, header.channels)
 
     whole = Tiling.whole(header.shape)
-    need = max(growing + fixed + probe + sum(output_bytes(whole).values()), opened.decode_bytes)
+    writing = header.pixels.nbytes + pixels + sum(output_bytes(whole).values())
+    need = max(growing + fixed + probe, writing, opened.decode_bytes)
     # What must be decoded whole anyway is not cut into windows to save a little.
-    if need <= limit and (growing <= memory or header.pixels.nbytes <= held <= memory):
+    if need <= limit and (growing <= memory or (is_held and held <= memory)):
         return Layout(whole, max(min(need, growing + probe), opened.decode_bytes, 1), 0)
 
     budget = max(memory, MIN_HALO_BUDGETS[sum(map(bool, halo)) > 2]) if halo else memory
@@ -105,7 +110,7 @@ def plan_layout(
         need, cause = kept + task, f"{largest} is written in one piece; use .tif, .zarr or .npy"
     else:
         is_colour = (header.channels, header.pixels.itemsize) == (3, 1)
-        decoding = opened.decode_bytes - held if held < header.pixels.nbytes else 0
+        decoding = 0 if is_held else opened.decode_bytes - held
         return Layout(tiling, task + decoding + COLOUR_TABLE_BYTES * is_colour, kept)
     raise _refusal(name, header, need, memory, cause)
 

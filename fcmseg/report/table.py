@@ -26,16 +26,30 @@ def to_csv(reports: Sequence[Report]) -> bytes:
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def listed_inputs(table: str) -> list[str] | None:
-    """Return the `file` of each row, or None if the text is not a table that `to_csv` made."""
-    if not table.startswith("file,class,"):
+def read_entries(table: str) -> list[tuple[str, object]] | None:
+    """Return each input in a table with its `mark`, or None unless `to_csv` wrote just that."""
+    header, *lines = io.StringIO(table, newline="")
+    if lines and lines[-1].startswith('"') and not lines[-1].endswith("\n"):
+        lines.pop()  # a row that was cut short
+    columns = header.strip().split(",")
+    channels = sum(name.startswith("center_") for name in columns)
+    try:
+        rows = list(csv.reader(lines, quoting=csv.QUOTE_NONNUMERIC))
+        records: list[dict[str, Any]] = [dict(zip(columns, row, strict=True)) for row in rows]
+    except (ValueError, csv.Error):
         return None
-    header, *rows = csv.reader(io.StringIO(table, newline=""))
-    channels = sum(name.startswith("center_") for name in header)
-    is_ours = header == _columns(channels, has_truth="dice" in header)
-    if not (is_ours and all(len(row) == len(header) for row in rows[:-1])):
+    texts = {key for row in records for key, cell in row.items() if cell and isinstance(cell, str)}
+    if columns != _columns(channels, has_truth="dice" in columns) or texts - {"file", "size_unit"}:
         return None
-    return [row[0] for row in rows if len(row) > 1]
+    firsts = (row for row in records if row["class"] == 1)
+    return [
+        (str(row["file"]), (row["pixels"], row["center_1"], row["psnr"] or None)) for row in firsts
+    ]
+
+
+def mark(report: Report) -> object:
+    """Return some numbers by which a report's rows are known in a table."""
+    return report["counts"][0], report["centers"][0][0], report["psnr"]
 
 
 def _columns(channels: int, *, has_truth: bool) -> list[str]:

@@ -150,3 +150,13 @@ def test_a_pipe_in_a_folder_holds_nothing_up(pipe, more, status):
     assert run.returncode == status
     assert Path(pipe).is_fifo()
     assert Path("a_fcm8.png").is_file() == (status == 0)
+
+
+def test_a_file_that_has_taken_an_outputs_place_is_an_input():
+    photo("a.png")
+    segment("a.png", "-o", "b.png")
+    os.utime("b.json", (1e9, 1e9))
+    assert inputs(".", "--out-dir", "first") == ["a.png"]
+
+    photo("b.png", seed=1)
+    assert inputs(".", "--out-dir", "second") == ["a.png", "b.png"]

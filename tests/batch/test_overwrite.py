@@ -300,3 +300,81 @@ def test_commands_take_turns_at_publishing_in_a_folder():
     other.join()
     assert entered.is_set()
     assert files() == {}
+
+
+def test_a_joint_fit_that_gains_an_input_is_redone_for_all():
+    photo("a.png")
+    photo("b.png", seed=1, shape=(300, 300))
+    segment("a.png", "b.png", "--joint", "--memory", "100kB", status=1)
+
+    first, second = reports("a.png", "b.png", "--joint", "--skip-existing")
+    assert first["centers"] == second["centers"]
+
+
+@pytest.mark.parametrize("summary", [["--csv", "../t.csv"], ["--html", "--out-dir", "../out"]])
+def test_a_summary_of_namesakes_in_another_folder_is_spared(monkeypatch, summary):
+    for seed, name in enumerate(["w1/a.png", "w1/b.png", "w2/a.png", "w2/c.png"]):
+        photo(name, seed)
+    monkeypatch.chdir("w1")
+    segment(".", *summary)
+    monkeypatch.chdir("../w2")
+    segment(".")
+    before = files("..")
+
+    assert "--force" in segment(".", *summary, "--skip-existing", status=1).stderr
+    assert files("..") == before
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda text: text + "checked by eye\r\n",
+        lambda text: text + "checked by eye",
+        lambda text: text.replace('.png",2,', '.png",tumour,'),
+        lambda text: text.replace('.png",2,', '.png","tumour",'),
+    ],
+)
+def test_a_table_with_remarks_is_spared(edit):
+    photo("a.png")
+    segment("a.png", "--csv", "t.csv")
+    Path("t.csv").write_bytes(edit(files()["t.csv"].decode()).encode())
+
+    assert_refused("a.png", "--csv", "t.csv")
+
+
+def test_a_table_is_resumed_from_any_folder_with_other_options_or_when_cut_short(monkeypatch):
+    photo("in/a.png")
+    photo("in/b.png", seed=1)
+    for folder, inputs, up in (".", "in", ""), ("in", ".", "../"), ("..", "in", ""):
+        monkeypatch.chdir(folder)
+        segment(inputs, "--csv", f"{up}t.csv", "--skip-existing")
+    os.truncate("t.csv", 500)
+    segment("in", "-c", 3, "--csv", "t.csv", "--skip-existing")
+
+    assert Path("t.csv").read_text().count("in/") == 6
+
+
+@pytest.mark.parametrize("inputs", ["in", "{top}/in", "../top/in"])
+@pytest.mark.parametrize("out", ["out", "{top}/out", "../top/out"])
+def test_a_run_of_0_1_0_is_resumed_however_its_paths_were_typed(monkeypatch, inputs, out):
+    photo("top/in/a.png")
+    monkeypatch.chdir("top")
+    segment(inputs.format(top=Path.cwd()), "--out-dir", out.format(top=Path.cwd()))
+    as_written_by_0_1_0("out/a_fcm8.json")
+    monkeypatch.chdir("in")
+
+    assert "skipped" in segment(".", "--out-dir", "../out", "--skip-existing").stdout
+
+
+@pytest.mark.parametrize("name", NAMES[:-1])
+def test_an_output_of_0_1_0_is_redone_if_it_was_cut_short_but_not_if_it_was_copied(name):
+    photo("a.png")
+    segment("a.png", *EVERYTHING)
+    whole = visible()
+    as_written_by_0_1_0("a_fcm8.json")
+    os.utime("a_fcm8.json", (1e9, 1e9))
+    assert "skipped" in segment("a.png", *EVERYTHING, "--skip-existing").stdout
+
+    os.truncate(name, Path(name).stat().st_size // 2)
+    segment("a.png", *EVERYTHING, "--skip-existing")
+    assert visible() == whole

@@ -1,5 +1,7 @@
 """`fcmseg.segment` on Dask arrays."""
 
+import pickle
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -69,3 +71,13 @@ def test_refusals():
         segment(array, mask=np.zeros(array.shape))
     with pytest.raises(OptionError, match="no memberships"):
         segment(array, 3, "kmeans").memberships()
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, da.from_array])
+@pytest.mark.parametrize("algo", ["fcm", "kmeans"])
+def test_a_result_survives_pickling(wrap, algo):
+    result = segment(wrap(scene()), 3, algo)
+    copy = pickle.loads(pickle.dumps(result))
+
+    assert np.array_equal(np.asarray(copy.labels), np.asarray(result.labels))
+    assert copy.validity == result.validity

@@ -130,7 +130,7 @@ def test_killing_a_worker_in_mid_run_changes_nothing(client, on_cluster, monkeyp
 
     def run_and_kill(passes, purpose, *more):
         for part in run(passes, purpose, *more):
-            if passes.count == 5 and not killed.is_set():
+            if passes.passes == 5 and not killed.is_set():
                 victim.kill()
                 killed.set()
             yield part

@@ -61,9 +61,25 @@ def test_24_megapixels_under_80_mb_peak_under_210(folder, tmp_path, options):
     assert int(peak) * 1024 < 210e6
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("name", ["photo.png", "grey.png", "signal.npy"])
+def test_a_picture_or_a_signal_that_nearly_fills_the_budget_keeps_to_it(folder, name):
+    pixels = tifffile.imread(folder / "photo.tif")
+    if name == "signal.npy":
+        np.save(name, pixels.reshape(-1, 1)[:45_000_000])
+    else:
+        part = pixels[:, :4000] if name == "photo.png" else pixels[..., 1]
+        PIL.Image.fromarray(part).save(name, compress_level=1)
+    options = "--memory=50MB", "-qq", *["--preview"] * (name != "photo.png")
+    peak, messages = python(PRINT_PEAK, "segment", name, *options).communicate()
+
+    assert messages == ""
+    assert int(peak) * 1024 < 180e6
+
+
 def test_a_picture_whose_decoding_would_exceed_the_budget_is_refused():
-    PIL.Image.new("RGB", (4000, 4000)).save("a.png")
-    assert "The work needs 112 MB" in segment("a.png", "--memory", "50MB", status=1).stderr
+    PIL.Image.new("RGB", (6000, 5000)).save("a.png")
+    assert "The work needs 210 MB" in segment("a.png", "--memory", "100MB", status=1).stderr
 
 
 def test_planning_a_million_by_a_million_pixels_takes_no_memory():

@@ -13,7 +13,9 @@ from fcmseg.report.html import render
 
 # A page's icon is its thumbnail, so an input that was finished in an earlier run has one too.
 ICON = re.compile(rb'<link rel="icon" href="(data:image/jpeg;base64,[A-Za-z0-9+/=]+)">')
-LISTED = re.compile(r'"name left">\s*<[ab][^>]*>([^<]*)</[ab]>(?:\s*<p class="note">([^<]*))?')
+ENTRY = re.compile(
+    r'"name left">\s*<[ab][^>]*>([^<]*)</[ab]>(?:\s*<p class="note">([^<]*))?(.*?)</tr>', re.DOTALL
+)
 HEAD_BYTES = 65_536
 
 
@@ -32,11 +34,19 @@ def write_index(
     stream.write(render("index.html", rows=rows, class_colours=class_colours))
 
 
-def listed_inputs(page: str) -> list[str] | None:
-    """Return the inputs that an index page lists, or None if the text is no such page."""
+def read_entries(page: str) -> list[tuple[str, object]] | None:
+    """Return each input in an index with its `mark`, or None if the text is no such page."""
     if not re.match(r"<!doctype html>.*?<title>Batch of [\d,]+ · fcmseg</title>", page, re.DOTALL):
         return None
-    return [html.unescape(path or name) for name, path in LISTED.findall(page)]
+    return [
+        (html.unescape(path or name), tuple(map(int, re.findall(r"flex:(\d+)", cells))))
+        for name, path, cells in ENTRY.findall(page)
+    ]
+
+
+def mark(report: dict[str, Any]) -> object:
+    """Return the classes' sizes, by which a report's row is known in an index."""
+    return tuple(report["counts"])
 
 
 def _link(page: Path, folder: Path) -> str:
