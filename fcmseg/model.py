@@ -11,7 +11,6 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.backends import host
 from fcmseg.backends.host import has_keys, key_bits, rows_of
 from fcmseg.core.chunks import Chunk
-from fcmseg.core.cuts import Entropy
 from fcmseg.core.features import FeatureMap, finite_array
 from fcmseg.core.rules import Rule
 from fcmseg.core.rules.thresholds import ThresholdRule
@@ -49,22 +48,11 @@ class Fit:
 
     history: tuple[float, ...] = ()  # the objective at each pass over all samples
     converged: bool = True
-    entropy_reached: Entropy | None = None
+    entropy: float | None = None  # the Kapur entropy that a search reached, in nats
+    entropy_thresholds: Array | None = None  # and where
     scores: dict[int, float | None] | None = None  # of each candidate for `clusters="auto"`
     warnings: tuple[str, ...] = ()
     strength: float = 0.0  # of the neighbour term
-
-    @property
-    def iterations(self) -> int:
-        return len(self.history)
-
-    @property
-    def entropy(self) -> float | None:
-        return None if self.entropy_reached is None else self.entropy_reached.nats
-
-    @property
-    def entropy_thresholds(self) -> Array | None:
-        return None if self.entropy_reached is None else self.entropy_reached.thresholds
 
 
 class ClassHistograms(NamedTuple):

@@ -50,6 +50,7 @@ ALGORITHMS = {
     "kapur": Algorithm("thresholds:kapur", "thresholds:ThresholdRule"),
     "sfcm": replace(_FCM, settings=(*_FCM.settings, "smoothing", "bias"), spatial=True),
 }
+CHOICES = {"algo": tuple(ALGORITHMS), "init": INITS, "space": SPACES, "metric": METRICS}
 # The settings that a seeding reads. Any other reads only the seed.
 _SEEDING_SETTINGS = {
     "distance": ("radius",),
@@ -84,10 +85,9 @@ class Options:
     alpha: float = 0.5
 
     def __post_init__(self) -> None:
-        self._check_choice("algo", tuple(ALGORITHMS))
-        self._check_choice("init", INITS)
-        self._check_choice("space", SPACES)
-        self._check_choice("metric", METRICS)
+        for name, choices in CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise OptionError(f"--{name} must be one of {', '.join(choices)}, not {value!r}.")
         if self.clusters != "auto":
             self._check_count("clusters", 2, MAX_CLUSTERS)
         for name, low in ("max_iter", 1), ("seed", 0), ("fireflies", 2), ("swarm_iterations", 1):
@@ -147,10 +147,6 @@ class Options:
         """Return the warning of a fit that ran out of iterations."""
         return f"Not converged after {self.max_iter} iterations. Raise --max-iter."
 
-    def _check_choice(self, name: str, choices: tuple[str, ...]) -> None:
-        if (value := getattr(self, name)) not in choices:
-            raise OptionError(f"{flag(name)} must be one of {', '.join(choices)}, not {value!r}.")
-
     def _check_count(self, name: str, low: int, high: float = math.inf) -> None:
         value = getattr(self, name)
         if not isinstance(value, Integral) or not low <= int(value) <= high:
@@ -172,11 +168,10 @@ class Options:
                 "For hard classes, use --algo kmeans."
             )
         self._check_number("fuzziness")
-        clusters = AUTO_CLUSTERS[-1] if self.clusters == "auto" else self.clusters
-        high = MAX_WEIGHT_BITS / math.log2(clusters)
+        high = MAX_WEIGHT_BITS / math.log2(self.max_classes)
         if "fuzziness" in self.algorithm.settings and self.fuzziness > high:
             raise OptionError(
-                f"--fuzziness can be at most {math.floor(high)} with {clusters} clusters, "
+                f"--fuzziness can be at most {math.floor(high)} with {self.max_classes} clusters, "
                 f"not {self.fuzziness:g}. Values from 1.5 to 2.5 are usual."
             )
 

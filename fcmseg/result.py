@@ -134,7 +134,7 @@ class Result:
     @property
     def iterations(self) -> int:
         """The number of passes that the fit made over all the samples."""
-        return self.model.fit.iterations if self.model.fit else 0
+        return len(self.model.fit.history) if self.model.fit else 0
 
     @property
     def converged(self) -> bool:

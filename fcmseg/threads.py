@@ -68,13 +68,11 @@ class Threads:
         if helpers < 1:
             return [work(span) for span in spans]
         results: dict[int, Result] = {}
-        jobs = iter(list(enumerate(spans)))
-        stopped = threading.Event()
+        listed = list(enumerate(spans))
+        jobs = iter(listed)
 
         def drain() -> None:
             for index, span in jobs:
-                if stopped.is_set():
-                    return
                 results[index] = work(span)
 
         # Its threads end when this object is dropped.
@@ -83,7 +81,7 @@ class Threads:
         try:
             drain()
         except BaseException:
-            stopped.set()
+            listed.clear()  # so the helpers take no more
             wait(futures)
             raise
         for future in futures:

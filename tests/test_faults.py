@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import fcmseg
-from fcmseg.backends.cpu import instruction_sets
+from fcmseg.backends._native import instruction_sets
 from fcmseg.bench import textbook
 from fcmseg.options import ALGORITHMS
 

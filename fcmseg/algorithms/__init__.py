@@ -15,7 +15,7 @@ from fcmseg.core.space import choose_space
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
 from fcmseg.model import Fit, Model, PixelType, rule_type
-from fcmseg.options import AUTO_CLUSTERS, Options
+from fcmseg.options import Options
 from fcmseg.threads import import_name
 
 
@@ -32,9 +32,8 @@ class Classes:
     def at(cls, problem: Problem, centers: Floats) -> Self:
         """Return the classes whose centers, in the image's units, were found without iterating."""
         centers = centers.clip(problem.samples.extent.low, problem.samples.extent.high)
-        return cls(
-            problem.rule, centers, problem.rule.state(problem.space.map.to_features(centers))
-        )
+        state = problem.rule.state(problem.space.map.to_features(centers))
+        return cls(problem.rule, centers, state)
 
 
 def fit(
@@ -57,25 +56,21 @@ def fit(
         if start.shape[1:] != samples.extent.low.shape or not np.isfinite(start).all():
             raise InputError(f"Each center must be {len(samples.extent.low)} finite numbers.")
     samples, space = choose_space(samples, options, peak)
-    rule, clusters, scores, warnings = (
-        rule_type(options.algo).of(options),
-        options.clusters,
-        None,
-        [],
-    )
+    rule = rule_type(options.algo).of(options)
+    start = None if start is None else space.map.to_features(start)
+    scores, warnings = None, []
     with closing(Workspace(samples.backend)) as own:
         # Clamped samples are a copy, which no caller will label.
         keeper = workspace if workspace and space.clamp is None else own
         full_pass = keeper.full_pass(samples.source, space.map)
-        if clusters == "auto":
-            candidates = Problem(samples, space, options, rule, full_pass, AUTO_CLUSTERS[-1])
-            clusters, scores, stands_out = choose_count(candidates)
+        problem = Problem(samples, space, options, rule, full_pass, options.max_classes, start)
+        if options.clusters == "auto":
+            clusters, scores, stands_out = choose_count(problem)
+            problem = replace(problem, clusters=clusters)
             if not stands_out:
                 warnings.append(f"No number of classes stands out; {clusters} scored best.")
-        start = None if start is None else space.map.to_features(start)
-        problem = Problem(samples, space, options, rule, full_pass, clusters, start)
         classes: Classes = import_name(f"fcmseg.algorithms.{options.algorithm.fit}")(problem)
-    if len(classes.centers) < clusters:
+    if len(classes.centers) < problem.clusters:
         warnings.append(_why_fewer(problem, classes))
     if not classes.fit.converged:
         warnings.append(options.unconverged())
@@ -101,16 +96,14 @@ def label_order(centers: Floats) -> Array:
 
 def _why_fewer(problem: Problem, classes: Classes) -> str:
     """Return the warning of a fit that ends with fewer classes than were asked for."""
-    found, distinct = (
-        f"{len(classes.centers)} of the {problem.clusters} classes",
-        problem.samples.distinct,
-    )
+    found = f"{len(classes.centers)} of the {problem.clusters} classes"
+    distinct = problem.samples.distinct
     if not classes.fit.converged:
         return f"Only {found} have pixels so far."
     one_per_value = distinct is not None and len(distinct.values) == len(classes.centers)
     if one_per_value or classes.rule.thresholds is not None:
         return f"The image's values give only {found}."
-    _, error = partition(problem.fine.sums, classes.state[:, : problem.channels])
+    _, error = partition(problem.fine.loaded.sums, classes.state[:, : problem.channels])
     rounding = problem.samples.extent.weight * (1e-6 * problem.space.span) ** 2
     if error > rounding and (reason := classes.rule.why_centers_coincide(problem.channels)):
         return f"Only {found} remain: {reason}"

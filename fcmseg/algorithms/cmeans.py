@@ -9,25 +9,15 @@ import numpy as np
 
 from fcmseg.algorithms import Classes
 from fcmseg.arrays import Array, Floats
+from fcmseg.core import solver
 from fcmseg.core.chunks import Chunk, merge
-from fcmseg.core.cuts import Entropy, firefly_cuts, kmeans_cuts
+from fcmseg.core.cuts import firefly_cuts, kmeans_cuts
 from fcmseg.core.levels import Levels
 from fcmseg.core.problem import MAX_LEVELS, Problem
 from fcmseg.core.rules import Step
 from fcmseg.core.rules.hard import nearest_center, partition
 from fcmseg.core.seeding import distance_seeds, plus_plus_seeds, pso_seeds, random_seeds
-from fcmseg.core.solver import (
-    Penalty,
-    QuasiNewton,
-    Solution,
-    Stop,
-    Update,
-    center_distances,
-    newton_matrix,
-    race,
-    reseed,
-    solve,
-)
+from fcmseg.core.solver import Penalty, QuasiNewton, Solution, Stop, Update, center_distances, solve
 from fcmseg.core.summary import Summary
 from fcmseg.model import Fit
 
@@ -52,19 +42,19 @@ def c_means(problem: Problem, penalty: Penalty | None = None) -> Classes:
     distinct = problem.samples.distinct
     if distinct is not None and len(distinct.values) <= problem.clusters:
         return _resolvable(problem, distinct.values.astype(np.float64))
-    centers, entropy = choose_start(problem)
+    centers, fit = choose_start(problem)
     solution = _descend(problem, problem.rule.state(centers), penalty)
     history = tuple(problem.space.map.in_metric_units(value) for value in solution.history)
     values = problem.to_values(solution.state[:, : problem.channels])
-    return Classes(problem.rule, values, solution.state, Fit(history, solution.converged, entropy))
+    fit = replace(fit, history=history, converged=solution.converged)
+    return Classes(problem.rule, values, solution.state, fit)
 
 
 def improved_c_means(problem: Problem) -> Classes:
     """Return the classes of Li, Yang and He's FCM, whose objective also pushes centers apart."""
     options, space = problem.options, problem.space
-    return c_means(
-        problem, Separation(options.separation, options.fuzziness, space.low, space.high)
-    )
+    separation = Separation(options.separation, options.fuzziness, space.low, space.high)
+    return c_means(problem, separation)
 
 
 def k_means(problem: Problem) -> Classes:
@@ -145,12 +135,12 @@ def _descend(problem: Problem, state: Floats, penalty: Penalty | None) -> Soluti
         before = len(idle)
         if reseeds >= 0:
             state = solution.state.copy()
-            reseed(state, idle, problem.fine)
+            solver.reseed(state, idle, problem.fine)
 
 
 def _idle_centers(problem: Problem, centers: Floats) -> Array:
     """Return the indices of the centers that no sample is nearest to, or that repeat another."""
-    sizes, error = partition(problem.fine.sums, centers)
+    sizes, error = partition(problem.fine.loaded.sums, centers)
     if not sizes.all():  # the summary rules that out almost always
         sizes, _ = partition(problem.full_pass, centers)
     radius = min(math.sqrt(error / problem.samples.extent.weight), problem.space.span)
@@ -168,22 +158,21 @@ def _converge(problem: Problem, state: Floats, penalty: Penalty | None) -> Solut
         return solve(update, state, stop)
     if summary.complete:
         return solve(update, state, stop, QuasiNewton())
-    on_summary = replace(update, full_pass=summary.sums)
-    rough_stop = replace(
-        stop, tol=max(stop.tol, SUMMARY_TOL), max_iter=SUMMARY_MAX_ITER, slowness=1
-    )
+    on_summary = replace(update, full_pass=summary.loaded.sums)
+    rough_tol = max(stop.tol, SUMMARY_TOL)
+    rough_stop = replace(stop, tol=rough_tol, max_iter=SUMMARY_MAX_ITER, slowness=1)
     rough = solve(on_summary, state, rough_stop, QuasiNewton())
     # Hard classes move in jumps, so their slope shows only over a wider nudge.
     nudge = stop.spread(rough.history[-1]) * (0.02 if problem.rule.is_fuzzy else 0.25)
-    newton = newton_matrix(replace(on_summary, spare_points=None), rough.state, nudge)
+    newton = solver.newton_matrix(replace(on_summary, spare_points=None), rough.state, nudge)
     return solve(update, rough.state, stop, QuasiNewton(newton))
 
 
 class Start(NamedTuple):
-    """Starting centers in feature space, and the entropy if a threshold search gave them."""
+    """Starting centers in feature space, and what their search has to report."""
 
     centers: Floats
-    entropy: Entropy | None = None
+    fit: Fit = Fit()
 
 
 def choose_start(problem: Problem) -> Start:
@@ -204,10 +193,10 @@ def _best_of_many(problem: Problem) -> Start:
     work = len(summary.points) * clusters * (problem.channels + 1)
     starts = _plus_plus_starts(problem, max(1, min(MAX_STARTS, RACE_WORK // work)))
     if problem.channels == 1 and len(summary.points) > clusters:
-        levels = Levels.of(summary.points[:, 0], summary.weights, max_levels=len(summary.points))
+        levels = Levels.of(summary.points[:, 0], summary.weights, len(summary.points))
         optimum = levels.class_means(kmeans_cuts(levels.levels, levels.weights, clusters))
         starts[0, : len(optimum)] = optimum
-    winner = race(Update(summary.sums, problem.rule), problem.rule.state(starts))
+    winner = solver.race(Update(summary.loaded.sums, problem.rule), problem.rule.state(starts))
     return Start(winner[:, : problem.channels])
 
 
@@ -226,35 +215,25 @@ def _random(problem: Problem) -> Start:
 
 
 def _distance(problem: Problem) -> Start:
-    samples, space = problem.samples, problem.space
+    samples, to_features = problem.samples, problem.space.map.to_features
     rows = samples.distinct or merge(Chunk(samples.draw.values, samples.draw.repeats))
-    radius = problem.options.radius * space.level
-    return Start(
-        distance_seeds(rows.values, rows.weights, problem.clusters, radius, space.map.to_features)
-    )
+    radius = problem.options.radius * problem.space.level
+    seeds = distance_seeds(rows.values, rows.counts(), problem.clusters, radius, to_features)
+    return Start(seeds)
 
 
 def _firefly(problem: Problem) -> Start:
-    options, levels = problem.options, problem.levels(SWARM_LEVELS)
-    cuts, entropy = firefly_cuts(
-        levels.weights,
-        problem.clusters,
-        problem.rng,
-        fireflies=options.fireflies,
-        iterations=options.swarm_iterations,
-        beta0=options.beta0,
-        gamma=options.gamma,
-        alpha=options.alpha,
-    )
-    centers = problem.space.map.to_features(levels.points[cuts])
-    return Start(centers, Entropy(entropy, levels.highest[cuts]))
+    levels = problem.levels(SWARM_LEVELS)
+    cuts, entropy = firefly_cuts(levels.weights, problem.clusters, problem.rng, problem.options)
+    fit = Fit(entropy=entropy, entropy_thresholds=levels.highest[cuts])
+    return Start(problem.space.map.to_features(levels.points[cuts]), fit)
 
 
 def _particle_swarm(problem: Problem) -> Start:
     summary, space = problem.coarse, problem.space
 
     def objectives(centers: Floats) -> Floats:
-        return problem.rule.step(summary.sums, problem.rule.state(centers)).objectives
+        return problem.rule.step(summary.loaded.sums, problem.rule.state(centers)).objectives
 
     return Start(pso_seeds(objectives, space.low, space.high, problem.clusters, problem.rng))
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fcmseg.algorithms import Classes
-from fcmseg.core.cuts import Entropy, KapurCriterion, kapur_cuts
+from fcmseg.core.cuts import KapurCriterion, kapur_cuts
 from fcmseg.core.problem import Problem
 from fcmseg.core.rules.thresholds import ThresholdRule
 from fcmseg.errors import OptionError
@@ -19,7 +19,7 @@ def kapur(problem: Problem) -> Classes:
         raise OptionError("kapur searches all thresholds, so it takes no starting centers.")
     levels = problem.levels(KAPUR_LEVELS)
     cuts = kapur_cuts(levels.weights, problem.clusters)
-    entropy = Entropy(float(KapurCriterion(levels.weights).of_cuts(cuts)), levels.highest[cuts])
+    entropy, thresholds = KapurCriterion(levels.weights).of_cuts(cuts), levels.highest[cuts]
+    fit = Fit(entropy=float(entropy), entropy_thresholds=thresholds)
     classes = Classes.at(problem, levels.class_means(cuts))
-    rule = ThresholdRule.at(entropy.thresholds)
-    return replace(classes, rule=rule, fit=Fit(entropy_reached=entropy))
+    return replace(classes, rule=ThresholdRule.at(thresholds), fit=fit)

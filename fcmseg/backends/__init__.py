@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
-from fcmseg.backends.cpu import CpuBackend, instruction_sets
+from fcmseg.backends._native import instruction_sets
+from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.cuda import probe
 from fcmseg.backends.protocol import Backend
 from fcmseg.errors import DeviceError
@@ -15,8 +15,7 @@ from fcmseg.threads import FORK_LOCK, Threads, one_blas_thread, usable_cores
 Value = TypeVar("Value")
 
 
-@dataclass(frozen=True)
-class Ran(Generic[Value]):
+class Ran(NamedTuple, Generic[Value]):
     """What some work returned, the device that did it, and why a GPU did not."""
 
     value: Value
@@ -34,7 +33,7 @@ def run_on(device: str | None, threads: int | None, work: Callable[[Backend], Va
     """Do `work` on the device. Under "auto", a GPU that cannot do it hands it to the CPU."""
     device = check_device(device or os.environ.get("FCMSEG_DEVICE") or "auto")
     pool = Threads(threads)
-    warnings = []
+    warnings: tuple[str, ...] = ()
     if device.startswith("cuda") or (device == "auto" and probe.device_names()):
         try:
             backend = _open_cuda(int(device.partition(":")[2] or 0), pool)
@@ -42,9 +41,9 @@ def run_on(device: str | None, threads: int | None, work: Callable[[Backend], Va
         except DeviceError as error:
             if device != "auto":
                 raise DeviceError(f"{error} To do without the GPU, use --device cpu.") from error
-            warnings.append(f"The CPU ran in place of the GPU. {error}")
+            warnings = (f"The CPU ran in place of the GPU. {error}",)
     cpu = CpuBackend(pool)
-    return Ran(work(cpu), cpu.name, tuple(warnings))
+    return Ran(work(cpu), cpu.name, warnings)
 
 
 def describe_devices() -> dict[str, str]:

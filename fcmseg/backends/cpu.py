@@ -35,29 +35,21 @@ class Grid(NamedTuple):
     tail_cells_per_octave: float
 
 
-def instruction_sets() -> list[str]:
-    """Return the instruction sets that this CPU has, the widest first."""
-    return _native.instruction_sets()
-
-
-class CpuBackend:
+class CpuBackend(HostSweeps):
     """The `Backend` of one instruction set: the given one, $FCMSEG_ISA, or the widest."""
 
     def __init__(self, threads: Threads, isa: str | None = None) -> None:
-        supported = instruction_sets()
+        super().__init__(threads)
+        supported = _native.instruction_sets()
         self.isa = isa or os.environ.get("FCMSEG_ISA") or supported[0]
         if self.isa not in supported:
             raise DeviceError(
                 f"This CPU has no {self.isa}. Set FCMSEG_ISA to one of {', '.join(supported)}."
             )
-        self.threads = threads
         self.name = f"cpu ({self.isa}, {threads.count} thread{'s' * (threads.count > 1)})"
 
     def load(self, points: Points) -> "CpuPoints":
         return CpuPoints(points, self)
-
-    def sweeps(self) -> HostSweeps:
-        return HostSweeps(self.threads)
 
     def spatial(self) -> "CpuDevice":
         return CpuDevice(self.isa, self.threads)
@@ -183,14 +175,14 @@ class CpuDevice:
         return sum(rest, first)
 
     def _run(self, name: str, arguments: bytes, sites: int, slots: int) -> list[Array]:
+        row = _native.ROW_ALIGNMENT
+
         def partial(span: slice) -> Array:
             sums = np.zeros(slots, np.int64)
-            start, stop = span.start * _native.ROW_ALIGNMENT, span.stop * _native.ROW_ALIGNMENT
+            start, stop = span.start * row, span.stop * row
             _native.spatial_pass(self._isa, name, arguments, start, stop, sums)
             return sums
 
-        min_rows = max(SPAN_SITES, slots) // _native.ROW_ALIGNMENT
-        spans = split(
-            sites // _native.ROW_ALIGNMENT, min_rows, SPANS_PER_THREAD * self._threads.count
-        )
+        min_rows = max(SPAN_SITES, slots) // row
+        spans = split(sites // row, min_rows, SPANS_PER_THREAD * self._threads.count)
         return self._threads.map(partial, spans)

@@ -1,7 +1,5 @@
 """Single sweeps over rows in the image's own type, on the host, and the keys of small rows."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
@@ -13,11 +11,11 @@ SPAN_VALUES = 1 << 18
 MAX_KEY_BITS = 24
 
 
-@dataclass(frozen=True)
 class HostSweeps:
-    """`Sweeps` on the CPU's threads."""
+    """The statistics of a `Backend`, on the CPU's threads. Every back end inherits them."""
 
-    threads: Threads
+    def __init__(self, threads: Threads) -> None:
+        self.threads = threads
 
     def bounds(self, rows: Array) -> Array:
         def partial(span: slice) -> Array:

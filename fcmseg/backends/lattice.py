@@ -126,13 +126,9 @@ class Lattice:
 
     def stencil(self, max_axes: int = 2) -> Stencil:
         """Return the neighbours a step along up to `max_axes` axes, weighted by 1 / distance^2."""
-        steps = np.array(
-            [
-                step
-                for step in itertools.product((-1, 0, 1), repeat=self.rank)
-                if step > (0,) * self.rank and np.count_nonzero(step) <= max_axes
-            ]
-        )
+        around, origin = itertools.product((-1, 0, 1), repeat=self.rank), (0,) * self.rank
+        steps = np.array([step for step in around if step > origin])
+        steps = steps[np.count_nonzero(steps, axis=1) <= max_axes]
         closeness = 1 / np.square(steps * np.divide(self.spacing, min(self.spacing))).sum(axis=1)
         weights = np.rint(closeness / closeness.sum() * STENCIL_WEIGHT / 2).astype(np.int64)
         return Stencil(steps, steps @ self.strides, weights)

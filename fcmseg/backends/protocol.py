@@ -52,27 +52,6 @@ class Loaded(Protocol):
         """Give back the device's memory."""
 
 
-class Sweeps(Protocol):
-    """The statistics that one sweep finds in at least one row of values, in their own type."""
-
-    @property
-    def threads(self) -> Threads: ...
-
-    def bounds(self, rows: Array) -> Array:
-        """Return (2, d): each channel's least and greatest value. A NaN shows in one at least."""
-
-    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
-        """Return a `BUCKET` for each hash bucket: its total weight, and its row of least rank."""
-
-    def class_moments(
-        self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
-    ) -> Floats:
-        """Return (c, 1 + 2d): each class's weight, deviations from its reference, and squares.
-
-        Deviations are multiplied by `scale`, a power of two. Rows with label 0 are skipped.
-        """
-
-
 @dataclass(frozen=True, eq=False)
 class Buffer:
     """An array in a device's memory, which lasts as long as `owner`."""
@@ -104,19 +83,34 @@ class SpatialDevice(Protocol):
 
 
 class Backend(Protocol):
-    """A device, and the threads for the work that stays on the host."""
+    """A device, and the threads for the work that stays on the host.
+
+    Its statistics each take one sweep over at least one row of values, in their own type.
+    """
 
     name: str
     threads: Threads
 
     def load(self, points: Points) -> Loaded: ...
 
-    def sweeps(self) -> Sweeps: ...
-
     def spatial(self) -> SpatialDevice: ...
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
         """Return the distinct valid rows, unsigned and of up to 24 bits, ascending, with counts."""
+
+    def bounds(self, rows: Array) -> Array:
+        """Return (2, d): each channel's least and greatest value. A NaN shows in one at least."""
+
+    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
+        """Return a `BUCKET` for each hash bucket: its total weight, and its row of least rank."""
+
+    def class_moments(
+        self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
+    ) -> Floats:
+        """Return (c, 1 + 2d): each class's weight, deviations from its reference, and squares.
+
+        Deviations are multiplied by `scale`, a power of two. Rows with label 0 are skipped.
+        """
 
 
 def label_dtype(clusters: int) -> np.dtype[np.unsignedinteger]:

@@ -14,6 +14,8 @@ Part = TypeVar("Part")
 
 # NumPy is slow along short rows, so this many are clamped as one wide row.
 FOLDED_ROWS = 256
+# C++ lacks these types, so rows are held in the nearest one that it has.
+STAND_INS = {np.bool_: np.uint8, np.float16: np.float32, np.longdouble: np.float64}
 
 
 class Chunk(NamedTuple):
@@ -26,16 +28,25 @@ class Chunk(NamedTuple):
     @classmethod
     def of_pixels(cls, pixels: Array, valid: Mask | None = None) -> "Chunk":
         """Return a row for each pixel of a channels-last array, copying only if necessary."""
-        values = np.require(pixels, working_dtype(pixels.dtype), ["C", "A"])
+        dtype = pixels.dtype.newbyteorder("=")
+        values = np.require(pixels, STAND_INS.get(dtype.type, dtype), ["C", "A"])
         mask = None if valid is None else np.ascontiguousarray(valid).reshape(-1)
         return cls(values.reshape(-1, pixels.shape[-1]), None, mask)
 
     def finite(self, threads: Threads) -> "Chunk":
         """Return the chunk with the rows that hold a NaN or an infinity marked as not valid."""
-        finite = _finite_rows(self.values, threads) if self.values.dtype.kind == "f" else None
-        if finite is None:
+        if self.values.dtype.kind != "f":
             return self
-        return self._replace(valid=finite if self.valid is None else finite & self.valid)
+        valid = np.ones(len(self.values), bool)
+
+        def check(span: slice) -> None:
+            if not (finite := np.isfinite(self.values[span])).all():
+                valid[span] = finite.T.copy().all(axis=0)
+
+        threads.map(check, blocks(len(valid), 4 * CACHE_VALUES // self.values.shape[1]))
+        if valid.all():
+            return self
+        return self._replace(valid=valid if self.valid is None else valid & self.valid)
 
     def part(self, span: slice) -> "Chunk":
         weights = None if self.weights is None else self.weights[span]
@@ -101,22 +112,13 @@ def merge(*chunks: Chunk) -> Chunk:
     return Chunk(values.take(order[firsts], axis=0), np.add.reduceat(counts[order], firsts))
 
 
-def working_dtype(dtype: np.dtype[np.generic]) -> np.dtype[np.generic]:
-    """Return the type in native byte order, or the nearest one that C++ has."""
-    if dtype.kind == "b":
-        return np.dtype(np.uint8)
-    if dtype.kind == "f":
-        return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
-    return dtype.newbyteorder("=")
-
-
 def in_dtype(values: Floats, dtype: np.dtype[np.generic]) -> Array:
     """Return the nearest values that the type can hold."""
     if dtype.kind == "f":
         return values.astype(dtype)
-    low, high = (
-        (0, 1) if dtype.kind == "b" else (np.iinfo(dtype.name).min, np.iinfo(dtype.name).max)
-    )
+    if dtype.kind == "b":
+        return np.rint(values) > 0
+    low, high = np.iinfo(dtype.name).min, np.iinfo(dtype.name).max
     # The largest 64-bit integers round up, and out of range, as floats.
     return np.rint(values).clip(float(low), float(high - (high >> 53))).astype(dtype)
 
@@ -129,21 +131,3 @@ def clamp_rows(rows: Array, low: Array, high: Array) -> Array:
     wide.clip(*limits, out=clamped[:whole].reshape(-1, width))
     rows[whole:].clip(low, high, out=clamped[whole:])
     return clamped
-
-
-def _finite_rows(values: Array, threads: Threads) -> Mask | None:
-    """Return which rows are finite, or None if all are."""
-
-    def check(span: slice) -> Mask | None:
-        finite = np.isfinite(values[span])
-        return None if finite.all() else np.asarray(finite.T.copy().all(axis=0))
-
-    spans = blocks(len(values), 4 * CACHE_VALUES // values.shape[1])
-    found = threads.map(check, spans)
-    if all(part is None for part in found):
-        return None
-    rows = np.ones(len(values), bool)
-    for span, part in zip(spans, found, strict=True):
-        if part is not None:
-            rows[span] = part
-    return rows

@@ -5,11 +5,11 @@ of a lower class. With no more levels than classes, each level is a class of its
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.options import Options
 
 # A gain scores the class of levels from `start` to before `stop`. Their sum is maximised.
 Gain = Callable[[Array, Array], Floats]
@@ -43,13 +43,6 @@ class KapurCriterion:
         return np.asarray(self.of_class(bounds[..., :-1], bounds[..., 1:]).sum(axis=-1))
 
 
-class Entropy(NamedTuple):
-    """The Kapur entropy that a search reached, and where."""
-
-    nats: float
-    thresholds: Array
-
-
 def kmeans_cuts(levels: Array, weights: Array, classes: int) -> Array:
     """Return the cuts with the least squared error, which are also those of multi-level Otsu."""
     count = len(levels)
@@ -79,15 +72,7 @@ def kapur_cuts(weights: Array, classes: int) -> Array:
 
 
 def firefly_cuts(
-    weights: Array,
-    count: int,
-    rng: np.random.Generator,
-    *,
-    fireflies: int,
-    iterations: int,
-    beta0: float,
-    gamma: float,
-    alpha: float,
+    weights: Array, count: int, rng: np.random.Generator, options: Options
 ) -> tuple[Array, float]:
     """Return the `count` cuts of highest entropy that Yang's firefly algorithm finds, and that.
 
@@ -95,7 +80,7 @@ def firefly_cuts(
     """
     count = min(count, len(weights) - 1)
     entropy = KapurCriterion(weights)
-    slots = len(weights) - count
+    slots, fireflies = len(weights) - count, options.fireflies
 
     def cuts_at(positions: Floats) -> Array:
         # Adding its rank to each cut leaves no class empty, wherever a firefly is.
@@ -104,12 +89,13 @@ def firefly_cuts(
     # On a unit axis: over 256 levels, gamma = 1 would leave no attraction.
     positions = np.sort(rng.random((fireflies, count)), axis=1)
     light = entropy.of_cuts(cuts_at(positions))
-    for step in alpha * np.geomspace(1, LAST_STEP, iterations):
+    for step in options.alpha * np.geomspace(1, LAST_STEP, options.swarm_iterations):
         order = np.argsort(-light, kind="stable")
         positions, light = positions[order], light[order]
         brighter = (rng.random(fireflies) * np.arange(fireflies)).astype(np.intp)
         toward = positions[brighter] - positions
-        attraction = beta0 * np.exp(-gamma * np.square(toward).sum(axis=1, keepdims=True))
+        squares = np.square(toward).sum(axis=1, keepdims=True)
+        attraction = options.beta0 * np.exp(-options.gamma * squares)
         moved = positions + attraction * toward + step * (rng.random(positions.shape) - 0.5)
         moved = np.sort(np.clip(moved, 0, 1), axis=1)
         moved_light = entropy.of_cuts(cuts_at(moved))
@@ -191,7 +177,10 @@ def _bisect_starts(gain: Gain, count: int, classes: int) -> Array:
         before, best = best, np.full(count + 1, -np.inf)
         found = np.zeros(count + 1, np.intp)
         found[k] = k
-        for stop, stride in _bisection(k, last, only_last=k == classes - 1):
+        # The last class ends at the last level, so only that stop matters.
+        strides = [1 << bit for bit in reversed(range((last - k).bit_length()))]
+        for stride in strides if k < classes - 1 else [last - k]:
+            stop = np.arange(k + stride, last + 1, 2 * stride)
             high = stop - 1
             bracketed = stop + stride <= last
             high[bracketed] = np.minimum(high[bracketed], found[stop[bracketed] + stride])
@@ -199,14 +188,6 @@ def _bisect_starts(gain: Gain, count: int, classes: int) -> Array:
             found[stop], best[stop] = _best_between(gain, before, np.minimum(low, high), high, stop)
         starts[k] = found
     return starts
-
-
-def _bisection(origin: int, last: int, *, only_last: bool) -> list[tuple[Array, int]]:
-    """Return the stops after `origin` in groups, each midway between those of earlier groups."""
-    if only_last:
-        return [(np.array([last]), last)]
-    strides = (1 << bit for bit in reversed(range((last - origin).bit_length())))
-    return [(np.arange(origin + stride, last + 1, 2 * stride), stride) for stride in strides]
 
 
 def _best_between(

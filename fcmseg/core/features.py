@@ -79,12 +79,9 @@ class FeatureMap:
         values, kernel_map = chunk.values, self
         if not self.runs_in_kernels(values.dtype):
             values, kernel_map = self._mapped(values, threads), self.identity(len(self.offset))
-        return Points(
-            values,
-            None if chunk.weights is None else chunk.weights.astype(np.float32),
-            kernel_map.offset.astype(np.float32),
-            kernel_map.scale.astype(np.float32),
-        )
+        weights = None if chunk.weights is None else chunk.weights.astype(np.float32)
+        offset, scale = kernel_map.offset.astype(np.float32), kernel_map.scale.astype(np.float32)
+        return Points(values, weights, offset, scale)
 
     def to_dict(self) -> dict[str, Any]:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -101,15 +98,9 @@ class FeatureMap:
         unit = float(finite_array(stored["unit"], ()))
         if min(scale.min(), unit) <= 0:
             raise ValueError("its scale is not positive")
-        return cls(
-            finite_array(stored["offset"], (channels,)),
-            scale,
-            unit,
-            read("clamp", 2, channels),
-            read("lab_white"),
-            read("whitening", channels, channels),
-            read("unwhitening", channels, channels),
-        )
+        offset, clamp = finite_array(stored["offset"], (channels,)), read("clamp", 2, channels)
+        matrices = (read(name, channels, channels) for name in ("whitening", "unwhitening"))
+        return cls(offset, scale, unit, clamp, read("lab_white"), *matrices)
 
     def _mapped(self, values: Array, threads: Threads) -> Array:
         features = np.empty(values.shape, np.float32)
@@ -140,17 +131,12 @@ def luma(values: Array) -> Array:
     if channels == 1:
         return values[:, 0]
     if channels == 3 and values.dtype.kind == "u" and values.itemsize <= 2:
-        parts = (
-            column * np.uint32(part)
-            for column, part in zip(values.T, LUMA_THOUSANDTHS, strict=True)
-        )
+        parts = map(np.multiply, values.T, np.array(LUMA_THOUSANDTHS, np.uint32))
         return np.asarray(sum(parts, np.uint32(500)) // 1000).astype(values.dtype)
     shares = np.divide(LUMA_THOUSANDTHS, 1000) if channels == 3 else np.full(channels, 1 / channels)
     # Not a matrix product, whose rounding can depend on a row's place in the array.
     with np.errstate(invalid="ignore"):
-        total = np.asarray(
-            sum(column * share for column, share in zip(values.T, shares, strict=True))
-        )
+        total = np.asarray(sum(map(np.multiply, values.T, shares)))
     return in_dtype(total, values.dtype)
 
 

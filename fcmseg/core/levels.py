@@ -28,27 +28,20 @@ class Levels:
 
     @classmethod
     def of(
-        cls,
-        keys: Array,
-        weights: Array | None = None,
-        points: Array | None = None,
-        *,
-        max_levels: int,
-        min_levels: int = 2,
+        cls, keys: Array, weights: Array, limit: int, minimum: int = 2, points: Array | None = None
     ) -> Self:
-        """Return at most `max_levels` levels, and at least `min_levels` if the keys allow.
+        """Return at most `limit` levels, and at least `minimum` if the keys allow.
 
         `keys` are finite, in any order, and may repeat. `points` (n, d) default to the keys.
         """
-        keys, weights, points = _ascending(keys, weights, points)
+        order, limit = np.argsort(keys), max(limit, minimum)
+        keys, weights = keys[order], weights[order].astype(np.float64)
+        points = None if points is None else points.take(order, axis=0)
         firsts = np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))
-        max_levels = max(max_levels, min_levels)
-        if len(firsts) > max_levels:
-            binned = _bin_firsts(keys, weights, max_levels)
-            too_few = len(binned) < max(min_levels, max_levels // 16)
-            firsts = (
-                firsts[np.arange(max_levels) * len(firsts) // max_levels] if too_few else binned
-            )
+        if len(firsts) > limit:
+            binned = _bin_firsts(keys, weights, limit)
+            too_few = len(binned) < max(minimum, limit // 16)
+            firsts = firsts[np.arange(limit) * len(firsts) // limit] if too_few else binned
         mass = np.add.reduceat(weights, firsts)
         highest = keys[np.append(firsts[1:], len(keys)) - 1]
         # Clipped, since rounding must not carry a mean into the next level.
@@ -66,15 +59,11 @@ class Levels:
 
 def luma_levels(samples: Samples, max_levels: int, min_levels: int) -> Levels:
     """Return the levels of luma, with each one's mean colour, holding one chunk at a time."""
-    gray = collect(
-        samples.source.transformed(partial(to_gray, threads=samples.threads)), samples.backend
-    )
-    if gray.distinct is not None:
-        keys, weights, _ = gray.distinct
-        return _binned(
-            samples,
-            Levels.of(keys[:, 0], weights, max_levels=max_levels, min_levels=min_levels).highest,
-        )
+    lumas = samples.source.transformed(partial(to_gray, threads=samples.threads))
+    gray = collect(lumas, samples.backend)
+    if (rows := gray.distinct) is not None:
+        tops = Levels.of(rows.values[:, 0], rows.counts(), max_levels, min_levels).highest
+        return _binned(samples, tops)
     tails = (gray.quantile(TAIL_SHARE), gray.quantile(1 - TAIL_SHARE))
     percentiles = np.concatenate([gray.extent.low, *tails, gray.extent.high])
     max_levels = max(max_levels, min_levels)
@@ -87,14 +76,12 @@ def luma_levels(samples: Samples, max_levels: int, min_levels: int) -> Levels:
 
 def _binned(samples: Samples, tops: Array) -> Levels:
     """Return the occupied levels, where each of `tops` is the highest luma that a bin can hold."""
-    extent = samples.extent
-    largest = max(-float(extent.low.min()), float(extent.high.max()))
-    scale = math.ldexp(1, min(-math.frexp(largest)[1], 1000))  # so that no sum overflows
+    scale = samples.extent.scale()  # so that no sum overflows
     parts = samples.source.map(partial(_bin, tops, scale, samples.threads))
     sums, highest = reduce(lambda a, b: (a[0] + b[0], np.maximum(a[1], b[1])), parts)
     occupied = sums[:, 0] > 0
     weights, highest = sums[occupied, 0], highest[occupied]
-    points = sums[occupied, 1 : 1 + len(extent.low)] / weights[:, None] / scale
+    points = sums[occupied, 1 : 1 + len(samples.extent.low)] / weights[:, None] / scale
     return Levels(luma(points), weights, highest, points)
 
 
@@ -126,16 +113,6 @@ def _means(values: Array, weights: Floats, firsts: Array) -> Floats:
     sums = np.add.reduceat(np.multiply(values, shares, order="C"), firsts, axis=-1)
     with np.errstate(over="ignore"):  # the largest float can round up; callers clip
         return np.asarray(sums / np.add.reduceat(shares, firsts))
-
-
-def _ascending(
-    keys: Array, weights: Array | None, points: Array | None
-) -> tuple[Array, Floats, Array | None]:
-    if weights is None and points is None:
-        return np.sort(keys), np.ones(len(keys)), None
-    order = np.argsort(keys)
-    weights = np.ones(len(keys)) if weights is None else weights[order].astype(np.float64)
-    return keys[order], weights, None if points is None else points.take(order, axis=0)
 
 
 def _bin_firsts(keys: Array, weights: Floats, max_levels: int) -> Array:

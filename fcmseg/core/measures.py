@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
-from fcmseg.backends.protocol import Sweeps
+from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.samples import Extent
 
@@ -23,14 +23,13 @@ class Measures:
 
     @classmethod
     def of(
-        cls, samples: Chunk, labels: Array, palette: Array, extent: Extent, sweeps: Sweeps
+        cls, samples: Chunk, labels: Array, palette: Array, extent: Extent, backend: Backend
     ) -> Self:
         """Measure labelled samples. `extent` is that of all the chunks that will be added."""
         references = palette.astype(np.float64)
-        largest = max(-float(extent.low.min()), float(extent.high.max()), np.abs(references).max())
-        scale = math.ldexp(1, min(-math.frexp(largest)[1], 1000))
+        scale = extent.scale(np.abs(references).max())
         values, weights, _ = samples
-        moments = sweeps.class_moments(values, weights, labels, references, scale)
+        moments = backend.class_moments(values, weights, labels, references, scale)
         return cls(references, extent, scale, moments)
 
     def __add__(self, other: Self) -> Self:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -83,9 +82,7 @@ class Problem:
         else:
             values, weights = distinct.values, distinct.counts()
         points = values if self.channels > 1 else None
-        return Levels.of(
-            luma(values), weights, points, max_levels=max_levels, min_levels=min_levels
-        )
+        return Levels.of(luma(values), weights, max_levels, min_levels, points)
 
     def to_values(self, features: Floats) -> Floats:
         """Return features in the image's units, and inside its range whatever the rounding."""
@@ -93,24 +90,16 @@ class Problem:
         return self.space.map.to_values(features).clip(extent.low, extent.high)
 
 
-class ClassCount(NamedTuple):
-    """The choice of `--clusters auto`."""
+def choose_count(problem: Problem) -> tuple[int, dict[int, float | None], bool]:
+    """Return the best number of classes, each candidate's score, and whether the best stands out.
 
-    clusters: int
-    scores: dict[int, float | None]  # None for more classes than there are values
-    stands_out: bool
-
-
-def choose_count(problem: Problem) -> ClassCount:
-    """Return the best number of classes, by each candidate's k-means partition of the summary.
-
-    The score is the classification likelihood, in nats a pixel: the log likelihood of equal, round
-    Gaussian classes with each pixel given to one of them.
+    A score is the log likelihood, in nats a pixel, of a k-means partition of the summary as equal,
+    round Gaussian classes with each pixel in one of them. It is None for more classes than values.
     """
     summary = problem.coarse
     counts = np.array([1, *(count for count in AUTO_CLUSTERS if count <= len(summary.points))])
     centers = _partitions(summary, counts, problem.rng)
-    _, errors, sizes = HardRule().step(summary.sums, centers)
+    _, errors, sizes = HardRule().step(summary.loaded.sums, centers)
     pixels = summary.weights.sum()
     shares = sizes[..., 0] / pixels
     mixing = (shares * np.log(shares, out=np.zeros_like(shares), where=shares > 0)).sum(axis=1)
@@ -124,7 +113,7 @@ def choose_count(problem: Problem) -> ClassCount:
     rivals = [score for count, score in scores.items() if count != best]
     bar = max(0.0, float(np.median(rivals or [0.0]))) + PROMINENCE
     stands_out = best < AUTO_CLUSTERS[-1] and scores.get(best, 0.0) > bar
-    return ClassCount(best, {count: scores.get(count) for count in AUTO_CLUSTERS}, stands_out)
+    return best, {count: scores.get(count) for count in AUTO_CLUSTERS}, stands_out
 
 
 def _partitions(summary: Summary, counts: Floats, rng: np.random.Generator) -> Floats:
@@ -134,7 +123,9 @@ def _partitions(summary: Summary, counts: Floats, rng: np.random.Generator) -> F
     seeds = plus_plus_seeds(summary.points, summary.weights, largest, STARTS, TRIALS, rng)
     used = np.arange(largest) < counts[:, None]
     starts = np.where(used[:, None, :, None], seeds, PARKED)
-    centers, errors = advance(Update(summary.sums, HardRule()), np.concatenate(starts), STEPS)
+    centers, errors = advance(
+        Update(summary.loaded.sums, HardRule()), np.concatenate(starts), STEPS
+    )
     winners = errors.reshape(len(counts), STARTS).argmin(axis=1)
     return np.asarray(centers.reshape(starts.shape)[np.arange(len(counts)), winners])
 

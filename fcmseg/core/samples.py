@@ -10,7 +10,7 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.backends import host
 from fcmseg.backends.host import has_keys, key_bits, keys_of, rows_of
-from fcmseg.backends.protocol import Backend, Sweeps
+from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held, Source, merge
 from fcmseg.core.sampling import Draw, draw_samples, quantiles
 from fcmseg.errors import InputError
@@ -33,6 +33,11 @@ class Extent:
     def pixels(self) -> int:
         return round(self.weight)
 
+    def scale(self, other: float = 0.0) -> float:
+        """Return a power of two that brings every value, and `other`, to between -1 and 1."""
+        largest = max(-float(self.low.min()), float(self.high.max()), other)
+        return math.ldexp(1, min(-math.frexp(largest)[1], 1000))
+
     def __or__(self, other: "Extent") -> "Extent":
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Extent(self.weight + other.weight, low, high)
@@ -52,12 +57,8 @@ class Samples:
         return self.backend.threads
 
     @cached_property
-    def sweeps(self) -> Sweeps:
-        return self.backend.sweeps()
-
-    @cached_property
     def extent(self) -> Extent:
-        if parts := list(filter(None, self.source.map(partial(_extent, self.sweeps)))):
+        if parts := list(filter(None, self.source.map(partial(_extent, self.backend)))):
             return reduce(Extent.__or__, parts)
         raise InputError(
             "Every pixel is left out, by the mask, nodata, transparency or non-finite values."
@@ -71,7 +72,7 @@ class Samples:
         """Return about `size` values that stand for the samples, or all if there are no more."""
         if self.distinct is not None and len(self.distinct.values) <= size:
             return Draw(self.distinct.values, self.distinct.counts(), self.distinct.counts())
-        return draw_samples(self.source, size, self.sweeps)
+        return draw_samples(self.source, size, self.backend)
 
     def quantile(self, share: float) -> Array:
         """Return each channel's exact quantile. Only values that the draw puts near are sorted."""
@@ -178,32 +179,31 @@ def _tally(backend: Backend, narrow: bool, chunk: Chunk) -> Chunk | None:
 
 def _merge_tallies(tallies: Iterable[Chunk | None], max_distinct: float) -> Chunk | None:
     """Return the sum of the tallies, or None as soon as it has too many distinct rows."""
-    total, table = None, None
+    total: Chunk | CountTable | None = None
     for tally in tallies:
         if tally is None or len(tally.values) > max_distinct:
             return None
-        if total is None and table is None:
+        if total is None:
             total = tally
-        elif total is not None and not has_keys(tally.values):
+        elif isinstance(total, CountTable) or has_keys(total.values):
+            total = total if isinstance(total, CountTable) else CountTable(total)
+            total.add(tally)
+            if total.distinct > max_distinct:
+                return None
+        else:
             total = merge(total, tally)
             if len(total.values) > max_sorted_distinct(total.values.shape[1]):
                 return None
-        else:
-            table, total = CountTable(total) if total is not None else table, None
-            assert table is not None
-            table.add(tally)
-            if table.distinct > max_distinct:
-                return None
-    if table is not None:
-        return table.drain()
+    if isinstance(total, CountTable):
+        return total.drain()
     return total and Chunk(total.values, total.counts().astype(np.float64, copy=False))
 
 
-def _extent(sweeps: Sweeps, chunk: Chunk) -> Extent | None:
+def _extent(backend: Backend, chunk: Chunk) -> Extent | None:
     if not len(chunk.values):
         return None
     weight = len(chunk.values) if chunk.weights is None else float(chunk.weights.sum())
-    return Extent(weight, *sweeps.bounds(chunk.values))
+    return Extent(weight, *backend.bounds(chunk.values))
 
 
 def _bracket(chunk: Chunk, low: Array, high: Array) -> list[tuple[float, Chunk]]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import host
-from fcmseg.backends.protocol import Sweeps
+from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Source
 
 # So many rows show which value fills a bucket, if it has a few times a bucket's share.
@@ -49,9 +49,9 @@ class _Buckets:
         )
 
 
-def draw_samples(source: Source, size: int, sweeps: Sweeps) -> Draw:
+def draw_samples(source: Source, size: int, backend: Backend) -> Draw:
     """Return about `size` weighted values of a source whose rows are all valid."""
-    fill = partial(_fill_buckets, buckets=1 << (size - 1).bit_length(), sweeps=sweeps)
+    fill = partial(_fill_buckets, buckets=1 << (size - 1).bit_length(), backend=backend)
     buckets = reduce(_Buckets.__add__, filter(None, source.map(fill)))
     weights, usual = buckets.weights, _median(buckets.weights)
     # Uncounted repeats, such as a background, have the rank of one pixel but overfill a bucket.
@@ -72,11 +72,11 @@ def quantiles(values: Array, weights: Floats, shares: Floats) -> Array:
     return found
 
 
-def _fill_buckets(chunk: Chunk, buckets: int, sweeps: Sweeps) -> _Buckets | None:
+def _fill_buckets(chunk: Chunk, buckets: int, backend: Backend) -> _Buckets | None:
     values, weights, _ = chunk
     if not len(values):
         return None
-    records = sweeps.hash_sample(values, weights, buckets)
+    records = backend.hash_sample(values, weights, buckets)
     ranked = values.take(records["row"], axis=0)
     votes, voted = np.zeros(buckets), ranked
     crowded = records["weight"] > 2 * _median(records["weight"]) + 8

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.core.solver import squared_distances
+from fcmseg.threads import blocks
 
 ToPoints = Callable[[Array], Floats]
 
@@ -102,25 +104,24 @@ def pso_seeds(
 
 
 def distance_seeds(
-    values: Array, weights: Array | None, clusters: int, radius: float, to_points: ToPoints
+    values: Array, weights: Array, clusters: int, radius: float, to_points: ToPoints
 ) -> Floats:
     """Return up to `clusters` distinct seeds by Li, Yang and He's distance-matrix method.
 
     It takes the midpoint of the nearest two samples, drops every sample within the radius of it,
     and repeats. Equal samples are at distance 0, so repeated values come first and need no matrix.
 
-    `values` (n, d) are distinct rows in lexicographic order with their counts in `weights`, or
-    any rows without. `to_points` maps rows to the space of the radius and of the seeds.
+    `values` (n, d) are distinct rows in lexicographic order with their counts in `weights`.
+    `to_points` maps rows to the space of the radius and of the seeds.
     """
     radii = [radius / 2**halvings for halvings in range(MAX_HALVINGS)] if radius else []
     for reach in [*radii, 0.0]:
         seeds = _Seeds(clusters, reach * RADIUS_SLACK, to_points(values[:1]).shape[1])
-        if weights is not None:
-            for batch in _repeated_by_frequency(weights):
-                seeds.take_in_order(to_points(values[batch]))
-                if not seeds.missing:
-                    return seeds.found
-        lone = np.arange(len(values)) if weights is None else np.flatnonzero(weights < 2)
+        for batch in _repeated_by_frequency(weights):
+            seeds.take_in_order(to_points(values[batch]))
+            if not seeds.missing:
+                return seeds.found
+        lone = np.flatnonzero(weights < 2)
         if reach:  # the last attempt must overlook no sample
             lone = lone[:: len(lone) // MAX_LONE_SAMPLES + 1]
         _take_nearest_pairs(seeds, lone, lambda rows: to_points(values[rows]))
@@ -133,25 +134,20 @@ class _Seeds:
     """The seeds picked so far at one radius."""
 
     def __init__(self, clusters: int, radius: float, dimensions: int) -> None:
-        self._points = np.empty((clusters, dimensions))
+        self.found = np.empty((0, dimensions))
         self.missing = clusters
         self.squared_radius = radius * radius
 
-    @property
-    def found(self) -> Floats:
-        return self._points[: len(self._points) - self.missing]
-
     def add(self, seed: Floats, points: Floats) -> Array:
         """Add a seed, and return which of the points it leaves."""
-        self._points[-self.missing] = seed
+        self.found = np.vstack([self.found, seed])
         self.missing -= 1
-        return _squared_distances(seed[None], points).ravel() > self.squared_radius
+        return squared_distances(seed[None], points).ravel() > self.squared_radius
 
     def remaining(self, points: Floats) -> Floats:
         """Return the points that no seed has dropped."""
-        found = self.found
-        for first in range(0, len(found), 16):
-            nearest = _squared_distances(found[first : first + 16], points).min(axis=0)
+        for span in blocks(len(self.found), 16):
+            nearest = squared_distances(self.found[span], points).min(axis=0)
             points = points[nearest > self.squared_radius]
             if not len(points):
                 break
@@ -180,8 +176,7 @@ def _repeated_by_frequency(weights: Array) -> Iterator[Array]:
         tier = np.flatnonzero(inside)
         if floor + 1 < ceiling:
             tier = tier[np.argsort(ceiling - weights[tier], kind="stable")]
-        for first in range(0, len(tier), BATCH):
-            yield tier[first : first + BATCH]
+        yield from (tier[span] for span in blocks(len(tier), BATCH))
         ceiling = floor
 
 
@@ -201,7 +196,7 @@ def _take_nearest_pairs(seeds: _Seeds, lone: Array, points_at: ToPoints) -> None
 
 def _drain(seeds: _Seeds, pool: Floats, unseen: int) -> Floats:
     """Pick seeds until the pool needs topping up, and return what is left of it."""
-    matrix = _squared_distances(pool, pool)
+    matrix = squared_distances(pool, pool)
     np.fill_diagonal(matrix, np.inf)
     left = np.ones(len(pool), bool)
     while seeds.missing and (count := left.sum()) > (MATRIX_SIDE // 8 if unseen else 0):
@@ -215,11 +210,3 @@ def _drain(seeds: _Seeds, pool: Floats, unseen: int) -> Floats:
         matrix[dropped] = matrix[:, dropped] = np.inf
         left &= ~dropped
     return pool[left]
-
-
-def _squared_distances(rows: Floats, columns: Floats) -> Floats:
-    distances = np.zeros((len(rows), len(columns)))
-    for row, column in zip(rows.T, np.ascontiguousarray(columns.T), strict=True):
-        difference = row[:, None] - column
-        distances += np.square(difference, out=difference)
-    return distances

@@ -115,11 +115,9 @@ class QuasiNewton:
         step, weights = step.ravel(), weights.repeat(shape[-1])
 
         def first_guess(downhill: Floats) -> Floats:
-            return (
-                self._stretch * downhill / weights
-                if self.newton is None
-                else self.newton @ downhill
-            )
+            if self.newton is None:
+                return self._stretch * downhill / weights
+            return self.newton @ downhill
 
         if self._last is not None:
             self._learn(*self._last, step)
@@ -211,12 +209,11 @@ def solve(
         movement = float((np.abs(step) - CENTER_NOISE * np.abs(moved)).max())
         if movement <= 0:
             break
+        move = step
         if not weights.all():  # a center has jumped, so what was learnt no longer holds
-            move, accelerator = step, accelerator and QuasiNewton()
-        else:
-            move = (
-                accelerator.propose(step, weights, stop.reach(objective)) if accelerator else step
-            )
+            accelerator = accelerator and QuasiNewton()
+        elif accelerator:
+            move = accelerator.propose(step, weights, stop.reach(objective))
         # Where convergence is slow, the plain step is far shorter than the way still to go.
         if update.rule.is_fuzzy and accelerator and not _stalled(history, STALLED_PASSES):
             slowness = stop.slowness if accelerator.newton is None else 1
@@ -258,8 +255,7 @@ def race(update: Update, starts: Floats) -> Floats:
     while len(starts) > 1:
         starts, objectives = advance(update, starts, ROUND_STEPS)
         starts = starts[np.argsort(objectives, kind="stable")[: -(-len(starts) // 3)]]
-    best: Floats = starts[0]
-    return best
+    return np.asarray(starts[0])
 
 
 def reseed(state: Floats, empty: Array, summary: Summary) -> None:
@@ -279,12 +275,18 @@ def reseed(state: Floats, empty: Array, summary: Summary) -> None:
         errors = np.minimum(errors, np.square(summary.points - centers[index]).sum(axis=1))
 
 
+def squared_distances(rows: Floats, columns: Floats) -> Floats:
+    """Return the (..., n, k) squared distances between (..., n, d) and (..., k, d) points."""
+    squares = np.zeros((*rows.shape[:-1], columns.shape[-2]))
+    for channel in range(rows.shape[-1]):
+        difference = rows[..., :, None, channel] - columns[..., None, :, channel].copy()
+        squares += np.square(difference, out=difference)
+    return squares
+
+
 def center_distances(centers: Floats) -> Floats:
     """Return the (..., c, c) distances between (..., c, d) centers."""
-    squares = np.zeros((*centers.shape[:-1], centers.shape[-2]))
-    for channel in np.moveaxis(centers, -1, 0):
-        squares += np.square(channel[..., None] - channel[..., None, :])
-    return np.sqrt(squares)
+    return np.sqrt(squared_distances(centers, centers))
 
 
 def least_gap(centers: Floats) -> float:

@@ -46,10 +46,6 @@ class FeatureSpace:
         """The widest channel's range, without its outliers."""
         return float((self.high - self.low).max()) or 1.0
 
-    @property
-    def has_outliers(self) -> bool:
-        return self.reach > 1.05 * self.span
-
 
 def choose_space(
     samples: Samples, options: Options, peak: float | None = None
@@ -72,20 +68,18 @@ def _unclamped_space(samples: Samples, options: Options, peak: float | None) -> 
     corners = np.array([extent.low, extent.high], np.float64)
     base = FeatureMap.identity(corners.shape[1])
     if options.space == "lab" and corners.shape[1] > 1:  # a folder of photos can hold grey ones
-        base = replace(base, lab_white=_white(extent.high, peak))
+        white = _white(extent.high, peak)
+        base = replace(base, lab_white=white)
         ends = np.stack(np.meshgrid(*corners.T), axis=-1).reshape(-1, 3)
-        lab = to_lab(np.concatenate([ends, samples.draw.values]), _white(extent.high, peak))
+        lab = to_lab(np.concatenate([ends, samples.draw.values]), white)
         corners = np.array([lab.min(axis=0), lab.max(axis=0)])
     plain = base.lab_white is None and options.metric == "euclidean"
     if plain and extent.low.itemsize == 1:  # 8-bit data has no far outliers
         space = _scaled(base, corners[0], np.rint(corners.mean(axis=0)), corners[1], corners)
         return replace(space, level=space.map.unit)
     if options.metric != "euclidean":
-        rough = replace(
-            base,
-            offset=_bulk(base, samples)[1],
-            scale=np.array([_power_of_two(half) for half in corners[1] / 2 - corners[0] / 2]),
-        )
+        scale = np.array([_power_of_two(half) for half in corners[1] / 2 - corners[0] / 2])
+        rough = replace(base, offset=_bulk(base, samples)[1], scale=scale)
         base = _standardised(rough, samples, options.metric)
         # No sample is more standard deviations from the mean than this, nor is the median.
         corners = np.outer([-2, 2], np.full(len(base.offset), math.sqrt(extent.weight)))
@@ -96,9 +90,8 @@ def _unclamped_space(samples: Samples, options: Options, peak: float | None) -> 
 def _bulk(base: FeatureMap, samples: Samples) -> Floats:
     """Return the low end, the median and the high end of each channel's features."""
     shares = np.array([0, TAIL_SHARE, 0.5, 1 - TAIL_SHARE, 1])
-    lowest, low, middle, high, highest = quantiles(
-        base.to_features(samples.draw.values), samples.draw.weights, shares
-    )
+    features = base.to_features(samples.draw.values)
+    lowest, low, middle, high, highest = quantiles(features, samples.draw.weights, shares)
     return np.array([low, middle, high] if (low < high).any() else [lowest, middle, highest])
 
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from fcmseg.arrays import Floats
 from fcmseg.backends.cpu import CpuBackend, CpuPoints, Grid
-from fcmseg.backends.protocol import RuleKernel
 from fcmseg.core.chunks import Chunk, Held, Source
 from fcmseg.core.features import FeatureMap
 from fcmseg.core.samples import DRAW_SIZE, Samples
@@ -34,9 +33,6 @@ class Summary:
     @cached_property
     def loaded(self) -> CpuPoints:
         return _load(self._chunk(), FeatureMap.identity(self.points.shape[1]), self.threads)
-
-    def sums(self, kernel: RuleKernel, parameters: Floats) -> Floats:
-        return self.loaded.sums(kernel, parameters)
 
     def reduced(self, space: FeatureSpace, size: int) -> "Summary":
         """Return a summary of this summary, of about `size` points."""
@@ -87,7 +83,7 @@ def _cell_means(
 ) -> Summary:
     """Return the means of the occupied cells of a grid with `even` cells across the range."""
     width = space.span / even
-    tail = max(3, even // 16) if space.has_outliers else 0
+    tail = max(3, even // 16) if space.reach > 1.05 * space.span else 0  # cells for outliers
     rate = tail / math.log2(2 + space.reach / width)
     grid = Grid(space.low.astype(np.float32), 1 / width, even, tail, rate)
     sums = reduce(np.add, source.map(partial(_cell_sums, features, grid, threads)))

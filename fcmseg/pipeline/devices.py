@@ -37,12 +37,15 @@ def on_worker(device: str | None, work: Callable[[Backend], Value]) -> Value:
     return ran.value
 
 
-class RoamingBackend:
-    """Within a task this back end is the worker's device, and elsewhere the caller's, `home`."""
+class RoamingBackend(HostSweeps):
+    """Within a task this back end is the worker's device, and elsewhere the caller's, `home`.
+
+    It sweeps on the host, since a chunk would take longer to upload than to sweep.
+    """
 
     def __init__(self, device: str | None, home: Backend | None = None) -> None:
         self._device, self._home, self.name = device, home, home.name if home else ""
-        self.threads: Threads = _CallerThreads(home.threads.count if home else 1)
+        super().__init__(_CallerThreads(home.threads.count if home else 1))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RoamingBackend, (self._device,)
@@ -54,10 +57,6 @@ class RoamingBackend:
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
         return on_worker(self._device, lambda backend: backend.histogram(pixels, valid))
-
-    def sweeps(self) -> HostSweeps:
-        """Return the host's sweeps, since a chunk would take longer to upload than to sweep."""
-        return HostSweeps(self.threads)
 
     def spatial(self) -> SpatialDevice:
         assert self._home is not None

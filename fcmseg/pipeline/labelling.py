@@ -154,8 +154,7 @@ class Labeller:
     def measure(self, assigned: Assignment, workspace: Workspace, *, lazy: bool = False) -> Totals:
         """Return an assignment's totals, with 0 for the partition sums if `lazy`."""
         model, (_, memberships, samples, labels) = self.model, assigned
-        sweeps = workspace.backend.sweeps()
-        measures = Measures.of(samples, labels, self.palette, self.extent, sweeps)
+        measures = Measures.of(samples, labels, self.palette, self.extent, workspace.backend)
         # A pass would add the least distance that keeps its reciprocals finite.
         is_exact = measures.rmse == 0 and (model.centers == self.palette).all()
         if self.objective is not None or is_exact:

@@ -29,7 +29,7 @@ def image(request):
 
 def levels_of_all_pixels(image, max_levels):
     rows = image.reshape(-1, image.shape[-1])
-    return Levels.of(luma(rows), None, rows.astype(float), max_levels=max_levels)
+    return Levels.of(luma(rows), np.ones(len(rows)), max_levels, points=rows.astype(float))
 
 
 def test_kapur_reaches_the_optimum_of_all_pixels(image):
@@ -65,3 +65,10 @@ def test_lumas_that_fill_few_bins_still_give_every_class():
     pixels = np.random.default_rng(0).random((400, 400, 3))
     pixels[200:] += 1e6
     assert fcmseg.segment(pixels, 6, "kapur").counts.min() > 10_000
+
+
+def test_a_stored_model_whose_thresholds_fall_is_refused():
+    image = np.arange(256, dtype=np.uint8).reshape(16, 16)
+    stored = fcmseg.segment(image, 3, "kapur").model.to_dict()
+    with pytest.raises(fcmseg.InputError, match="thresholds do not rise"):
+        fcmseg.Model.from_dict(stored | {"thresholds": stored["thresholds"][::-1]})

@@ -1,7 +1,8 @@
 import pytest
 
 from fcmseg.backends import choose_backend
-from fcmseg.backends.cpu import CpuBackend, instruction_sets
+from fcmseg.backends._native import instruction_sets
+from fcmseg.backends.cpu import CpuBackend
 from fcmseg.threads import Threads
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import scipy.special
 
-from fcmseg.backends.cpu import CpuBackend, instruction_sets
+from fcmseg.backends._native import instruction_sets
+from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.protocol import Points, RuleKernel
 from fcmseg.bench import textbook
 from fcmseg.core.rules.fuzzy import FuzzyRule

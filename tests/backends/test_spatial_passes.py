@@ -8,7 +8,8 @@ from scipy import ndimage, special
 
 from fcmseg import segment
 from fcmseg.backends import choose_backend
-from fcmseg.backends.cpu import CpuBackend, instruction_sets
+from fcmseg.backends._native import instruction_sets
+from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.lattice import Lattice
 from fcmseg.backends.spatial_passes import OWN_WEIGHT, GainTerms, Planes
 from fcmseg.bench import phantoms

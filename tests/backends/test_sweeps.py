@@ -22,7 +22,7 @@ def small_arrays_on_the_card(cuda, monkeypatch):
 def sweeps(request):
     if request.param == "cuda":
         request.getfixturevalue("small_arrays_on_the_card")
-    return choose_backend(request.param, 2).sweeps()
+    return choose_backend(request.param, 2)
 
 
 def make_rows(count, dtype, channels):

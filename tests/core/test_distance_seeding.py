@@ -55,7 +55,7 @@ def test_a_pair_around_a_seed_does_not_repeat_it():
 )
 def test_unrepeated_samples_give_enough_distinct_seeds(count, channels, clusters, radius):
     values = np.random.default_rng(0).random((count, channels), np.float32)
-    seeds = distance_seeds(values, None, clusters, radius, as_floats)
+    seeds = distance_seeds(values, np.ones(len(values)), clusters, radius, as_floats)
     assert seeds.shape == (clusters, channels)
     assert pdist(seeds).min() > 0
 

@@ -3,9 +3,10 @@ import numpy as np
 import pytest
 
 from fcmseg.core.cuts import KapurCriterion, firefly_cuts, kapur_cuts
+from fcmseg.options import Options
 from tests.data import SAMPLE_IMAGES, outside_data
 
-PAPER = {"fireflies": 60, "iterations": 200, "beta0": 0.2, "gamma": 1.0, "alpha": 0.5}
+PAPER = {"fireflies": 60, "swarm_iterations": 200, "beta0": 0.2, "gamma": 1.0, "alpha": 0.5}
 
 
 def histogram(path):
@@ -14,7 +15,8 @@ def histogram(path):
 
 
 def gap(weights, count, seed, **changes):
-    cuts, entropy = firefly_cuts(weights, count, np.random.default_rng(seed), **PAPER | changes)
+    options = Options(**PAPER | changes)
+    cuts, entropy = firefly_cuts(weights, count, np.random.default_rng(seed), options)
     assert len(cuts) == count
     assert (np.diff(np.r_[-1, cuts, len(weights) - 1]) > 0).all()
     assert entropy == pytest.approx(KapurCriterion(weights).of_cuts(cuts))
@@ -31,7 +33,7 @@ def test_the_swarm_comes_close_to_the_optimum(folder, count):
 
 
 @pytest.mark.parametrize(
-    "crippled", [{"iterations": 1}, {"beta0": 0, "alpha": 0}, {"gamma": 1e9, "alpha": 0}]
+    "crippled", [{"swarm_iterations": 1}, {"beta0": 0, "alpha": 0}, {"gamma": 1e9, "alpha": 0}]
 )
 def test_it_is_the_swarm_that_finds_it(crippled):
     assert gap(histogram(SAMPLE_IMAGES / "camera.png"), 7, 0, **crippled) > 0.1
@@ -44,6 +46,6 @@ def test_attraction_alone_improves_the_swarm():
 
 @pytest.mark.parametrize("levels", [1, 3, 4])
 def test_few_levels_are_all_cut_apart(levels):
-    cuts, entropy = firefly_cuts(np.full(levels, 5), 3, np.random.default_rng(0), **PAPER)
+    cuts, entropy = firefly_cuts(np.full(levels, 5), 3, np.random.default_rng(0), Options(**PAPER))
     assert cuts.tolist() == list(range(levels - 1))
     assert entropy == pytest.approx(0)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fcmseg
-from fcmseg.backends.cpu import instruction_sets
+from fcmseg.backends._native import instruction_sets
 from fcmseg.bench import textbook
 from fcmseg.core.rules import Step
 from fcmseg.core.rules.fuzzy import FuzzyRule

@@ -25,20 +25,17 @@ MAX_ROWS = 1 << 32
 MAX_REUSED_BYTES = 2 << 20
 
 
-class CudaBackend:
-    """The `Backend` of one GPU."""
+class CudaBackend(HostSweeps):
+    """The `Backend` of one GPU. It sweeps only the samples that the passes will want there."""
 
     def __init__(self, index: int, threads: Threads) -> None:
+        super().__init__(threads)
         self.gpu = open_gpu(index)
-        self.threads = threads
         self.store = Store(self.gpu, threads)
         self.name = f"cuda:{index} ({self.gpu.name})"
 
     def load(self, points: Points) -> CudaPoints:
         return CudaPoints(points, self.store)
-
-    def sweeps(self) -> "CudaSweeps":
-        return CudaSweeps(self.store)
 
     def spatial(self) -> "CudaDevice":
         return CudaDevice(self.store)
@@ -55,6 +52,56 @@ class CudaBackend:
                     some = None if valid is None else valid[span]
                     self._count(pixels[span], store.upload(pixels[span]), some, counts)
             return self._list(counts, pixels)
+
+    def bounds(self, rows: Array) -> Array:
+        if not (values := self._on_card(rows)):
+            return super().bounds(rows)
+        limits = np.iinfo(np.int32)
+        keys = np.array([[limits.max], [limits.min]], np.int32).repeat(rows.shape[1], axis=1)
+        with self.gpu.active():
+            found = self.store.upload(keys)
+            kernel, _ = kernels.survey(rows.dtype.name, rows.shape[1])
+            self.gpu.launch(kernel, self._channel_blocks(kernel, rows), values, len(rows), found)
+            self.store.download(keys, found)
+        if rows.dtype.kind == "f":
+            return np.where(keys < 0, keys ^ limits.max, keys).view(np.float32)
+        return keys.astype(rows.dtype)
+
+    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
+        if buckets != kernels.HASH_BUCKETS or not (values := self._on_card(rows, weights)):
+            return super().hash_sample(rows, weights, buckets)
+        counts, winners = np.zeros(buckets, np.uint32), ~np.zeros(buckets, np.uint64)
+        with self.gpu.active():
+            tallies = self.store.upload(counts), self.store.upload(winners)
+            _, kernel = kernels.survey(rows.dtype.name, rows.shape[1])
+            self.gpu.launch_over(kernel, len(rows), values, len(rows), *tallies)
+            self.store.download(counts, tallies[0])
+            self.store.download(winners, tallies[1])
+        records = np.empty(buckets, BUCKET)
+        records["weight"] = counts
+        records["rank"] = np.where(counts > 0, winners >> 32, np.inf)
+        records["row"] = np.where(counts > 0, winners % MAX_ROWS, 0)
+        return records
+
+    def class_moments(
+        self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
+    ) -> Floats:
+        if not (values := self._on_card(rows, weights, labels.nbytes)):
+            return super().class_moments(rows, weights, labels, references, scale)
+        gpu, channels = self.gpu, rows.shape[1]
+        kernel = kernels.class_moments(rows.dtype.name, channels, labels.dtype.name)
+        moments = np.empty((len(references), 1 + 2 * channels))
+        slots = kernels.MOMENT_CLASSES * moments.shape[1]
+        with gpu.active():
+            grid = self._channel_blocks(kernel, rows)
+            classes, centers = self.store.upload(labels), self.store.upload(references)
+            partials, totals = gpu.allocate(8 * slots * grid), gpu.allocate(8 * slots)
+            for span in blocks(len(references), kernels.MOMENT_CLASSES):
+                some = span.start + 1, int(centers) + references[: span.start].nbytes
+                gpu.launch(kernel, grid, values, classes, len(rows), *some, scale, partials)
+                gpu.add_partials(partials, grid, slots, totals)
+                self.store.download(moments[span], totals)
+        return moments
 
     def _list(self, counts: Memory, like: Array) -> tuple[Array, Floats]:
         """Return the rows whose count on the card is not zero, ascending, and their counts."""
@@ -78,79 +125,18 @@ class CudaBackend:
         mask = 0 if valid is None else self.store.upload(valid)
         self.gpu.launch_over(count_keys, len(pixels), copy, mask, len(pixels), counts)
 
-
-class CudaSweeps:
-    """`Sweeps` on the GPU for samples that the passes will want there anyway, else on the host."""
-
-    def __init__(self, store: Store) -> None:
-        self.threads = store.threads
-        self._store, self._gpu, self._host = store, store.gpu, HostSweeps(store.threads)
-
-    def bounds(self, rows: Array) -> Array:
-        if not (values := self._on_card(rows)):
-            return self._host.bounds(rows)
-        limits = np.iinfo(np.int32)
-        keys = np.array([[limits.max], [limits.min]], np.int32).repeat(rows.shape[1], axis=1)
-        with self._gpu.active():
-            found = self._store.upload(keys)
-            kernel, _ = kernels.survey(rows.dtype.name, rows.shape[1])
-            self._gpu.launch(kernel, self._channel_blocks(kernel, rows), values, len(rows), found)
-            self._store.download(keys, found)
-        if rows.dtype.kind == "f":
-            return np.where(keys < 0, keys ^ limits.max, keys).view(np.float32)
-        return keys.astype(rows.dtype)
-
-    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
-        if buckets != kernels.HASH_BUCKETS or not (values := self._on_card(rows, weights)):
-            return self._host.hash_sample(rows, weights, buckets)
-        counts, winners = np.zeros(buckets, np.uint32), ~np.zeros(buckets, np.uint64)
-        with self._gpu.active():
-            tallies = self._store.upload(counts), self._store.upload(winners)
-            _, kernel = kernels.survey(rows.dtype.name, rows.shape[1])
-            self._gpu.launch_over(kernel, len(rows), values, len(rows), *tallies)
-            self._store.download(counts, tallies[0])
-            self._store.download(winners, tallies[1])
-        records = np.empty(buckets, BUCKET)
-        records["weight"] = counts
-        records["rank"] = np.where(counts > 0, winners >> 32, np.inf)
-        records["row"] = np.where(counts > 0, winners % MAX_ROWS, 0)
-        return records
-
-    def class_moments(
-        self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
-    ) -> Floats:
-        if not (values := self._on_card(rows, weights, labels.nbytes)):
-            return self._host.class_moments(rows, weights, labels, references, scale)
-        gpu, channels = self._gpu, rows.shape[1]
-        kernel = kernels.class_moments(rows.dtype.name, channels, labels.dtype.name)
-        moments = np.empty((len(references), 1 + 2 * channels))
-        slots = kernels.MOMENT_CLASSES * moments.shape[1]
-        with gpu.active():
-            grid = self._channel_blocks(kernel, rows)
-            classes, centers = self._store.upload(labels), self._store.upload(references)
-            partials, totals = gpu.allocate(8 * slots * grid), gpu.allocate(8 * slots)
-            for span in blocks(len(references), kernels.MOMENT_CLASSES):
-                some = span.start + 1, int(centers) + references[: span.start].nbytes
-                gpu.launch(kernel, grid, values, classes, len(rows), *some, scale, partials)
-                gpu.add_partials(partials, grid, slots, totals)
-                self._store.download(moments[span], totals)
-        return moments
-
-    def _on_card(self, rows: Array, weights: Floats | None = None, spare: int = 0) -> int | None:
-        """Return the rows' address on the card, or None where the host should sweep them.
+    def _on_card(self, rows: Array, weights: Floats | None = None, spare: int = 0) -> Memory | None:
+        """Return the rows' copy on the card, or None where the host should sweep them.
 
         Weighted rows are distinct values, which are few and were made on the host.
         """
-        suits = (
-            rows.size >= MIN_SWEPT_VALUES and len(rows) < MAX_ROWS and rows.dtype in KERNEL_DTYPES
-        )
-        memory = self._store.whole(rows, spare) if suits and weights is None else None
-        return None if memory is None else int(memory)
+        suits = weights is None and rows.dtype in KERNEL_DTYPES and len(rows) < MAX_ROWS
+        return self.store.whole(rows, spare) if suits and rows.size >= MIN_SWEPT_VALUES else None
 
     def _channel_blocks(self, kernel: kernels.Kernel, rows: Array) -> int:
         """Return a grid that has a thread for each channel at least."""
         min_blocks = -(-rows.shape[1] // kernels.THREADS)
-        return max(self._gpu.blocks_for(kernel, rows.size), int(min_blocks))
+        return max(self.gpu.blocks_for(kernel, rows.size), int(min_blocks))
 
 
 class CudaDevice:

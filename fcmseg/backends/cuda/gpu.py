@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from time import perf_counter
 from typing import Any
 
@@ -25,16 +26,6 @@ STAGE_BYTES = 32 << 20
 MIN_STAGED_BYTES = 64 << 20
 # Waking a thread for less than this costs more than it saves.
 MIN_THREAD_BYTES = 4 << 20
-
-_opened: dict[int, "Gpu"] = {}
-
-
-def open_gpu(index: int) -> "Gpu":
-    """Return the process's one `Gpu` with this index, opening it on first use."""
-    with FORK_LOCK, _as_device_error():
-        if index not in _opened:
-            _opened[index] = Gpu(index)
-        return _opened[index]
 
 
 class Memory:
@@ -184,6 +175,15 @@ class Gpu:
         self._context.detach()
 
 
+_gpu_at = cache(Gpu)
+
+
+def open_gpu(index: int) -> Gpu:
+    """Return the process's one `Gpu` with this index, opening it on first use."""
+    with FORK_LOCK, _as_device_error():
+        return _gpu_at(index)
+
+
 class Transfers:
     """Copies between the host and the GPU. Each call returns when its copy is complete.
 
@@ -195,25 +195,15 @@ class Transfers:
         self._stages: list[tuple[Array, Any]] = []
         self.seconds = 0.0  # spent in all the copies so far
 
-    def upload(self, address: int, array: Array, threads: Threads) -> None:
+    def copy(self, array: Array, address: int, threads: Threads, *, to_card: bool) -> None:
+        """Copy a contiguous array to an address on the card, or fill it from there."""
         if array.size:
-            with self._timed():
-                self._upload(address, _bytes_of(np.ascontiguousarray(array)), threads)
+            cuda.Context.synchronize()  # the copy would wait for the kernels anyway
+            start, run = perf_counter(), self._upload if to_card else self._download
+            run(array.reshape(-1).view(np.uint8), address, threads)
+            self.seconds += perf_counter() - start
 
-    def download(self, array: Array, address: int, threads: Threads) -> None:
-        """Fill a contiguous array from the card."""
-        if array.size:
-            with self._timed():
-                self._download(_bytes_of(array), address, threads)
-
-    @contextmanager
-    def _timed(self) -> Iterator[None]:
-        cuda.Context.synchronize()  # the copy would wait for the kernels anyway
-        start = perf_counter()
-        yield
-        self.seconds += perf_counter() - start
-
-    def _upload(self, address: int, source: Array, threads: Threads) -> None:
+    def _upload(self, source: Array, address: int, threads: Threads) -> None:
         if len(source) < MIN_STAGED_BYTES:
             cuda.memcpy_htod(address, source)
             return
@@ -248,10 +238,6 @@ class Transfers:
             stage, stream = self._stages[step % 2]
             steps.append((span, stage[: span.stop - span.start], stream))
         return steps
-
-
-def _bytes_of(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
 
 
 def _copy(target: Array, source: Array, threads: Threads) -> None:

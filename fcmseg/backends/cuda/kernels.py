@@ -166,7 +166,11 @@ def cubin(kernel: Kernel, architecture: str) -> bytes:
     code = compile_file(kernel_folder() / source, options)
     # An unwritable cache only costs the next run a compile.
     with suppress(OSError):
-        _publish(entry, code)
+        folder.mkdir(parents=True, exist_ok=True)
+        # It is written by rename, so that another process never reads half of it.
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            Path(scratch, entry.name).write_bytes(code)
+            Path(scratch, entry.name).replace(entry)
     return code
 
 
@@ -182,15 +186,6 @@ def compile_file(source: Path, options: list[str]) -> bytes:
                 "Check that the toolkit supports this GPU and the installed C++ compiler."
             )
         return target.read_bytes()
-
-
-def _publish(entry: Path, code: bytes) -> None:
-    """Write a cache entry by rename, so that another process never reads half of it."""
-    entry.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=entry.parent) as scratch:
-        staged = Path(scratch, entry.name)
-        staged.write_bytes(code)
-        staged.replace(entry)
 
 
 @cache

@@ -98,15 +98,8 @@ class CudaPoints:
         grid = self._sum_blocks(kernel, piece.size, shape, slots)
         partials = self._buffer("partials", 8 * slots * grid)
         totals = self._buffer("totals", 8 * slots)
-        self._gpu.launch(
-            kernel,
-            grid,
-            table.tobytes() if shape.fits_registers else self._upload("table", table),
-            piece.values,
-            piece.weights,
-            piece.size,
-            partials,
-        )
+        passed = table.tobytes() if shape.fits_registers else self._upload("table", table)
+        self._gpu.launch(kernel, grid, passed, piece.values, piece.weights, piece.size, partials)
         self._gpu.add_partials(partials, grid, slots, totals)
         return totals
 

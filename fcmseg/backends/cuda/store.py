@@ -2,6 +2,8 @@
 
 import weakref
 
+import numpy as np
+
 from fcmseg.arrays import Array
 from fcmseg.backends.cuda.gpu import Gpu, Memory
 from fcmseg.backends.cuda.kernels import SAMPLE_GROUP
@@ -33,9 +35,9 @@ class Store:
 
     def find(self, array: Array) -> Memory | None:
         """Return the copy that `whole` made of these contiguous bytes, in any shape or type."""
+        place = array.ctypes.data, array.nbytes
         for reference, copy in self._copies:
-            known = reference()
-            if known is not None and _place(known) == _place(array):
+            if (known := reference()) is not None and (known.ctypes.data, known.nbytes) == place:
                 return copy
         return None
 
@@ -53,13 +55,10 @@ class Store:
     def upload(self, array: Array, into: Memory | None = None) -> Memory:
         with self.gpu.active():
             memory = into or self.gpu.allocate(array.nbytes)
-            self.gpu.transfers.upload(int(memory), array, self.threads)
+            source = np.ascontiguousarray(array)
+            self.gpu.transfers.copy(source, int(memory), self.threads, to_card=True)
         return memory
 
     def download(self, array: Array, memory: Memory) -> None:
         with self.gpu.active():
-            self.gpu.transfers.download(array, int(memory), self.threads)
-
-
-def _place(array: Array) -> tuple[int, int]:
-    return array.ctypes.data, array.nbytes
+            self.gpu.transfers.copy(array, int(memory), self.threads, to_card=False)

@@ -35,6 +35,8 @@ class ThresholdRule(HardRule):
     def from_dict(cls, stored: dict[str, Any], shape: tuple[int, int]) -> Self:
         finite_array(stored["thresholds"], (shape[0] - 1,))
         rule = cls(np.array(stored["thresholds"]), np.array(stored["labels"], np.intp))
+        if (rule.thresholds[1:] < rule.thresholds[:-1]).any():
+            raise ValueError("its thresholds do not rise")
         if sorted(rule.numbers) != list(range(1, shape[0] + 1)):
             raise ValueError("its labels do not number its classes")
         return rule
