@@ -129,7 +129,7 @@ def _well_scaled(levels: Floats, weights: Floats, classes: int) -> Floats:
 
 def _table_of_starts(count: int, classes: int) -> Array:
     """Return an empty table of where class k starts in the best split that it ends at `stop`."""
-    return np.zeros((classes, count + 1), np.min_scalar_type(count))
+    return np.zeros((classes, count + 1), np.min_scalar_type(count - 1))
 
 
 def _trace_back(starts: Array) -> Array:

@@ -148,7 +148,7 @@ def fit_bytes(options: Options, pixels: Array) -> int:
         # The exact k-means has a table of starts. A fuzzy fit runs it only on the coarse summary.
         coarse = 2 * max(COARSE_POINTS, COARSE_POINTS_PER_CLASS * clusters)
         levels = min(coarse if options.algorithm.has_memberships else MAX_LEVELS, count)
-        total += clusters * levels * np.min_scalar_type(levels).itemsize
+        total += 2 * clusters * levels
     if options.metric != "euclidean" or options.clusters == "auto":
         total += 80 * (channels + 1) ** 2  # Gram matrices and eigenvectors
     return int(total)

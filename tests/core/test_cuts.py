@@ -115,3 +115,9 @@ def test_kapur_on_cameraman(thresholds, nats):
     cuts = kapur_cuts(weights, len(thresholds) + 1)
     assert levels[cuts].tolist() == thresholds
     assert KapurCriterion(weights).of_cuts(cuts) == pytest.approx(nats, abs=5e-5)
+
+
+@pytest.mark.parametrize("count", [256, 1 << 16])
+def test_a_class_can_start_at_the_last_level_that_the_table_can_number(count):
+    levels = np.r_[np.arange(count - 1), 1e12]
+    assert kmeans_cuts(levels, np.ones(count), 2).tolist() == [count - 2]
