@@ -59,8 +59,9 @@ class Labelled:
         if part is None:
             return self.memberships_at(slice(None)).reshape(*shape, -1)
         first, last = np.ravel_multi_index([[span.start, span.stop - 1] for span in part], shape)
-        is_one_run = last - first + 1 == math.prod(shape_of(part))
-        pixels = slice(first, last + 1) if is_one_run else flat_indices(part, shape)
+        pixels: slice | Array = slice(first, last + 1)
+        if last - first + 1 > math.prod(shape_of(part)):  # they are not one run
+            pixels = np.ravel(np.ravel_multi_index(tuple(np.ogrid[part]), shape))
         return self.memberships_at(pixels).reshape(*shape_of(part), -1)
 
 
@@ -184,9 +185,3 @@ class Result:
                 f"--algo {self.model.algo} has hard classes and no memberships. Use fcm or ifcm."
             )
         return self._maps()
-
-
-def flat_indices(window: Window, shape: tuple[int, ...]) -> Array:
-    """Return where a window's pixels lie in a flattened array of this shape."""
-    mesh = np.ix_(*(np.arange(span.start, span.stop) for span in window))
-    return np.ravel(np.ravel_multi_index(mesh, shape))

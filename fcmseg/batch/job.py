@@ -137,14 +137,13 @@ class Job:
                 sizes = {"standard output": sum(sizes.values()) + header.pixels.nbytes}
             return sizes
 
-        # Memberships are held as they are made, as they are stored, and as bytes.
         return plan_layout(
             self.name,
             opened,
             request.options,
             memory,
             fits=request.model is None,
-            pixel_bytes=12 * request.membership_maps,
+            pixel_bytes=12 * request.membership_maps,  # as made, as stored, and as bytes
             output_bytes=output_bytes,
         )
 

@@ -20,6 +20,8 @@ from fcmseg.model import Model
 
 @dataclass(frozen=True)
 class Plan:
+    """A plan is all the work of one command."""
+
     request: Request
     jobs: list[Job]
     summary: Summary
@@ -39,6 +41,7 @@ def make_plan(
     stdin: StandardInput | None = None,
     warn: Warn = lambda _: None,
 ) -> Plan:
+    """Return a job for each input that the arguments name, with its outputs' names settled."""
     sources, earlier = find_sources(arguments, request, stdin.content if stdin else None, warn)
     groups = [tuple(sources)] if request.reading.stack else [(source,) for source in sources]
     names = settle_names([group[0] for group in groups], request)

@@ -16,7 +16,7 @@ from fcmseg.errors import FcmsegError
 from fcmseg.io.input import Input
 from fcmseg.io.staging import MemoryStage, Stage, staged_outputs
 from fcmseg.pipeline.memory import Layout, TooLargeError, max_distinct
-from fcmseg.pipeline.passes import LocalThreads, Machine, Progress, Raster, Task, unwatched
+from fcmseg.pipeline.passes import Machine, Progress, Raster, Scheduler, Task, unwatched
 from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.report.document import Report, build_report, to_document
 from fcmseg.threads import usable_cores
@@ -38,7 +38,7 @@ class Site:
         """Return the machine for the passes over windows that are cut as `layout` says."""
         request, memory = job.request, job.request.memory
         threads = job.threads or request.threads or usable_cores()
-        scheduler = self.cluster or LocalThreads(layout.threads(memory, threads))
+        scheduler = self.cluster or Scheduler(layout.threads(memory, threads))
         limits = layout.max_waiting(memory), max_distinct(memory)
         return Machine(scheduler, request.device, threads, self.progress, *limits)
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends.protocol import KERNEL_DTYPES, Points
 from fcmseg.core.chunks import Chunk, clamp_rows, in_dtype
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
@@ -138,6 +138,12 @@ def luma(values: Array) -> Array:
     with np.errstate(invalid="ignore"):
         total = np.asarray(sum(map(np.multiply, values.T, shares)))
     return in_dtype(total, values.dtype)
+
+
+def pixel_rows(pixels: Array, valid: Mask | None, gray: bool, threads: Threads) -> Chunk:
+    """Return a row for each pixel of a channels-last array, which is its luma if `gray`."""
+    rows = Chunk.of_pixels(pixels, valid)
+    return to_gray(rows, threads) if gray else rows
 
 
 def to_gray(pixels: Chunk, threads: Threads) -> Chunk:

@@ -15,7 +15,7 @@ import distributed
 from distributed.comm.core import CommClosedError
 
 from fcmseg.errors import ClusterError, OptionError
-from fcmseg.pipeline.passes import Task, in_waves
+from fcmseg.pipeline.passes import Scheduler, Task, in_waves
 
 CONNECT_SECONDS = 5
 # Long enough for workers to start, or to be restarted.
@@ -23,18 +23,15 @@ NO_WORKER_SECONDS = 60
 POLL_SECONDS = 1
 
 
-class Cluster:
+class Cluster(Scheduler):
     """This scheduler sends tasks to the workers of a `distributed.Client`."""
 
     is_remote = True
 
     def __init__(self, client: Any) -> None:
         self._client = client
-
-    @property
-    def threads(self) -> int:
         with self._explained():
-            return max(1, sum(self._client.nthreads().values()))
+            self.threads = max(1, sum(client.nthreads().values()))
 
     def task_memory(self) -> int:
         """Return what one task may use: half of a thread's share, on the smallest worker."""
@@ -144,6 +141,5 @@ def connect(address: str) -> Iterator[Cluster]:
             "dask scheduler"
         ) from error
     with client:
-        cluster = Cluster(client)
-        cluster.check_workers()
-        yield cluster
+        Cluster(client).check_workers()
+        yield Cluster(client)  # which counts the threads of the workers that have come

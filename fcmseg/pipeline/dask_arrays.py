@@ -23,16 +23,7 @@ from fcmseg.image import ChannelAxis, Image, Window, placeholder, shape_of
 from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.pipeline.labelling import Labeller
-from fcmseg.pipeline.passes import (
-    LocalThreads,
-    Machine,
-    Raster,
-    Scheduler,
-    Task,
-    in_waves,
-    padded,
-    within,
-)
+from fcmseg.pipeline.passes import Machine, Raster, Scheduler, Task, in_waves, padded, within
 from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.result import Result
 from fcmseg.threads import Threads, cached_property
@@ -103,10 +94,7 @@ class LazyMaps:
     def _array(self, classes: tuple[int, ...], dtype: Any) -> Any:
         """Return the labels, or the memberships if there is to be a last axis of `classes`."""
         raster, labeller = self.raster, self.labeller
-        grid = [
-            len({window[axis].start for window in raster.windows})
-            for axis in range(len(labeller.shape))
-        ]
+        grid = [len({span.start for span in spans}) for spans in zip(*raster.windows, strict=True)]
         blocks = np.empty(len(raster.windows), object)
         for index, window in enumerate(raster.windows):
             read, arguments = raster.reader(padded(window, labeller.halo, labeller.shape))
@@ -115,8 +103,7 @@ class LazyMaps:
         return da.block(blocks.reshape(*grid, *(1,) * len(classes)).tolist())
 
 
-@dataclass(frozen=True)
-class DaskThreads(LocalThreads):
+class DaskThreads(Scheduler):
     """This scheduler has Dask compute the tasks' arguments, on threads of the calling process."""
 
     def run(self, tasks: Iterable[Task], ahead: int) -> Iterator[Any]:
@@ -147,10 +134,8 @@ def _assemble(window: Window, places: list[Window], *blocks: Array) -> Image:
         if places == [window]:
             layers.append(own[0])
             continue
-        masked = any(map(np.ma.is_masked, own))
-        layer = (np.ma if masked else np).empty(
-            shape_of(window) + own[0].shape[len(window) :], own[0].dtype
-        )
+        arrays = np.ma if any(map(np.ma.is_masked, own)) else np
+        layer = arrays.empty(shape_of(window) + own[0].shape[len(window) :], own[0].dtype)
         for place, block in zip(places, own, strict=True):
             pairs = zip(window, place, strict=True)
             shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)

@@ -11,13 +11,14 @@ from fcmseg.backends import run_on
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, in_dtype
+from fcmseg.core.features import pixel_rows
 from fcmseg.core.measures import Measures
 from fcmseg.core.samples import Extent
 from fcmseg.core.workspace import Workspace
 from fcmseg.image import Image, Window
 from fcmseg.model import Model
 from fcmseg.pipeline.devices import on_worker
-from fcmseg.pipeline.passes import padded, rows_of, within
+from fcmseg.pipeline.passes import padded, within
 from fcmseg.result import Labelled
 from fcmseg.threads import Threads, blocks
 
@@ -121,7 +122,8 @@ class Labeller:
         own = image.crop(within(window, around))
 
         def work(backend: Backend) -> tuple[Labelled, Totals | None]:
-            pixels = rows_of(own, self.model.gray, backend.threads).finite(backend.threads)
+            threads = backend.threads
+            pixels = pixel_rows(own.pixels, own.valid, self.model.gray, threads).finite(threads)
             with closing(Workspace(backend)) as workspace:
                 samples = pixels.compacted() if measure and not self.smoother else None
                 assigned = self.assign(image, window, pixels, samples, workspace)

@@ -7,15 +7,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from fcmseg.backends import Ran, run_on
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
-from fcmseg.core.features import to_gray
 from fcmseg.image import Image, Window, whole
 from fcmseg.pipeline.devices import Usage, as_task
-from fcmseg.threads import Threads
 
 Part = TypeVar("Part")
 # Is told what is being done, how many parts of it are finished, and how many there are.
@@ -42,29 +40,15 @@ class Task(NamedTuple):
         return delayed(self.run, pure=False)(*self.arguments)
 
 
-class Scheduler(Protocol):
-    """A scheduler runs tasks side by side."""
+@dataclass
+class Scheduler:
+    """A scheduler runs tasks side by side. This one uses threads of the calling process."""
 
-    @property
-    def threads(self) -> int: ...
-
-    @property
-    def is_remote(self) -> bool: ...
-
-    def run(self, tasks: Iterable[Task], ahead: int) -> Iterator[Any]:
-        """Yield the tasks' results in order, with at most about `ahead` of them waiting."""
-
-    def describe(self) -> str: ...
-
-
-@dataclass(frozen=True)
-class LocalThreads:
-    """This scheduler uses threads of the calling process."""
-
-    threads: int
+    threads: int = 1
     is_remote = False
 
     def run(self, tasks: Iterable[Task], ahead: int) -> Iterator[Any]:
+        """Yield the tasks' results in order, with at most about `ahead` of them waiting."""
         pool = ThreadPoolExecutor(self.threads, "fcmseg")
         pending: deque[Future[Any]] = deque()
         try:
@@ -100,7 +84,7 @@ class Raster:
 class Machine:
     """A machine makes passes over rasters, and notes which devices did the work."""
 
-    scheduler: Scheduler = field(default_factory=lambda: LocalThreads(1))
+    scheduler: Scheduler = field(default_factory=Scheduler)
     device: str | None = None
     threads: int | None = None  # for the work that is not a window's own
     progress: Progress = unwatched
@@ -142,21 +126,6 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class SpatialInput:
-    """This is one raster as the spatial algorithms take it: its header, and a way over it."""
-
-    machine: Machine
-    raster: Raster
-
-    @property
-    def header(self) -> Image:
-        return self.raster.header
-
-    def map(self, work: Callable[[Image, Window], Part]) -> Iterator[Part]:
-        return self.machine.run("sampling", [self.raster], work)
-
-
-@dataclass(frozen=True)
 class WindowChunks:
     """This is a `Source` for the core, with a chunk for each window of some rasters."""
 
@@ -185,12 +154,6 @@ def in_waves(
         yield from wait()
         wait = started
     yield from wait()
-
-
-def rows_of(image: Image, gray: bool, threads: Threads) -> Chunk:
-    """Return a row for each pixel, as its luma if `gray`. Non-finite ones are not yet marked."""
-    pixels = Chunk.of_pixels(image.pixels, image.valid)
-    return to_gray(pixels, threads) if gray else pixels
 
 
 def padded(window: Window, halo: tuple[int, ...] | None, shape: tuple[int, ...]) -> Window:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from fcmseg import algorithms
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
+from fcmseg.core.features import pixel_rows
 from fcmseg.core.samples import Samples, collect, collect_finite
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
@@ -18,7 +19,7 @@ from fcmseg.options import Options
 from fcmseg.pipeline.advice import advise
 from fcmseg.pipeline.devices import RoamingBackend
 from fcmseg.pipeline.labelling import Assignment, Labeller, Totals
-from fcmseg.pipeline.passes import Machine, Raster, SpatialInput, WindowChunks, rows_of
+from fcmseg.pipeline.passes import Machine, Raster, WindowChunks
 from fcmseg.result import Labelled, Maps, Result
 from fcmseg.threads import FORK_LOCK, Threads
 
@@ -109,7 +110,7 @@ class Segmentation:
         header, gray = raster.header, given.gray if given else self._options.space == "gray"
         pixels, smoothed = None, None
         if raster.is_held:
-            rows = rows_of(header, gray, home.threads)
+            rows = pixel_rows(header.pixels, header.valid, gray, home.threads)
             pixels, samples = collect_finite(rows, home, machine.max_distinct)
         else:
             samples = _collect([raster], gray, machine, home)
@@ -120,9 +121,11 @@ class Segmentation:
             fitted, smoother = perf_counter(), None
             if not model.by_value and smoothed is None:
                 with FORK_LOCK:
+                    from fcmseg.algorithms.spatial.sampling import Input
                     from fcmseg.algorithms.spatial.windowed import Labeller as Smoother
 
-                smoother = Smoother(model, SpatialInput(machine, raster), home)
+                source = Input(header, partial(machine.run, "sampling", [raster]))
+                smoother = Smoother(model, source, home)
             objective = None if given else _last_objective(model)
             shape, device = header.shape, machine.device
             labeller = Labeller(model, shape, samples.extent, device, objective, smoother)
@@ -164,9 +167,10 @@ def _fit(
             return fitted, Assignment(classes.labels, classes, held, classes.labels)
     elif options.algorithm.spatial:
         with FORK_LOCK:
+            from fcmseg.algorithms.spatial.sampling import Input
             from fcmseg.algorithms.spatial.windowed import fit_sampled
 
-        inputs = [SpatialInput(machine, raster) for raster in rasters]
+        inputs = [Input(each.header, partial(machine.run, "sampling", [each])) for each in rasters]
         if model := fit_sampled(inputs, options, samples, backend):
             return model, None
     kind, peak = PixelType.of(header.pixels), header.peak
@@ -185,7 +189,7 @@ def _finite_rows(pixel_type: PixelType, gray: bool, image: Image) -> Chunk:
             f"--joint needs images of one kind, but one has {pixel_type} and another "
             f"{found}. Fit each kind on its own."
         )
-    return rows_of(image, gray, Threads(1)).finite(Threads(1))
+    return pixel_rows(image.pixels, image.valid, gray, Threads(1)).finite(Threads(1))
 
 
 def _label_window(

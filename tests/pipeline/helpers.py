@@ -8,7 +8,7 @@ import pytest
 import tifffile
 import zarr
 
-from fcmseg.pipeline.passes import LocalThreads, Machine, Raster
+from fcmseg.pipeline.passes import Machine, Raster, Scheduler
 from fcmseg.pipeline.segmentation import fit_jointly
 from tests.cli.helpers import load, report
 
@@ -89,4 +89,4 @@ def assert_agree(whole, chunked):
 
 def joint_model(images, options):
     rasters = list(map(Raster.held, images))
-    return fit_jointly(rasters, options, Machine(LocalThreads(2)))
+    return fit_jointly(rasters, options, Machine(Scheduler(2)))

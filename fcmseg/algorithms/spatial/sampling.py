@@ -7,7 +7,7 @@ import heapq
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,22 +15,17 @@ from fcmseg.arrays import Array, Mask
 from fcmseg.backends.lattice import Lattice
 from fcmseg.image import Image, Window, shifted
 
-Part = TypeVar("Part")
-
 PATCH_AXES = "ZYX"
 # A patch's pixels with their padding. Where few would fit in memory, they are made smaller.
 MAX_PATCH, MIN_PATCH, MIN_PATCHES = 4096, 256, 64
 
 
-class Input(Protocol):
-    """An image that is read in windows."""
+class Input(NamedTuple):
+    """An input is an image that is read in windows."""
 
-    @property
-    def header(self) -> Image:
-        """The whole image, with pixels that take no memory."""
-
-    def map(self, work: Callable[[Image, Window], Part]) -> Iterable[Part]:
-        """Return the results of `work` on each window's pixels and position, in order."""
+    header: Image
+    # Returns the results of a function on each window's pixels and position, in order.
+    map: Callable[[Callable[[Image, Window], Any]], Iterable[Any]]
 
 
 class Piece(NamedTuple):

@@ -18,7 +18,7 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.backends.lattice import Lattice
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
-from fcmseg.core.features import FeatureMap, to_gray
+from fcmseg.core.features import FeatureMap, pixel_rows
 from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.core.samples import Samples
 from fcmseg.core.solver import least_gap
@@ -235,8 +235,7 @@ class _Sampler:
 
 def _rows(image: Image, gray: bool, backend: Backend) -> Chunk:
     """Return a row for each pixel, grey if asked, with those that are not finite left out."""
-    pixels = Chunk.of_pixels(image.pixels, image.valid)
-    return (to_gray(pixels, backend.threads) if gray else pixels).finite(backend.threads)
+    return pixel_rows(image.pixels, image.valid, gray, backend.threads).finite(backend.threads)
 
 
 def _lattice(header: Image) -> Lattice:

@@ -9,10 +9,10 @@ import numpy as np
 from fcmseg.algorithms.spatial.windowed import Labeller, fit_sampled
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.core.chunks import Held
+from fcmseg.core.features import pixel_rows, within
 from fcmseg.core.samples import collect
 from fcmseg.image import Image
 from fcmseg.options import Options
-from fcmseg.pipeline.passes import padded, rows_of, within
 from fcmseg.threads import Threads
 
 CPU = CpuBackend(Threads(1))
@@ -48,7 +48,10 @@ class Cut:
 
 
 def survey_of(inputs, gray):
-    rows = [rows_of(each.image, gray, CPU.threads).finite(CPU.threads) for each in inputs]
+    rows = [
+        pixel_rows(each.image.pixels, each.image.valid, gray, CPU.threads).finite(CPU.threads)
+        for each in inputs
+    ]
     return collect(Held(rows), CPU)
 
 
