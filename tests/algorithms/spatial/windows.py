@@ -9,10 +9,11 @@ import numpy as np
 from fcmseg.algorithms.spatial.windowed import Labeller, fit_sampled
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.core.chunks import Held
-from fcmseg.core.features import pixel_rows, within
+from fcmseg.core.features import pixel_rows
 from fcmseg.core.samples import collect
 from fcmseg.image import Image
 from fcmseg.options import Options
+from fcmseg.pipeline.passes import padded, within
 from fcmseg.threads import Threads
 
 CPU = CpuBackend(Threads(1))
