@@ -71,7 +71,7 @@ test-lowest test-newest: $(VENV)/has-tools
 
 test-isa: $(VENV)/has-tools
 	set -e; narrower=$$($(python) -c \
-		'from fcmseg.backends.cpu import instruction_sets; print(*instruction_sets()[1:])'); \
+		'from fcmseg.backends._native import instruction_sets; print(*instruction_sets()[1:])'); \
 	for isa in $$narrower; do \
 		echo "FCMSEG_ISA=$$isa"; \
 		FCMSEG_ISA=$$isa $(python) -m pytest --numprocesses auto $(PYTEST_ARGS) $(fitting_tests); \
