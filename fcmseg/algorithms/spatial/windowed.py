@@ -34,6 +34,8 @@ SAMPLE_BYTES, MAX_SAMPLE_PIXELS = 22_000_000, 1 << 20
 LEARNING_UPDATES = 4
 # A bias field absorbs an image's overall brightness within this factor of the model's.
 MAX_BRIGHTNESS_RATIO = 2.0
+# An image of one class fits any of the model's, so of equal fits the least change must win.
+BRIGHTNESS_PRIOR = 1e-3
 # Labelling takes more updates under a strong prior, which moves boundaries further. The strength
 # is ramped up over this share of them.
 MIN_UPDATES, UPDATES_PER_NAT, RAMP_SHARE = 8, 2.5, 2 / 3
@@ -138,7 +140,9 @@ class _Shading(NamedTuple):
             products = self.sizes @ (own * target[nearest]).sum(axis=1)
             ratio = products / (self.sizes @ energy[nearest] or 1) or 1
             ratio = min(max(ratio, 1 / MAX_BRIGHTNESS_RATIO), MAX_BRIGHTNESS_RATIO)
-            return self.sizes @ np.square(own - ratio * target[nearest]).sum(axis=1), ratio
+            errors = np.square(own - ratio * target[nearest])
+            prior = BRIGHTNESS_PRIOR * np.square(np.log(ratio) * own)
+            return self.sizes @ (errors + prior).sum(axis=1), ratio
 
         # The second start suits an input that has every class, and the first one that does not.
         _, ratio = min(fit(1), fit(float(np.linalg.norm(own) / (np.linalg.norm(target) or 1))))
