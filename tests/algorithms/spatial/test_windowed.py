@@ -177,8 +177,8 @@ def test_each_image_has_its_own_bias_field_and_brightness():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_an_image_of_one_class_takes_the_class_that_needs_least_change(seed):
-    model, truth = fit([Cut(lit(TRUTH))], bias=True), np.full_like(TRUTH, 2)
-    assert share_right(apply(model, Cut(lit(truth, 1.05, seed=seed)))[0], truth) > 0.99
+    model, truth = fit([Cut(lit(TRUTH, 1.2))], bias=True), np.full_like(TRUTH, 2)
+    assert share_right(apply(model, Cut(lit(truth, 1.3, seed=seed)))[0], truth) > 0.99
 
 
 def test_centers_alone_keep_their_numbers_in_an_image_that_lacks_a_class():
