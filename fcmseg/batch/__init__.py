@@ -3,3 +3,25 @@
 A `Request` says what was asked for. `inputs` finds the files, `plan` settles every name and makes
 one `Job` for each input, and `runner` runs the jobs and yields their reports in input order.
 """
+
+from typing import NamedTuple
+
+
+class Output(NamedTuple):
+    """This is a row of the table of outputs."""
+
+    ending: str  # what it adds to the stem of the segmented image
+    suffix: str | None  # None for an image format that suits the input
+    collector: str  # the function in `fcmseg.batch.outputs` that makes it
+    help: str = ""  # of the option that asks for it
+
+
+OUTPUTS = {
+    "image": Output("", None, "layer"),
+    "labels": Output("_labels", None, "layer", "the label map: 1 to c, and 0 where left out"),
+    "memberships": Output("_memberships", None, "layer", "the membership maps, as float32"),
+    "preview": Output("_preview", ".png", "preview", "an 8-bit PNG in distinct colours"),
+    "html": Output("", ".html", "page", "a visual report, and an index for a batch"),
+}
+# The ending of each output that is written only on request.
+EXTRAS = {kind: row.ending for kind, row in OUTPUTS.items() if row.help}

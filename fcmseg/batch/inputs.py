@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from fcmseg.batch import EXTRAS
 from fcmseg.batch.overwrite import identity, is_listed, place_of, read_records
-from fcmseg.batch.request import EXTRAS, STREAM, Request
+from fcmseg.batch.request import STREAM, Request
 from fcmseg.errors import InputError, OptionError
 from fcmseg.io.formats import IMAGE_SUFFIXES, is_zarr, pair_of, stem, suffix_of
 from fcmseg.options import ALGORITHMS

@@ -8,10 +8,11 @@ from typing import cast
 
 import numpy as np
 
+from fcmseg.batch import OUTPUTS
 from fcmseg.batch.inputs import Source, stamp
 from fcmseg.batch.names import Names
 from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
-from fcmseg.batch.request import OUTPUTS, Request
+from fcmseg.batch.request import Request
 from fcmseg.errors import InputError
 from fcmseg.image import Image
 from fcmseg.io.formats import requested_suffix

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from fcmseg.batch import EXTRAS, OUTPUTS
 from fcmseg.batch.inputs import Source, is_folder, stem_with_extension
-from fcmseg.batch.request import EXTRAS, OUTPUTS, STREAM, Request
+from fcmseg.batch.request import STREAM, Request
 from fcmseg.errors import OptionError
 from fcmseg.io.formats import OUTPUT_SUFFIXES, requested_suffix, stem
 

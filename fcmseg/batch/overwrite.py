@@ -13,7 +13,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fcmseg.batch.request import EXTRAS, STREAM, Writing
+from fcmseg.batch import EXTRAS
+from fcmseg.batch.request import STREAM, Writing
 from fcmseg.errors import InputError, OutputError
 from fcmseg.io.formats import pair_of, stem
 from fcmseg.io.input import Selection, open_input

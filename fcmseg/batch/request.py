@@ -1,36 +1,15 @@
-"""What one command asks for, whatever its inputs. Loads no NumPy, so that help stays quick."""
+"""What one command asks for, whatever its inputs."""
 
 import os
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from fcmseg.errors import OptionError
 from fcmseg.options import Options
 
 STREAM = "-"
-
-
-class Output(NamedTuple):
-    """This is a row of the table of outputs."""
-
-    ending: str  # what it adds to the stem of the segmented image
-    suffix: str | None  # None for an image format that suits the input
-    collector: str  # the function in `fcmseg.batch.outputs` that makes it
-    help: str = ""  # of the option that asks for it
-
-
-OUTPUTS = {
-    "image": Output("", None, "layer"),
-    "labels": Output("_labels", None, "layer", "the label map: 1 to c, and 0 where left out"),
-    "memberships": Output("_memberships", None, "layer", "the membership maps, as float32"),
-    "preview": Output("_preview", ".png", "preview", "an 8-bit PNG in distinct colours"),
-    "html": Output("", ".html", "page", "a visual report, and an index for a batch"),
-}
-# The ending of each output that is written only on request.
-EXTRAS = {kind: row.ending for kind, row in OUTPUTS.items() if row.help}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,17 +85,6 @@ class Request:
         """The part of the outputs' names that describes this run, such as `ifcm8`."""
         tag = f"_{self.writing.tag}" if self.writing.tag else ""
         return f"{self.options.algo}{self.options.clusters}{tag}"
-
-
-def parse_size(text: str) -> int:
-    """Return the bytes in a size such as 300MB, 2G or 1.5GiB."""
-    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([KMGT])(I)?)?B?", text.strip().upper())
-    if found:
-        number, prefix, binary = found.groups()
-        power = "KMGT".index(prefix) + 1 if prefix else 0
-        if size := int(float(number) * (1024 if binary else 1000) ** power):
-            return size
-    raise OptionError(f"--memory must be a size such as 500MB or 2GB, not {text!r}.")
 
 
 def default_budget(root: Path = Path("/")) -> int:

@@ -8,10 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fcmseg.batch import outputs
+from fcmseg.batch import EXTRAS, OUTPUTS, outputs
 from fcmseg.batch.job import Job
 from fcmseg.batch.overwrite import Ownership, checksum
-from fcmseg.batch.request import EXTRAS, OUTPUTS, STREAM
+from fcmseg.batch.request import STREAM
 from fcmseg.errors import FcmsegError
 from fcmseg.io.input import Input
 from fcmseg.io.staging import MemoryStage, Stage, staged_outputs

@@ -12,8 +12,9 @@ import click
 from click.core import ParameterSource
 
 from fcmseg.backends.cuda import probe
+from fcmseg.batch import EXTRAS
 from fcmseg.batch.plan import Plan, StandardInput, make_plan
-from fcmseg.batch.request import EXTRAS, STREAM, Reading, Request, Writing, default_budget
+from fcmseg.batch.request import STREAM, Reading, Request, Writing, default_budget
 from fcmseg.batch.runner import run_plan
 from fcmseg.cli.display import Display
 from fcmseg.cli.terminal import printable

@@ -1,5 +1,6 @@
 """What the commands add to Click: options under headings, and values that need parsing."""
 
+import re
 from collections.abc import Callable
 from itertools import groupby
 from typing import Any
@@ -87,3 +88,14 @@ def parse_number(text: str) -> int | float:
         return int(text)
     except ValueError:
         return float(text)
+
+
+def parse_size(text: str) -> int:
+    """Return the bytes in a size such as 300MB, 2G or 1.5GiB."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+) *(?:([KMGT])(I)?)?B?", text.strip().upper())
+    if found:
+        number, prefix, binary = found.groups()
+        power = "KMGT".index(prefix) + 1 if prefix else 0
+        if size := int(float(number) * (1024 if binary else 1000) ** power):
+            return size
+    raise OptionError(f"--memory must be a size such as 500MB or 2GB, not {text!r}.")
