@@ -8,10 +8,12 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from xxhash import xxh128
 
 from fcmseg.batch import EXTRAS
 from fcmseg.batch.request import STREAM, Writing
@@ -46,11 +48,14 @@ def digest(texts: Iterable[str]) -> str:
 
 
 def checksum(path: Path) -> str:
-    """Return the SHA-256 of a file, or a digest of the names and checksums in a folder."""
+    """Return the XXH128 of a file, or a digest of the names and checksums in a folder.
+
+    It guards against mishaps, not forgery, and SHA-256 would take as long as the segmentation.
+    """
     if not path.is_file():
         return digest(f"{name} {checksum(file)}" for name, file in sorted(_files(path).items()))
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+        return hashlib.file_digest(stream, xxh128).hexdigest()
 
 
 def read_records(report: Path) -> list[Report]:
@@ -151,8 +156,8 @@ class Ownership:
         """Return the report and the journal's lines that are of this same input."""
         return list(filter(self._is_own, read_records(self.report)))
 
-    def intact_outputs(self, record: Report) -> dict[str, Path]:
-        """Return the outputs in `record` that are as its run left them."""
+    def intact_outputs(self, record: Report, ignored: Container[Path] = ()) -> dict[str, Path]:
+        """Return the outputs in `record` that are as its run left them, and are not `ignored`."""
         checksums = record.get("checksums")
 
         def is_intact(kind: str, path: Path) -> bool:
@@ -169,7 +174,7 @@ class Ownership:
             return False
 
         outputs = outputs_in(record, self.report)
-        return {kind: path for kind, path in outputs.items() if is_intact(kind, path)}
+        return {kind: p for kind, p in outputs.items() if p not in ignored and is_intact(kind, p)}
 
     def check(self, outputs: Iterable[Path] = ()) -> None:
         """Refuse, before any work, the names that this run will not be allowed to take."""
@@ -192,8 +197,11 @@ class Ownership:
         self.check(staged)
         records = read_records(self.report) if self.writing.force else self.own_records()
         records = list(map(self._with_checksums, records))
+        forced = staged if self.writing.force else ()  # these go unread
         written = {
-            path: kind for record in records for kind, path in self.intact_outputs(record).items()
+            path: kind
+            for record in records
+            for kind, path in self.intact_outputs(record, forced).items()
         }
         for final, hidden in staged.items() if self.writing.skip_existing else ():
             if os.path.lexists(final) and not (final in written or self._may_go(final, hidden)):

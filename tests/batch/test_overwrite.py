@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import xxhash
 import zarr
 from click.testing import CliRunner
 
@@ -52,6 +53,16 @@ def twins(first, second):
         photo(name, seed)
         os.utime(name, (1e9, 1e9))
     assert Path(first).stat().st_size == Path(second).stat().st_size
+
+
+def test_a_report_gives_the_xxh128_of_each_output():
+    photo("a.png")
+    segment("a.png", "--labels")
+
+    assert json.loads(Path("a_fcm8.json").read_text())["checksums"] == {
+        "image": xxhash.xxh3_128_hexdigest(Path("a_fcm8.png").read_bytes()),
+        "labels": xxhash.xxh3_128_hexdigest(Path("a_fcm8_labels.png").read_bytes()),
+    }
 
 
 @pytest.mark.parametrize("name", NAMES)
