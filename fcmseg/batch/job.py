@@ -15,8 +15,9 @@ from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
 from fcmseg.batch.request import Request
 from fcmseg.errors import InputError
 from fcmseg.image import Image
+from fcmseg.io.file import NamedBytes, Selection
 from fcmseg.io.formats import requested_suffix
-from fcmseg.io.input import Input, NamedBytes, Selection, open_input
+from fcmseg.io.input import Input, open_input
 from fcmseg.io.metadata import metadata_of
 from fcmseg.io.tiling import Tiling
 from fcmseg.io.writer import Kind, Layer, output_suffix, writer_for

@@ -10,7 +10,8 @@ from fcmseg.batch.job import Job
 from fcmseg.batch.work import Site
 from fcmseg.errors import FcmsegError, InputError
 from fcmseg.image import Image, Window, header_of
-from fcmseg.io.input import Input, Selection
+from fcmseg.io.file import Selection
+from fcmseg.io.input import Input
 from fcmseg.model import Model
 from fcmseg.pipeline.memory import Layout, TooLargeError
 from fcmseg.pipeline.passes import Raster, Task

@@ -13,7 +13,9 @@ import pillow_heif
 import tifffile
 
 from fcmseg.image import shifted, whole
-from fcmseg.io.input import Selection, SideInput, open_input
+from fcmseg.io.file import Selection
+from fcmseg.io.input import open_input
+from fcmseg.io.sides import SideInput
 from fcmseg.io.staging import staged_outputs
 from fcmseg.io.tiling import Tiling, Windows
 from fcmseg.io.writer import Layer, output_suffix, writer_for

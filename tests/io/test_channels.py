@@ -3,7 +3,8 @@ import pytest
 
 from fcmseg.errors import InputError
 from fcmseg.image import Image
-from fcmseg.io.input import NamedBytes, Selection, open_input
+from fcmseg.io.file import NamedBytes, Selection
+from fcmseg.io.input import open_input
 from fcmseg.io.pixels import select_bands, stack
 from tests.io.helpers import noise, npy
 

@@ -7,7 +7,8 @@ from rasterio.rpc import RPC
 from rasterio.transform import Affine
 
 from fcmseg.errors import InputError
-from fcmseg.io.input import Selection, open_input, read_image
+from fcmseg.io.file import Selection
+from fcmseg.io.input import open_input, read_image
 from fcmseg.io.pixels import select_bands
 from tests.io.helpers import (
     classify,

@@ -17,9 +17,10 @@ import tifffile
 
 from fcmseg.errors import InputError
 from fcmseg.image import whole
+from fcmseg.io.file import NamedBytes, Selection
 from fcmseg.io.formats.png import PngReader
-from fcmseg.io.formats.tiff import series
-from fcmseg.io.input import NamedBytes, Selection, open_input, read_image
+from fcmseg.io.formats.tiff import segments
+from fcmseg.io.input import open_input, read_image
 from fcmseg.io.pixels import count_partial_nodata
 from fcmseg.io.reader import RawArray
 from fcmseg.io.tiling import Windows
@@ -197,7 +198,7 @@ def test_small_windows_of_many_planes_decode_each_segment_once(monkeypatch, cutt
     planes = {"planarconfig": "separate", "photometric": "minisblack", "compression": "zlib"}
     tifffile.imwrite("a.tif", bands, byteorder=">", **planes, **cutting)
     if room == "small":
-        monkeypatch.setattr(series, "_MAX_SPILL_BYTES", 1_000_000)
+        monkeypatch.setattr(segments, "_MAX_SPILL_BYTES", 1_000_000)
     elif room == "none":
         monkeypatch.setattr(tempfile, "tempdir", "missing")
     source, windows, calls = opened(Path("a.tif")), Windows((150, 140), (48, 80)), []
@@ -212,7 +213,8 @@ def test_small_windows_of_many_planes_decode_each_segment_once(monkeypatch, cutt
 
 MEASURE_DECODING = """
 import pathlib, re, sys
-from fcmseg.io.input import Selection, open_input
+from fcmseg.io.file import Selection
+from fcmseg.io.input import open_input
 def memory(key):
     status = pathlib.Path("/proc/self/status").read_text()
     return 1024 * int(re.search(key + r":\\s*(\\d+)", status)[1])

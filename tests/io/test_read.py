@@ -11,7 +11,8 @@ import PIL.Image
 import pytest
 
 from fcmseg.errors import InputError
-from fcmseg.io.input import NamedBytes, Selection, open_input, read_image
+from fcmseg.io.file import NamedBytes, Selection
+from fcmseg.io.input import open_input, read_image
 from tests.data import ROOT
 from tests.io.helpers import encoded, exif, heic, noise, npy, png, read_labels, read_mask, tiff
 

@@ -8,7 +8,8 @@ import rasterio
 import tifffile
 
 from fcmseg.image import Image, header_of, shape_of
-from fcmseg.io.input import Selection, open_input, read_image
+from fcmseg.io.file import Selection
+from fcmseg.io.input import open_input, read_image
 from fcmseg.io.tiling import Tiling
 from fcmseg.threads import blocks
 from tests.io.helpers import kept, noise

@@ -16,13 +16,12 @@ from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.image import Image, Window, find_channel_axis, header_of, matching_window, whole
 from fcmseg.io.formats.tiff import tags
+from fcmseg.io.formats.tiff.segments import StoredSeries, restore_lerc_masks
 from fcmseg.io.formats.tiff.series import (
     Series,
-    StoredSeries,
     check_data_is_whole,
     check_pages_are_whole,
     find_series,
-    restore_lerc_masks,
 )
 from fcmseg.io.metadata import Metadata
 from fcmseg.io.pixels import TRANSPOSED, leave_out, packed, stored_value, stored_window, upright

@@ -1,0 +1,119 @@
+"""Side inputs, such as the mask, and the checks that a file lies on the image's grid."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+
+from fcmseg.arrays import Array
+from fcmseg.errors import InputError, describe_shape
+from fcmseg.image import Image, Window, matching_window, shape_of
+from fcmseg.io.file import InputFile, Selection
+from fcmseg.io.metadata import metadata_of
+from fcmseg.io.tiling import Tiling
+
+# Headers round their coordinates, so equal grids differ by this part of a pixel.
+_GRID_TOLERANCE = 0.02
+# Sizes the windows in which a side input is checked before the work.
+_SCAN_BUDGET = 50_000_000
+
+
+# Turns a side input's values, which have channels last, into one number for each pixel.
+_Convert = Callable[[Array], Array]
+
+
+def _prepare_mask(parts: Iterable[Array], header: Image, name: str) -> _Convert:
+    """Return the conversion for a mask, which is true where any channel is not 0."""
+    return lambda values: np.asarray(values.any(axis=-1))
+
+
+def _prepare_labels(parts: Iterable[Array], header: Image, name: str) -> _Convert:
+    """Return the conversion for a label map. A colour gives the number 0xRRGGBB, so black is 0."""
+    is_float = header.pixels.dtype.kind == "f"
+    for values in parts if is_float or header.channels > 1 else ():
+        if (values != values[..., :1]).any():
+            if values.dtype == np.uint8 and values.shape[-1] == 3:
+                return lambda values: values @ np.array([1 << 16, 1 << 8, 1], np.int32)
+            raise InputError(f"{name} has {values.shape[-1]} channels. Give a label map with one.")
+        # A scaled NIfTI file stores whole numbers only nearly.
+        if is_float and np.abs(values - np.rint(values)).max() > 0.01:
+            raise InputError(f"{name} holds fractions. Give a label map of whole numbers.")
+    if is_float:
+        return lambda values: np.rint(values[..., 0]).astype(np.int64)
+    return lambda values: values[..., 0]
+
+
+# By the field of `Selection`. Each row may look through all the file's `parts` before the work.
+SIDE_INPUTS = {"mask": _prepare_mask, "truth": _prepare_labels}
+
+
+class SideInput(InputFile):
+    """A file of numbers on the image's grid, which `SIDE_INPUTS[role]` gives their meaning."""
+
+    def __init__(self, role: str, chosen: Selection) -> None:
+        # The choices of series, channels and nodata are for the sources alone.
+        defaults = Selection(sources=(), folder=chosen.folder)
+        super().__init__(getattr(chosen, role), defaults, as_numbers=True)
+        self._role = role
+
+    def prepare(self, images: Sequence[Image]) -> None:
+        """Refuse the file unless it is on the images' grid, and find how to convert its values."""
+        self.hold()
+        self.settle()
+        header, self._shape = self.header, images[0].shape
+        # The last axis of a thin volume is taken for channels.
+        self._is_thin = _squeezed(self._shape) != _squeezed(header.shape)
+        self._own_shape = header.pixels.shape if self._is_thin else header.shape
+        if _squeezed(self._shape) != _squeezed(self._own_shape):
+            raise other_shape(self.name, header, images[0], "it to the image's grid")
+        for image in images:
+            check_placement(image, header, self.name)
+        chunk_shape = self.reader.chunk_shape or (1,) * len(header.shape)
+        windows = Tiling.plan(header, chunk_shape, _SCAN_BUDGET).windows
+        parts = (each[..., None] if self._is_thin else each for each in map(self._values, windows))
+        self._convert = SIDE_INPUTS[self._role](parts, header, self.name)
+
+    def numbers(self, window: Window) -> Array:
+        """Return one number for each pixel in a window of the image."""
+        own = matching_window(window, self._shape, self._own_shape)
+        values = self._values(own[:-1])[..., own[-1]] if self._is_thin else self._values(own)
+        return self._convert(values.reshape(*shape_of(window), -1))
+
+    def _values(self, window: Window) -> Array:
+        """Return a window of the file's own grid, with 0 where it has no value."""
+        part = self.read(window)
+        values = part.pixels
+        if values.dtype.kind == "f":
+            values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
+        return values if part.valid is None else values * part.valid[..., np.newaxis]
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
+
+
+def other_shape(name: str, other: Image, image: Image, remedy: str) -> InputError:
+    """Return the error for the file `name`, whose shape is not the image's."""
+    return InputError(
+        f"{name} has the shape {describe_shape(other.shape)}, but the image has "
+        f"{describe_shape(image.shape)}. Resample {remedy}."
+    )
+
+
+def check_placement(image: Image, other: Image, name: str) -> None:
+    """Refuse `other` if both files say where they lie in the world, and they disagree."""
+    ours, theirs = metadata_of(image), metadata_of(other)
+    if ours.affine is None or theirs.affine is None or ours.affine.shape != theirs.affine.shape:
+        return
+    rank = len(ours.affine) - 1
+    extent = image.shape[-2:] if rank == 2 else (*image.shape, 1, 1)[:3]
+    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n) for n in extent))])
+    shifts = (theirs.affine - ours.affine) @ corners.T
+    pixel = np.linalg.norm(ours.affine[:rank, :rank], axis=0).min()
+    if ours.crs and theirs.crs and ours.crs != theirs.crs:
+        cause = f"it is in EPSG:{theirs.crs}, not EPSG:{ours.crs}"
+    elif np.abs(shifts).max() > _GRID_TOLERANCE * pixel:
+        cause = "its origin, spacing or orientation differs"
+    else:
+        return
+    raise InputError(f"{name} is on another grid: {cause}. Resample it to the image's grid.")
