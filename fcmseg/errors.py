@@ -1,6 +1,6 @@
 """The failures that a user can mend. Each message gives the cause and the remedy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 
 
@@ -43,3 +43,9 @@ def describe_size(size: int) -> str:
     """Return a number of bytes as messages give it: "1.5 GB"."""
     power = min((len(str(size)) - 1) // 3, 4)
     return f"{size / 1000**power:.4g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def one_of(words: Iterable[str]) -> str:
+    """Return the words as a choice for a message: "a, b or c"."""
+    *others, last = words
+    return f"{', '.join(others)} or {last}"

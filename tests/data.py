@@ -7,6 +7,13 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SAMPLE_IMAGES = ROOT / "sample_images"
+# The thresholds of highest Kapur entropy, and that entropy in nats.
+KAPUR_ON_CAMERAMAN = [
+    ([127, 192], 12.1688),
+    ([43, 103, 192], 15.2274),
+    ([43, 96, 145, 196], 18.3955),
+    ([24, 61, 99, 145, 196], 21.1446),
+]
 
 
 def outside_data(relative=""):

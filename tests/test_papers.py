@@ -10,7 +10,7 @@ import pytest
 import fcmseg
 from fcmseg.bench import textbook
 from fcmseg.options import INITS
-from tests.data import SAMPLE_IMAGES, outside_data
+from tests.data import KAPUR_ON_CAMERAMAN, SAMPLE_IMAGES, outside_data
 
 SAMPLES = sorted(path.name for path in SAMPLE_IMAGES.glob("*.png"))
 
@@ -43,15 +43,7 @@ def test_kmeans_and_firefly_on_cameraman(cameraman, clusters, optimum, least):
         assert fcmseg.segment(cameraman, clusters, algo="firefly", seed=seed).psnr >= least
 
 
-@pytest.mark.parametrize(
-    ("thresholds", "nats"),
-    [
-        ([127, 192], 12.1688),
-        ([43, 103, 192], 15.2274),
-        ([43, 96, 145, 196], 18.3955),
-        ([24, 61, 99, 145, 196], 21.1446),
-    ],
-)
+@pytest.mark.parametrize(("thresholds", "nats"), KAPUR_ON_CAMERAMAN)
 def test_kapur_on_cameraman(cameraman, thresholds, nats):
     result = fcmseg.segment(cameraman, len(thresholds) + 1, algo="kapur")
     assert list(result.thresholds) == thresholds

@@ -1,9 +1,10 @@
 """Fits one model to the inputs of a batch that can be read. The others fail in their own jobs."""
 
 import os
+import pickle
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import NamedTuple
 
 from fcmseg.batch.job import Job
@@ -11,7 +12,7 @@ from fcmseg.batch.work import Site
 from fcmseg.errors import FcmsegError, InputError
 from fcmseg.image import Image, Window, header_of
 from fcmseg.io.file import Selection
-from fcmseg.io.input import Input
+from fcmseg.io.input import Input, reopen
 from fcmseg.model import Model
 from fcmseg.pipeline.memory import Layout, TooLargeError
 from fcmseg.pipeline.passes import Raster, Task
@@ -51,7 +52,7 @@ def fit_readable(jobs: Sequence[Job], site: Site) -> Model | None:
             members = [each._replace(header=header) for each, header in pairs if header]
         return fit_jointly(rasters(), options, machine) if members else None
     finally:
-        _reopened.cache_clear()
+        reopen.cache_clear()
 
 
 def _open(job: Job, site: Site) -> _Member | None:
@@ -71,18 +72,12 @@ def _open(job: Job, site: Site) -> _Member | None:
 
 def _reader(member: _Member, run: bytes, window: Window) -> Task:
     if member.layout.tiling.is_tiled:
-        return Task(partial(_read_window, member.selection, run, window))
+        return Task(partial(_read_window, run, pickle.dumps(member.selection), window))
     return Task(Input(member.selection).read)
 
 
-def _read_window(selection: Selection, run: bytes, window: Window) -> Image:
-    return _reopened(selection, run).read(window)
-
-
-@lru_cache(maxsize=2)
-def _reopened(selection: Selection, run: bytes) -> Input:
-    """Return an input that stays open while its windows are read, in this `run` alone."""
-    return Input(selection)
+def _read_window(run: bytes, selection: bytes, window: Window) -> Image:
+    return reopen(run, selection).read(window)
 
 
 def _decoded_header(member: _Member) -> Image | None:

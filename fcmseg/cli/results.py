@@ -9,6 +9,7 @@ from rich.text import Text
 
 from fcmseg.batch.request import STREAM
 from fcmseg.cli.terminal import printable, say
+from fcmseg.errors import describe_shape
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import Report
 
@@ -19,7 +20,7 @@ SCORES_A_LINE = 6
 
 def print_result(console: Console, report: Report, device: str) -> None:
     name = "standard input" if report["input"] == STREAM else report["input"]
-    shape = " x ".join(map(str, report["shape"]))
+    shape = describe_shape(report["shape"])
     channels = count(report["channels"], "channel")
     say(console, (name, "bold"), f"  {shape}, {channels} of {report['dtype']}")
     console.line()

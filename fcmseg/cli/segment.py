@@ -20,6 +20,7 @@ from fcmseg.cli.types import (
     parse_size,
     under,
 )
+from fcmseg.errors import one_of
 from fcmseg.options import (
     ALGORITHMS,
     AUTO_CLUSTERS,
@@ -41,8 +42,7 @@ def setting(name: str, metavar: str, help: str, *short: str, **more: Any) -> Hea
 
 
 def choice(name: str, choices: tuple[str, ...], help: str) -> HeadedOption:
-    listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
-    return setting(name, "NAME", f"{help}: {listed}.", type=click.Choice(choices))
+    return setting(name, "NAME", f"{help}: {one_of(choices)}.", type=click.Choice(choices))
 
 
 def switch(*names: str, help: str) -> HeadedOption:

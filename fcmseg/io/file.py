@@ -9,9 +9,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from fcmseg.errors import FcmsegError, InputError, describe_shape, describe_size, require_dask_extra
+from fcmseg.errors import (
+    FcmsegError,
+    InputError,
+    describe_shape,
+    describe_size,
+    one_of,
+    require_dask_extra,
+)
 from fcmseg.image import ChannelAxis, Image, Window, header_of, shape_of
-from fcmseg.io.formats import FORMATS, SIGNATURE_BYTES, format_of_content, format_of_path, one_of
+from fcmseg.io.formats import FORMATS, SIGNATURE_BYTES, format_of_content, format_of_path
 from fcmseg.io.metadata import metadata_of, with_metadata
 from fcmseg.io.pixels import leave_out, without_nodata
 from fcmseg.io.reader import Reader, Request, open_source

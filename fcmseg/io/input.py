@@ -49,7 +49,7 @@ class Input:
 
     def __reduce__(self) -> tuple[Any, ...]:
         selection = replace(self.selection, folder=self.selection.folder.absolute())
-        return _reopen, (self._token, pickle.dumps(selection))
+        return reopen, (self._token, pickle.dumps(selection))
 
     @property
     def header(self) -> Image:
@@ -156,6 +156,6 @@ class Input:
 
 
 @lru_cache(maxsize=2)
-def _reopen(token: bytes, selection: bytes) -> Input:
-    """Return a pickled input, as one object for all its tasks. The token tells runs apart."""
+def reopen(token: bytes, selection: bytes) -> Input:
+    """Return the input of a pickled selection, as one object for all the tasks with this token."""
     return Input(pickle.loads(selection))

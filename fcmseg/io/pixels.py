@@ -13,6 +13,7 @@ from fcmseg.errors import InputError
 from fcmseg.image import Image, Window
 from fcmseg.io.metadata import Metadata, metadata_of
 
+ORIENTATION_TAG = 274
 # The EXIF and TIFF orientations that exchange rows and columns, and those that then mirror them.
 TRANSPOSED = (5, 6, 7, 8)
 _MIRRORED_AXES = {2: (-2,), 3: (-3, -2), 4: (-3,), 6: (-2,), 7: (-3, -2), 8: (-3,)}

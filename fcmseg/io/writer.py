@@ -14,6 +14,7 @@ from typing import IO, Any, BinaryIO, Literal, NamedTuple
 import numpy as np
 
 from fcmseg.arrays import Array
+from fcmseg.backends.protocol import label_dtype
 from fcmseg.errors import OutputError, describe_shape, require_dask_extra
 from fcmseg.image import Image, Window, placeholder, shifted, whole
 from fcmseg.io.formats import NPY, OUTPUT_SUFFIXES, PNG, TIFF, suffix_of
@@ -90,7 +91,7 @@ class Layer:
 
     @property
     def label_dtype(self) -> np.dtype[Any]:
-        return np.min_scalar_type(len(self.palette))
+        return label_dtype(len(self.palette))
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -10,7 +10,7 @@ from scipy.stats import entropy
 from skimage.filters import threshold_multiotsu
 
 from fcmseg.core.cuts import KapurCriterion, kapur_cuts, kmeans_cuts
-from tests.data import SAMPLE_IMAGES, outside_data
+from tests.data import KAPUR_ON_CAMERAMAN, SAMPLE_IMAGES, outside_data
 
 histograms = st.dictionaries(st.integers(0, 65535), st.integers(1, 10**6), min_size=5, max_size=9)
 
@@ -100,15 +100,7 @@ def test_few_levels_are_each_a_class(count):
     assert kapur_cuts(np.ones(count), 4).tolist() == each
 
 
-@pytest.mark.parametrize(
-    ("thresholds", "nats"),
-    [
-        ([127, 192], 12.1688),
-        ([43, 103, 192], 15.2274),
-        ([43, 96, 145, 196], 18.3955),
-        ([24, 61, 99, 145, 196], 21.1446),
-    ],
-)
+@pytest.mark.parametrize(("thresholds", "nats"), KAPUR_ON_CAMERAMAN)
 def test_kapur_on_cameraman(thresholds, nats):
     image = iio.imread(outside_data("classic/cameraman256.png"))
     levels, weights = np.unique(image, return_counts=True)

@@ -26,7 +26,7 @@ from fcmseg.core.space import choose_space
 from fcmseg.errors import InputError
 from fcmseg.image import Image, Window
 from fcmseg.model import ClassHistograms, Model
-from fcmseg.options import AUTO_CLUSTERS, Options
+from fcmseg.options import Options
 
 # The planes of the patches, or of an overview, take at most so many bytes and pixels.
 SAMPLE_BYTES, MAX_SAMPLE_PIXELS = 22_000_000, 1 << 20
@@ -231,8 +231,7 @@ class _Sampler:
 
     def _size(self, header: Image) -> int:
         """Return how many pixels of such an image a sample may have."""
-        clusters = AUTO_CLUSTERS[-1] if self.options.clusters == "auto" else self.options.clusters
-        pixel = bytes_a_pixel(len(self.features.offset), clusters)
+        pixel = bytes_a_pixel(len(self.features.offset), self.options.max_classes)
         pixel += header.channels * header.pixels.itemsize
         return min(SAMPLE_BYTES // pixel, MAX_SAMPLE_PIXELS)
 

@@ -3,7 +3,7 @@
 import os
 import re
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path, PurePath
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fcmseg.errors import InputError, OptionError
+from fcmseg.errors import InputError, OptionError, one_of
 
 # How many of a file's first bytes the signatures need.
 SIGNATURE_BYTES = 348
@@ -200,9 +200,3 @@ def requested_suffix(path: PurePath) -> str:
         else "its extension is not that of an output format"
     )
     raise OptionError(f"Cannot write {path}: {cause}. Use {one_of(OUTPUT_SUFFIXES)}.")
-
-
-def one_of(words: Iterable[str]) -> str:
-    """Return the words as a choice for a message: "a, b or c"."""
-    *others, last = words
-    return f"{', '.join(others)} or {last}"

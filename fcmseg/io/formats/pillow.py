@@ -12,7 +12,14 @@ import PIL.Image
 from fcmseg.arrays import Array
 from fcmseg.image import Image
 from fcmseg.io.metadata import INCH
-from fcmseg.io.pixels import TRANSPOSED, cmyk_to_rgb, is_grey, stored_window, upright
+from fcmseg.io.pixels import (
+    ORIENTATION_TAG,
+    TRANSPOSED,
+    cmyk_to_rgb,
+    is_grey,
+    stored_window,
+    upright,
+)
 from fcmseg.io.reader import PictureReader, Request
 from fcmseg.threads import blocks
 
@@ -30,7 +37,6 @@ _TURNS = {
     7: PIL.Image.Transpose.TRANSVERSE,
     8: PIL.Image.Transpose.ROTATE_90,
 }
-_ORIENTATION_TAG = 274
 _BAND_PIXELS = 1 << 16
 
 
@@ -133,7 +139,7 @@ class PillowReader(PictureReader):
 def read_orientation(file: Any, getexif: Any = None) -> int:
     """Return a picture's EXIF orientation. `getexif` replaces the format's own method."""
     try:
-        orientation = (getexif or type(file).getexif)(file).get(_ORIENTATION_TAG)
+        orientation = (getexif or type(file).getexif)(file).get(ORIENTATION_TAG)
     except SyntaxError:  # Viewers show a picture whose EXIF block is unreadable as it is stored.
         return 1
     return orientation if isinstance(orientation, int) else 1

@@ -24,10 +24,17 @@ from fcmseg.io.formats.tiff.series import (
     find_series,
 )
 from fcmseg.io.metadata import Metadata
-from fcmseg.io.pixels import TRANSPOSED, leave_out, packed, stored_value, stored_window, upright
+from fcmseg.io.pixels import (
+    ORIENTATION_TAG,
+    TRANSPOSED,
+    leave_out,
+    packed,
+    stored_value,
+    stored_window,
+    upright,
+)
 from fcmseg.io.reader import Reader, Request, too_short
 
-_ORIENTATION_TAG = 274
 # In windows, whether a band that is marked as alpha holds data is judged from this many squares.
 _ALPHA_PROBES, _ALPHA_PROBE_SIDE = 8, 256
 _ALPHA_NOTICE = (
@@ -125,7 +132,7 @@ class TiffReader(Reader):
         self._shape = tuple(series.shape[axis] for axis in self._axes)
         # GDAL, and so the georeferencing, pays no heed to the orientation.
         is_turned = len(self._shape) > 1 and not tags.is_georeferenced(page)
-        self._orientation = int(page.tags.valueof(_ORIENTATION_TAG, 1)) if is_turned else 1
+        self._orientation = int(page.tags.valueof(ORIENTATION_TAG, 1)) if is_turned else 1
         self._stored = StoredSeries(series, request.source)
         masks = [mask for mask in series.masks if mask.size == math.prod(self._shape)]
         self._masks = [StoredSeries(Series([mask]), request.source) for mask in masks]
