@@ -1,17 +1,25 @@
 """`fcmseg.segment`: the pipeline for an array."""
 
 import sys
+from dataclasses import replace
+from numbers import Real
+from operator import methodcaller
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from fcmseg.image import ChannelAxis, Image
+from fcmseg.errors import OptionError
+from fcmseg.image import ChannelAxis, Image, checked_mask, full_scale, named_channel_axis
 from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.pipeline.passes import Machine, Raster
 from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.result import Result
 from fcmseg.threads import FORK_LOCK, import_name
+
+# A fourth channel is alpha if this share of it is exactly clear or opaque, and some is opaque.
+MIN_ALPHA_SHARE = 0.5
 
 
 def segment(
@@ -20,6 +28,8 @@ def segment(
     algo: str = Options.algo,
     *,
     mask: ArrayLike | None = None,
+    exclude: ArrayLike | None = None,
+    nodata: float | Literal["auto", "none"] | None = "auto",
     channel_axis: ChannelAxis = "auto",
     model: Model | None = None,
     device: str | None = None,
@@ -28,8 +38,10 @@ def segment(
 ) -> Result:
     """Cluster the pixels of an image or volume of any real type. The array is not changed.
 
-    `mask` is non-zero inside; pixels outside it, and non-finite ones, are left out.
-    `channel_axis="auto"` takes the last of three or more axes if it has at most four entries.
+    `mask` is non-zero inside, and `exclude` outside. `nodata` is the value that marks no data:
+    "auto" finds any fill, and None keeps every value. NaN and infinity are always no data.
+    `channel_axis="auto"` goes by the axes' names if there are any, and otherwise takes the last of
+    three or more if it has at most four entries. A fourth that looks like alpha is taken for that.
     `model`, from an earlier result, is applied without fitting.
     `device` is "auto", "cpu", "cuda" or "cuda:N", and by default $FCMSEG_DEVICE or "auto".
     `options` are the fields of `fcmseg.options.Options`, which are the command's options.
@@ -37,14 +49,24 @@ def segment(
     """
     import_name("numpy.ma")  # or NumPy would import it in mid-fit, where a fork can catch it
     settings = Options(clusters=clusters, algo=algo, **options)
+    if not (nodata is None or nodata in ("auto", "none") or isinstance(nodata, Real)):
+        raise OptionError(f'nodata must be a number, "auto" or None, not {nodata!r}.')
+    if channel_axis == "auto":
+        channel_axis = named_channel_axis([str(name) for name in getattr(array, "dims", ())])
     if (dask := sys.modules.get("dask.array")) and isinstance(array, dask.Array):
         with FORK_LOCK:
             from fcmseg.pipeline.dask_arrays import as_raster, segment_lazily
 
-        return segment_lazily(
-            as_raster(array, channel_axis, mask), settings, model, device, threads
-        )
+        raster = _with_nodata(as_raster(array, channel_axis, mask, exclude), nodata)
+        return segment_lazily(raster, settings, model, device, threads)
     image = Image.from_array(array, channel_axis, mask)
+    if exclude is not None:
+        image = image.only(~checked_mask(exclude, image.shape))
+    if channel_axis == "auto" and _has_alpha(image, model):
+        colours, alpha = image.pixels[..., :3], image.pixels[..., 3]
+        gaps = None if image.gaps is None else image.gaps[..., :3]
+        image = replace(image, pixels=colours, gaps=gaps, subject="picture").with_alpha(alpha)
+    image = _with_nodata(Raster.held(image), nodata).header
     return segment_image(image, settings, model=model, device=device, threads=threads)
 
 
@@ -61,3 +83,24 @@ def segment_image(
     segmentation = Segmentation(Raster.held(image), options, model, machine)
     (labelled,) = segmentation.label(lambda labelled: labelled)
     return segmentation.result(labelled)
+
+
+def _with_nodata(raster: Raster, nodata: float | str | None) -> Raster:
+    """Return the raster without a nodata value. Fill is sought only if that is "auto"."""
+    if nodata == "auto":
+        return raster
+    raster = replace(raster, header=replace(raster.header, finds_fill=False))
+    return raster.mapped(methodcaller("without", None if nodata == "none" else nodata))
+
+
+def _has_alpha(image: Image, model: Model | None) -> bool:
+    """Return whether an array is RGBA, and not four bands or the input of a model of four."""
+    if image.channels != 4 or (model and model.pixel_type.channels == 4):
+        return False
+    fourth, opaque = image.pixels[..., 3], full_scale(image.pixels.dtype)
+    if fourth.dtype.kind not in "uf" or fourth.min() < 0 or fourth.max() != opaque:
+        return False
+    solid, clear = np.count_nonzero(fourth == opaque), np.count_nonzero(fourth == 0)
+    # Alpha that is all opaque does no harm as a channel, and the centers keep their four values.
+    is_needed = solid < fourth.size or model is not None
+    return bool(is_needed and solid + clear >= MIN_ALPHA_SHARE * fourth.size)

@@ -1,19 +1,29 @@
 """An image: its pixels, which of them count, what its axes mean, and its rectangular windows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from fcmseg.arrays import Array, Mask
-from fcmseg.errors import InputError, OptionError
+from fcmseg.errors import InputError, OptionError, describe_shape
 
 ChannelAxis = int | Literal["auto"] | None
+# A value that marks no data. "file" is the file's own, and "auto" adds any fill that is found.
+Nodata = float | Literal["auto", "file"] | None
 # A rectangular part of an image: a start and a stop for each axis of `Image.shape`.
 Window = tuple[slice, ...]
 
+# What a file says that it shows. Of an "array" nothing is known; "channels" are not colours.
+Subject = Literal["array", "picture", "channels", "map", "anatomy"]
+
 MAX_AUTO_CHANNELS = 4
+CHANNEL_NAMES = ("c", "band", "bands", "channel", "channels", "wavelength")
+# A 2-D array with at most so many columns, and so many rows for each, looks like a table.
+MAX_TABLE_COLUMNS, MIN_TABLE_RATIO = 64, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +45,14 @@ class Image:
     # What the reader kept for the writer, such as georeferencing. Only `fcmseg.io` looks inside.
     metadata: Any = None
     notices: tuple[str, ...] = ()
+    subject: Subject = "array"
+    # True where a pixel lacks a channel, in the shape of `pixels`. NaN need not be marked.
+    gaps: Mask | None = None
+    # Each pixel's opacity, from 0 to `full_scale` of the pixels' type. None if all are opaque.
+    alpha: Array | None = None
+    # Whether to look for fill that the file does not declare, and whether the user gave a mask.
+    finds_fill: bool = True
+    is_masked: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -46,14 +64,54 @@ class Image:
 
     def crop(self, window: Window) -> Self:
         """Return a window of the image, without copying it."""
-        valid = None if self.valid is None else self.valid[window]
-        return replace(self, pixels=self.pixels[window], valid=valid)
+        maps = {name: getattr(self, name) for name in ("pixels", "valid", "gaps", "alpha")}
+        return replace(
+            self, **{name: each[window] for name, each in maps.items() if each is not None}
+        )
+
+    def only(self, valid: Mask | None) -> Self:
+        """Return the image without the pixels where `valid` is false."""
+        if valid is None or valid.all():
+            return self
+        return replace(self, valid=valid if self.valid is None else self.valid & valid)
+
+    def lacking(self, gaps: Mask) -> Self:
+        """Return the image without these entries of `pixels`. A pixel with none is left out."""
+        if not gaps.any():
+            return self
+        gaps = gaps if self.gaps is None else gaps | self.gaps
+        is_empty = across_channels(np.logical_and, gaps)
+        is_partial = np.count_nonzero(gaps) > np.count_nonzero(is_empty) * self.channels
+        return replace(self.only(~is_empty), gaps=gaps if is_partial else None)
+
+    def without(self, nodata: float | None) -> Self:
+        """Return the image without the entries that hold a nodata value, matched as GDAL does."""
+        value = None if nodata is None else stored_value(nodata, self.pixels.dtype)
+        if value is None or np.isnan(value):
+            return self
+        if value.dtype.kind != "f" or value == 0 or np.isinf(value):
+            return self.lacking(self.pixels == value)
+        # A tag is decimal text, which may have lost digits. -3.4e38 stands for the type's limit.
+        exact, limit = float(value), float(np.finfo(value.dtype).max)
+        slack = abs(exact) * (0.01 if abs(exact) > 0.99 * limit else 4 * 2.0**-23)
+        low, high = np.clip([exact - slack, exact + slack], -limit, limit).astype(value.dtype)
+        return self.lacking((self.pixels >= low) & (self.pixels <= high))
+
+    def with_alpha(self, alpha: Array, opaque: float | None = None) -> Self:
+        """Return the image with an opacity from 0 to `opaque`, which is by default full scale."""
+        dtype, opaque = self.pixels.dtype, opaque or full_scale(alpha.dtype)
+        if alpha.min() >= opaque:
+            return self
+        if alpha.dtype != dtype or dtype.kind != "u" or opaque != full_scale(dtype):
+            scaled = np.nan_to_num(alpha / opaque).clip(0, 1) * full_scale(dtype)
+            alpha = (scaled if dtype.kind == "f" else np.rint(scaled)).astype(dtype)
+        return replace(self.only(alpha != 0), alpha=np.ascontiguousarray(alpha))
 
     @classmethod
     def from_array(
         cls, array: ArrayLike, channel_axis: ChannelAxis = "auto", mask: ArrayLike | None = None
     ) -> Self:
-        """Wrap `array` without copying it. A masked array's hidden pixels are left out."""
+        """Wrap `array` without copying it. What a masked array hides is missing."""
         pixels = np.asarray(array)
         if pixels.dtype.kind not in "buif":
             raise InputError(f"Pixels must be real numbers, not {pixels.dtype}.")
@@ -62,15 +120,47 @@ class Image:
         axis = find_channel_axis(pixels.shape, channel_axis)
         pixels = _channels_last(pixels, axis)
         shape = pixels.shape[:-1]
-        valid = None if mask is None else np.asarray(mask).astype(bool, copy=False)
-        if valid is not None and valid.shape != shape:
-            raise InputError(
-                f"The mask has shape {valid.shape}, but the image has {shape} without its channels."
-            )
+        valid = None if mask is None else checked_mask(mask, shape)
+        notices = shape_notices(shape) if channel_axis == "auto" and axis is None else ()
+        image = cls(pixels, default_axes(len(shape)), valid, channel_axis=axis, notices=notices)
+        image = replace(image, is_masked=mask is not None)
         if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
-            shown = ~np.asarray(_channels_last(np.ma.getmaskarray(array), axis).any(axis=-1))
-            valid = shown if valid is None else valid & shown
-        return cls(pixels, default_axes(len(shape)), valid, channel_axis=axis)
+            return image.lacking(_channels_last(np.ma.getmaskarray(array), axis))
+        return image
+
+
+def checked_mask(mask: ArrayLike, shape: tuple[int, ...]) -> Mask:
+    """Return where a mask is not 0, or raise InputError unless it has the image's shape."""
+    inside = np.asarray(mask).astype(bool, copy=False)
+    if inside.shape != shape:
+        raise InputError(
+            f"The mask has shape {inside.shape}, but the image has {shape} without its channels."
+        )
+    return inside
+
+
+def shape_notices(shape: tuple[int, ...]) -> tuple[str, ...]:
+    """Return how an array of unnamed axes was read, if it was taken for grey but may have bands."""
+    lengths = [length for length in shape if length > 1]
+    is_table = len(lengths) == 2 and lengths[1] <= min(
+        MAX_TABLE_COLUMNS, lengths[0] / MIN_TABLE_RATIO
+    )
+    if len(lengths) < 3 and not is_table:
+        return ()
+    kind = "image" if is_table else "volume"
+    return (
+        f"The {describe_shape(shape)} array was read as one grey {kind}. "
+        "If an axis holds bands, name it with --channel-axis (in Python, channel_axis=); "
+        "none says that there is no such axis.",
+    )
+
+
+def named_channel_axis(names: Sequence[str]) -> ChannelAxis:
+    """Return the channel axis that the axes' names give, or "auto" if they do not tell."""
+    names = [name.lower() for name in names]
+    if found := [place for place, name in enumerate(names) if name in CHANNEL_NAMES]:
+        return found[0]
+    return None if names and names[-1] in ("x", "y", "z", "lon", "longitude") else "auto"
 
 
 def find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int | None:
@@ -100,9 +190,9 @@ def placeholder(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def header_of(image: Image, shape: tuple[int, ...] | None = None) -> Image:
-    """Return `image` with placeholder pixels and no mask, in another shape if one is given."""
+    """Return `image` with placeholder pixels and no masks, in another shape if one is given."""
     pixels = placeholder((*(shape or image.shape), image.channels), image.pixels.dtype)
-    return replace(image, pixels=pixels, valid=None)
+    return replace(image, pixels=pixels, valid=None, gaps=None, alpha=None)
 
 
 def whole(shape: tuple[int, ...]) -> Window:
@@ -125,6 +215,34 @@ def matching_window(window: Window, shape: tuple[int, ...], other: tuple[int, ..
     """Return the same window in `other`, which differs from `shape` only by axes of length 1."""
     spans = (span for span, length in zip(window, shape, strict=True) if length > 1)
     return tuple(next(spans) if length > 1 else slice(0, 1) for length in other)
+
+
+def full_scale(dtype: np.dtype[np.generic]) -> float:
+    """Return the value of white, and of full opacity, in a dtype."""
+    return 1.0 if dtype.kind in "fb" else np.iinfo(dtype.str).max
+
+
+def stored_value(value: float, dtype: np.dtype[np.generic]) -> Array | None:
+    """Return `value` as pixels of `dtype` hold it, or None if they cannot."""
+    if dtype.kind == "b":
+        return np.array(value, dtype) if value in (0, 1) else None
+    if dtype.kind == "f":
+        limit = float(np.finfo(dtype.str).max)
+        # Text such as -3.40282e+38 stands for the type's limit.
+        if abs(abs(value) / limit - 1) < 1e-5:
+            value = limit if value > 0 else -limit
+        return None if limit < abs(value) < np.inf else np.array(value, dtype)
+    limits = np.iinfo(dtype.str)
+    fits = limits.min <= value <= limits.max and value == int(value)
+    return np.array(int(value), dtype) if fits else None
+
+
+def across_channels(combine: np.ufunc, values: Array) -> Array:
+    """Return `combine.reduce(values, axis=-1)`, which NumPy does slowly along a short axis."""
+    if values.shape[-1] > 16:
+        return np.asarray(combine.reduce(values, axis=-1))
+    first, *others = np.moveaxis(values, -1, 0)
+    return np.asarray(reduce(combine, others, first))
 
 
 def _channels_last(array: Array, axis: int | None) -> Array:

@@ -2,7 +2,7 @@
 
 import base64
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import FeatureMap, finite_array
 from fcmseg.core.rules import Rule
 from fcmseg.core.rules.thresholds import ThresholdRule
+from fcmseg.core.screen import Screen
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
 from fcmseg.options import ALGORITHMS, MAX_SMOOTHING, Options
@@ -117,6 +118,8 @@ class Model:
     centers: Floats  # in the image's units
     feature_centers: Floats
     spatial: SpatialTerm | None = None
+    metric: str | None = None  # None where a report does not say
+    screen: Screen = field(default_factory=Screen)
     fit: Fit | None = None  # None once stored
 
     @property
@@ -193,6 +196,8 @@ class Model:
             "features": self.features.to_dict(),
             "centers": self.centers.tolist(),
             "feature_centers": self.feature_centers.tolist(),
+            "metric": self.metric,
+            "screen": self.screen.to_dict(),
             **self.rule.to_dict(),
             **({"spatial": self.spatial.to_dict()} if self.spatial else {}),
         }
@@ -226,6 +231,10 @@ class Model:
             centers=finite_array(stored["centers"], shape),
             feature_centers=finite_array(stored["feature_centers"], shape),
             spatial=spatial,
+            metric=Options(metric=stored["metric"]).metric if stored.get("metric") else None,
+            screen=Screen.from_dict(stored["screen"], *pixel_type)
+            if "screen" in stored
+            else Screen(),
         )
 
 

@@ -11,9 +11,16 @@ from typing import Literal
 
 from fcmseg.errors import OptionError
 
-INITS = ("auto", "distance", "firefly", "pso", "kmeans++", "random")
+INITS = ("auto", "race", "distance", "firefly", "pso", "kmeans++", "random")
 SPACES = ("native", "gray", "lab")
-METRICS = ("euclidean", "diagonal", "mahalanobis")
+METRICS = ("auto", "euclidean", "diagonal", "mahalanobis")
+# What screening does, by the option's name. The default is first.
+SCREENING = {
+    "outliers": ("ignore", "keep"),
+    "gaps": ("label", "drop", "keep"),
+    "transparency": ("weigh", "cut"),
+}
+USUAL_FUZZINESS = 2.0
 MAX_CLUSTERS = 1024
 # Far beyond any strength that changes a label, and far below one that overflows the kernels.
 MAX_SMOOTHING = 1_000_000
@@ -51,6 +58,7 @@ ALGORITHMS = {
     "sfcm": replace(_FCM, settings=(*_FCM.settings, "smoothing", "bias"), spatial=True),
 }
 CHOICES = {"algo": tuple(ALGORITHMS), "init": INITS, "space": SPACES, "metric": METRICS}
+CHOICES |= SCREENING
 # The settings that a seeding reads. Any other reads only the seed.
 _SEEDING_SETTINGS = {
     "distance": ("radius",),
@@ -65,7 +73,7 @@ class Options:
     algo: str = "fcm"
     clusters: int | Literal["auto"] = 8
     init: str = "auto"
-    fuzziness: float = 2.0
+    fuzziness: float | Literal["auto"] = "auto"
     tol: float = 1e-5
     max_iter: int = 1000
     seed: int = 0
@@ -75,7 +83,10 @@ class Options:
     smoothing: float | Literal["auto"] = "auto"
     bias: bool = False
     space: str = "native"
-    metric: str = "euclidean"
+    metric: str = "auto"
+    outliers: str = "ignore"
+    gaps: str = "label"
+    transparency: str = "weigh"
     clip: float = 0.0
     peak: float | None = None
     fireflies: int = 60
@@ -101,7 +112,8 @@ class Options:
             self._check_number("peak")
             if self.peak == 0:
                 raise OptionError("--peak must be above 0.")
-        self._check_fuzziness()
+        if self.fuzziness != "auto":
+            self._check_fuzziness(self.fuzziness)
 
     @property
     def algorithm(self) -> Algorithm:
@@ -113,6 +125,21 @@ class Options:
         return AUTO_CLUSTERS[-1] if self.clusters == "auto" else self.clusters
 
     @property
+    def m(self) -> float:
+        """The fuzziness, which is the usual one until a fit has chosen another."""
+        return USUAL_FUZZINESS if self.fuzziness == "auto" else self.fuzziness
+
+    @property
+    def is_euclidean(self) -> bool:
+        """Whether distance is Euclidean, as it is until screening has chosen another metric."""
+        return self.metric in ("auto", "euclidean")
+
+    @property
+    def races(self) -> bool:
+        """Whether the start is the best of many."""
+        return self.seeding in ("auto", "race")
+
+    @property
     def seeding(self) -> str:
         return self.algorithm.init if self.init == "auto" else self.init
 
@@ -121,7 +148,7 @@ class Options:
 
         `by_value` says that the fit used no neighbours, as when sfcm falls back to plain FCM.
         """
-        used = {"algo", "clusters", "clip", "peak", *self.algorithm.settings}
+        used = {"algo", "clusters", "clip", "peak", *SCREENING, *self.algorithm.settings}
         if self.algorithm.spatial and not by_value and (self.smoothing != 0 or self.bias):
             used = used - {"tol", "accelerate"} | {"seed"}
         elif "init" in used:
@@ -161,18 +188,18 @@ class Options:
             raise OptionError(f"{flag(name)} must be a number {bounds}, not {value!r}.")
         object.__setattr__(self, name, float(value))
 
-    def _check_fuzziness(self) -> None:
-        if not isinstance(self.fuzziness, Real) or not self.fuzziness > 1:
+    def _check_fuzziness(self, m: object) -> None:
+        if not isinstance(m, Real) or not float(m) > 1:
             raise OptionError(
-                f"--fuzziness must be above 1, not {self.fuzziness!r}. "
+                f"--fuzziness must be above 1, or auto, not {m!r}. "
                 "For hard classes, use --algo kmeans."
             )
         self._check_number("fuzziness")
         high = MAX_WEIGHT_BITS / math.log2(self.max_classes)
-        if "fuzziness" in self.algorithm.settings and self.fuzziness > high:
+        if "fuzziness" in self.algorithm.settings and self.m > high:
             raise OptionError(
                 f"--fuzziness can be at most {math.floor(high)} with {self.max_classes} clusters, "
-                f"not {self.fuzziness:g}. Values from 1.5 to 2.5 are usual."
+                f"not {self.m:g}. Values from 1.5 to 2.5 are usual."
             )
 
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.core.measures import Measures
+from fcmseg.core.screen import Findings, stray_note
 from fcmseg.core.solver import least_gap
 from fcmseg.errors import OptionError
-from fcmseg.image import Image, Window, shape_of
+from fcmseg.image import Image, Window, full_scale, shape_of, stored_value
 from fcmseg.model import Model
-from fcmseg.options import Options
+from fcmseg.options import USUAL_FUZZINESS, Options
 from fcmseg.threads import CACHE_VALUES, blocks, cached_property
 
 PIECE_VALUES = 1 << 22
@@ -53,6 +54,11 @@ class Labelled:
             table.take(labels[span], axis=0, out=painted[span], mode="clip")
         return painted.reshape(*self.labels.shape, -1)
 
+    def alpha(self, part: Window) -> Array:
+        """Return the input's opacity in a part of the window."""
+        alpha, dtype = self.image.alpha, self.image.pixels.dtype
+        return np.full(shape_of(part), full_scale(dtype), dtype) if alpha is None else alpha[part]
+
     def memberships(self, part: Window | None = None) -> Array:
         """Return the memberships of the window, or of a part of it, along a last axis."""
         shape = self.labels.shape
@@ -74,6 +80,7 @@ class Result:
     model: Model
     palette: Array  # (c, channels): what each class is painted with, in the image's type
     measures: Measures
+    findings: Findings
     objective: float
     # Gives the sums of u^2 and of -u ln u. It may take a pass, so it is called only when needed.
     partition_sums: Callable[[], Floats]
@@ -93,8 +100,37 @@ class Result:
 
     @property
     def centers(self) -> Floats:
-        """The (c, channels) centers, unrounded and in the image's units."""
-        return self.model.centers
+        """The (c, channels) centers, unrounded, in the image's units. NaN in an empty band."""
+        centers, empty = self.model.centers, self.findings.empty_bands
+        if not empty or self.model.gray:
+            return centers
+        return np.where(np.isin(range(centers.shape[1]), empty), np.nan, centers)
+
+    @property
+    def fuzziness(self) -> float | None:
+        """The m of the fit, or None if its algorithm has none."""
+        return cast(float | None, self.model.rule.to_dict().get("m"))
+
+    @property
+    def metric(self) -> str | None:
+        """The metric of the fit, or None if its stored model does not say."""
+        return self.model.metric
+
+    @property
+    def notes(self) -> list[str]:
+        """A line for each decision that was made about the data, with how to turn it off."""
+        notes, options = self.findings.notes(), self.options
+        if self.model.fit is None:
+            return notes
+        if strays := self.model.screen.strays:
+            notes.append(stray_note(strays))
+        if options.metric == "auto" and self.metric == "diagonal":
+            notes.append("Weighed all bands alike. Go by their ranges with --metric euclidean.")
+        if options.fuzziness == "auto" and self.fuzziness not in (None, USUAL_FUZZINESS):
+            notes.append(
+                f"Lowered m to {self.fuzziness:g} to keep the classes apart. Undo that with -m 2."
+            )
+        return notes
 
     @property
     def thresholds(self) -> Floats | None:
@@ -144,8 +180,20 @@ class Result:
 
     @cached_property
     def image(self) -> Array:
-        """The input with each pixel replaced by its class's center, and 0 where it is left out."""
-        painted: Array = self._maps().painted(np.pad(self.palette, ((1, 0), (0, 0))))
+        """The input with each pixel replaced by its class's center, and with any alpha.
+
+        A pixel that is left out holds the fill value that was found, or else 0.
+        """
+        table, nodata = np.pad(self.palette, ((1, 0), (0, 0))), self.findings.nodata
+        if nodata is not None:
+            table[0] = stored_value(nodata, table.dtype)
+        if not self.model.gray:
+            table[:, list(self.findings.empty_bands)] = (
+                np.nan if table.dtype.kind == "f" else table[0, 0]
+            )
+        painted: Array = self._maps().painted(table)
+        if (alpha := self.header.alpha) is not None:
+            return np.concatenate([painted, (alpha * (self.labels != 0))[..., np.newaxis]], axis=-1)
         axis, channels = self.header.channel_axis, painted.shape[-1]
         if axis is None or channels < self.header.channels:
             return painted if channels > 1 else painted[..., 0]
@@ -157,7 +205,7 @@ class Result:
         if not self.model.rule.is_fuzzy:
             return None
         squares, entropy = map(float, self.partition_sums())
-        model, pixels = self.model, self.measures.extent.pixels
+        model, pixels = self.model, self.measures.extent.weight
         gap = model.features.in_metric_units(least_gap(model.feature_centers) ** 2)
         has_gap = model.by_value and 0 < gap < np.inf
         return {

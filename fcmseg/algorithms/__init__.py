@@ -1,13 +1,15 @@
 """Runs an algorithm of the table in `options` on weighted samples, and gives its model."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
+from fcmseg.algorithms.auto import choose_count, choose_fuzziness
 from fcmseg.arrays import Array, Floats
-from fcmseg.core.problem import Problem, choose_count
+from fcmseg.core.problem import Problem
 from fcmseg.core.rules import Rule
 from fcmseg.core.rules.hard import partition
 from fcmseg.core.samples import Samples
@@ -44,12 +46,14 @@ def fit(
     pixel_type: PixelType | None = None,
     peak: float | None = None,
     workspace: Workspace | None = None,
+    is_featureless: Callable[[], bool] = lambda: False,
 ) -> Model:
     """Return the model of the samples, which are grey already if `options.space` asks for it.
 
     `start` is (c, d) centers in the samples' units, in place of the options' seeding and count.
     `pixel_type` is what the model applies to, if that is not the samples' own type, and `peak` is
     their full intensity. A `workspace` keeps the samples loaded, for labelling them afterwards.
+    `is_featureless` tells whether their image shows only noise, and so may be of one class.
     """
     if start is not None:
         options = replace(options, clusters=len(start))
@@ -65,10 +69,17 @@ def fit(
         full_pass = keeper.full_pass(samples.source, space.map)
         problem = Problem(samples, space, options, rule, full_pass, options.max_classes, start)
         if options.clusters == "auto":
-            clusters, scores, stands_out = choose_count(problem)
-            problem = replace(problem, clusters=clusters)
-            if not stands_out:
+            clusters, scores, is_distinct = choose_count(problem)
+            if not is_distinct and is_featureless():
+                clusters = 1
+                warnings.append(
+                    "The image is of one class: it shows only noise. To split it, give -c."
+                )
+            elif not is_distinct:
                 warnings.append(f"No number of classes stands out; {clusters} scored best.")
+            problem = replace(problem, clusters=clusters)
+        if options.fuzziness == "auto" and "fuzziness" in options.algorithm.settings:
+            problem = problem.with_options(replace(options, fuzziness=choose_fuzziness(problem)))
         classes: Classes = import_name(f"fcmseg.algorithms.{options.algorithm.fit}")(problem)
     if len(classes.centers) < problem.clusters:
         warnings.append(_why_fewer(problem, classes))

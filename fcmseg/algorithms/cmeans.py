@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fcmseg.algorithms import Classes
+from fcmseg.algorithms import Classes, relocation
 from fcmseg.arrays import Array, Floats
 from fcmseg.core import solver
 from fcmseg.core.chunks import Chunk, merge
@@ -43,7 +43,13 @@ def c_means(problem: Problem, penalty: Penalty | None = None) -> Classes:
     if distinct is not None and len(distinct.values) <= problem.clusters:
         return _resolvable(problem, distinct.values.astype(np.float64))
     centers, fit = choose_start(problem)
-    solution = _descend(problem, problem.rule.state(centers), penalty)
+    searches = problem.start is None and problem.options.seeding == "auto" and problem.channels > 1
+    state = problem.rule.state(centers)
+    solution = _descend(
+        problem, relocation.on_summary(problem, state) if searches else state, penalty
+    )
+    while searches and (better := relocation.on_samples(problem, solution)) is not None:
+        solution = _descend(problem, better, penalty)
     history = tuple(problem.space.map.in_metric_units(value) for value in solution.history)
     values = problem.to_values(solution.state[:, : problem.channels])
     fit = replace(fit, history=history, converged=solution.converged)
@@ -53,7 +59,7 @@ def c_means(problem: Problem, penalty: Penalty | None = None) -> Classes:
 def improved_c_means(problem: Problem) -> Classes:
     """Return the classes of Li, Yang and He's FCM, whose objective also pushes centers apart."""
     options, space = problem.options, problem.space
-    separation = Separation(options.separation, options.fuzziness, space.low, space.high)
+    separation = Separation(options.separation, options.m, space.low, space.high)
     return c_means(problem, separation)
 
 
@@ -61,7 +67,7 @@ def k_means(problem: Problem) -> Classes:
     """Return the classes of k-means: for one channel and no given seeding, its global optimum."""
     distinct = problem.samples.distinct
     is_trivial = distinct is not None and len(distinct.values) <= problem.clusters
-    is_seeded = problem.start is not None or problem.options.seeding != "auto"
+    is_seeded = problem.start is not None or not problem.options.races
     if problem.channels > 1 or is_trivial or is_seeded:
         return c_means(problem)
     levels = problem.levels(MAX_LEVELS)
@@ -240,6 +246,7 @@ def _particle_swarm(problem: Problem) -> Start:
 
 _SEEDINGS: dict[str, Callable[[Problem], Start]] = {
     "auto": _best_of_many,
+    "race": _best_of_many,
     "distance": _distance,
     "firefly": _firefly,
     "pso": _particle_swarm,

@@ -191,8 +191,8 @@ def stem_with_extension(path: Path) -> str:
 
 
 def _overlays(sources: Sequence[Source], request: Request) -> set[Source]:
-    """Return the sources that are the mask or the truth of another."""
-    templates = list(filter(None, (request.reading.mask, request.reading.truth)))
+    """Return the sources that are a side input of another, such as its mask."""
+    templates = [side.template for side in request.reading.sides]
     if not templates:
         return set()
     files = {source: identity(source.path) for source in sources}

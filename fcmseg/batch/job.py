@@ -12,21 +12,24 @@ from fcmseg.batch import OUTPUTS
 from fcmseg.batch.inputs import Source, stamp
 from fcmseg.batch.names import Names
 from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
-from fcmseg.batch.request import Request
+from fcmseg.batch.request import MASK_ROLES, Reading, Request
 from fcmseg.errors import InputError
 from fcmseg.image import Image
-from fcmseg.io.file import NamedBytes, Selection
+from fcmseg.io.file import NamedBytes, Selection, Side
 from fcmseg.io.formats import requested_suffix
 from fcmseg.io.input import Input, open_input
 from fcmseg.io.metadata import metadata_of
+from fcmseg.io.sides import SIDE_INPUTS
 from fcmseg.io.tiling import Tiling
 from fcmseg.io.writer import Kind, Layer, output_suffix, writer_for
 from fcmseg.model import Model
+from fcmseg.options import DEFAULTS
 from fcmseg.pipeline.memory import Layout, plan_layout
 from fcmseg.report.document import Report, plain
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
-_FILE_SETTINGS = "mask", "truth", "model"
+_FILE_SETTINGS = *SIDE_INPUTS, "model"
+_OLD_DEFAULTS = {"fuzziness": 2, "metric": "euclidean"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,18 +55,17 @@ class Job:
     def name(self) -> str:
         return self.sources[0].name
 
-    @property
-    def mask(self) -> Path | None:
-        return self._own(self.request.reading.mask)
-
-    @property
-    def truth(self) -> Path | None:
-        return self._own(self.request.reading.truth)
+    def side_paths(self, *roles: str) -> list[Path]:
+        """Return this input's own side inputs: those with one of the `roles`, or else all."""
+        sides = self.request.reading.sides
+        return [
+            self.sources[0].fill(each.template) for each in sides if not roles or each.role in roles
+        ]
 
     @property
     def is_stored(self) -> bool:
         """Whether the files can be read again, and by another process, unlike a pipe."""
-        sides = (Source(str(path)) for path in (self.mask, self.truth) if path)
+        sides = (Source(str(path)) for path in self.side_paths())
         return all(source.is_stored for source in (*self.sources, *sides))
 
     def sent(self) -> "Job":
@@ -73,7 +75,7 @@ class Job:
     def side_files(self) -> list[Path]:
         """Return the files that are read besides the sources."""
         model = self.request.model
-        return [path for path in (self.mask, self.truth, model and Path(model)) if path]
+        return self.side_paths() + ([Path(model)] if model else [])
 
     def fingerprint(self) -> str:
         """Return a digest that changes when any file that shapes the result does."""
@@ -84,12 +86,12 @@ class Job:
         """Return the report's `options`."""
         request = self.request
         settings = asdict(request.options) | asdict(request.reading)
-        settings |= {
-            "mask": self.mask and str(self.mask),
-            "truth": self.truth and str(self.truth),
-            "joint": request.joint,
-            "model": request.model,
-        }
+        for role in SIDE_INPUTS:
+            names = [str(path) for path in self.side_paths(role)]
+            settings[role] = names if len(names) > 1 else next(iter(names), None)
+        chosen = [side.values for side in request.reading.sides if side.role in MASK_ROLES]
+        settings["mask_values"] = chosen if any(chosen) else None
+        settings |= {"joint": request.joint, "model": request.model}
         if isinstance(nodata := settings["nodata"], float) and not math.isfinite(nodata):
             settings["nodata"] = str(nodata)
         return dict(plain(settings))
@@ -103,6 +105,11 @@ class Job:
             each.path if each.content is None else NamedBytes("standard input", each.content)
             for each in self.sources
         )
+        sides = (
+            Side(role, self.sources[0].fill(template), values)
+            for role, template, values in reading.sides
+            if with_truth or role != "truth"
+        )
         return open_input(
             Selection(
                 sources=tuple(sources),
@@ -110,8 +117,7 @@ class Job:
                 bands=reading.bands,
                 channel_axis=reading.channel_axis,
                 nodata=reading.nodata,
-                mask=self.mask,
-                truth=self.truth if with_truth else None,
+                sides=tuple(sides),
                 folder=self.folder,
             )
         )
@@ -122,10 +128,13 @@ class Job:
         channels = 1 if request.options.space == "gray" else header.channels
         palette = np.empty((request.options.max_classes, channels), header.pixels.dtype)
         # Left-out pixels need alpha. A held image counts its mask among its bytes.
-        has_gaps = metadata_of(header).nodata is not None or bool(self.mask)
+        has_gaps = metadata_of(header).nodata is not None or bool(self.side_paths(*MASK_ROLES))
         has_gaps |= opened.held_bytes > header.pixels.nbytes
+        has_alpha = opened.has_alpha and request.options.transparency == "weigh"
         layers = {
-            path: Layer(cast(Kind, kind), palette, has_gaps)
+            path: Layer(
+                cast(Kind, kind), palette, has_gaps, has_alpha=has_alpha and kind == "image"
+            )
             for kind, path in self.output_paths(header).items()
             if OUTPUTS[kind].suffix is None
         }
@@ -187,7 +196,7 @@ class Job:
         report = ownership.own_report()
         if (
             report is None
-            or _comparable(report["options"]) != _comparable(self.settings())
+            or not _has_settings(report["options"], self.settings())
             or report.get("fingerprint") != ownership.fingerprint
             or report.get("origin", {}).get("others") not in (None, ownership.others)
             # A joint fit changes too when an input that could not be read now can.
@@ -206,9 +215,17 @@ class Job:
         has_all = {"image", *self.request.writing.extras} <= outputs.keys()
         return has_all and self.names.chosen in (None, Path(outputs["image"]))
 
-    def _own(self, template: str | None) -> Path | None:
-        return None if template is None else self.sources[0].fill(template)
 
+def _has_settings(stored: Report, settings: Report) -> bool:
+    """Return whether a report's `options` are those of a job."""
 
-def _comparable(settings: Report) -> Report:
-    return settings | {name: settings.get(name) is not None for name in _FILE_SETTINGS}
+    def comparable(options: Report) -> Report:
+        return options | {name: options.get(name) is not None for name in _FILE_SETTINGS}
+
+    # A report that is older than an option was made without giving it.
+    defaults = DEFAULTS | asdict(Reading()) | dict.fromkeys([*_FILE_SETTINGS, "mask_values"])
+    defaults = plain(defaults)
+    if "outliers" not in stored:  # nor could it tell 0.1.0's defaults from a choice of them
+        was_default = (name for name, value in _OLD_DEFAULTS.items() if stored.get(name) == value)
+        stored = stored | {name: "auto" for name in was_default if settings[name] == "auto"}
+    return comparable(defaults | stored) == comparable(settings)

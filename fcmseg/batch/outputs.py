@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -14,7 +14,7 @@ from fcmseg.arrays import Array
 from fcmseg.errors import InputError, describe_shape
 from fcmseg.image import Image, Window
 from fcmseg.io.input import Input
-from fcmseg.io.pixels import count_partial_nodata, noting_partial_nodata
+from fcmseg.io.metadata import metadata_of, with_metadata
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
 from fcmseg.io.writer import Kind, Layer, writer_for
@@ -53,11 +53,22 @@ class Destination:
 
 def layer(kind: str, path: Path, to: Destination) -> Collector:
     """Write the segmented image, the labels or the memberships, in the format of `path`."""
-    palette, has_gaps = to.labeller.palette, to.labeller.extent.pixels < math.prod(to.header.shape)
+    palette, has_gaps = to.labeller.palette, to.labeller.extent.weight < math.prod(to.header.shape)
     colours = class_colours(len(palette)) if kind == "labels" else None
-    drawn = Layer(cast(Kind, kind), palette, has_gaps, colours)
-    sink = to.closing.enter_context(writer_for(path, to.header, drawn, to.tiling).open(to.stage))
-    return Collector(partial(_encode, sink.encode), sink.put)
+    drawn, header, found = (
+        Layer(cast(Kind, kind), palette, has_gaps, colours),
+        to.header,
+        to.labeller.findings,
+    )
+    if kind == "image":
+        empty = () if to.labeller.model.gray else found.empty_bands
+        drawn = replace(
+            drawn, has_alpha=found.has_alpha, empty_bands=empty, is_signed=found.is_signed
+        )
+        if metadata_of(header).nodata is None:
+            header = with_metadata(header, nodata=found.nodata)
+    sink = to.closing.enter_context(writer_for(path, header, drawn, to.tiling).open(to.stage))
+    return Collector(partial(_encode, sink.encode, kind), sink.put)
 
 
 def preview(kind: str, path: Path, to: Destination) -> Collector:
@@ -107,8 +118,8 @@ def page(kind: str, path: Path, to: Destination) -> Collector:
     return Collector(shown.take, gathered.put, finish)
 
 
-def truth_scores(to: Destination) -> Collector:
-    """Add the scores against `--truth` to the report."""
+def truth_scores(to: Destination, kind: str) -> Collector:
+    """Add the scores against `--truth` to the report. `kind` is the value of `--truth-as`."""
     from fcmseg.report.truth import Confusion
 
     parts: list[Confusion] = []
@@ -122,20 +133,18 @@ def truth_scores(to: Destination) -> Collector:
             raise InputError("The truth has too many values for --memory. Give a label map.")
 
     def finish(result: Result, report: Report) -> None:
-        report["truth"] = Confusion.merged(parts).score(len(result.centers))
+        confusion, classes = Confusion.merged(parts), len(result.centers)
+        if not len(confusion.counts):
+            raise InputError("The truth labels none of the pixels that were segmented.")
+        has_objects = kind == "objects" or (
+            kind == "auto" and confusion.numbers_objects(to.header.shape, classes)
+        )
+        scores = (confusion.as_foreground() if has_objects else confusion).score(classes)
+        unlabelled = int(result.counts.sum()) - scores["pixels"]
+        objects = int(np.count_nonzero(confusion.boxes.values)) if has_objects else None
+        report["truth"] = scores | {"unlabelled": unlabelled, "objects": objects}
 
-    return Collector(partial(_confusion, Confusion.of, to.opened), put, finish)
-
-
-def partial_nodata(to: Destination) -> Collector:
-    """Warn of pixels that have the nodata value in some bands only."""
-    total = np.zeros((), np.int64)
-
-    def finish(result: Result, report: Report) -> None:
-        notices = noting_partial_nodata(to.header, int(total)).notices
-        report["warnings"][: len(to.header.notices)] = notices
-
-    return Collector(_partial_nodata, total.__iadd__, finish)
+    return Collector(partial(_confusion, Confusion.of, to.opened, kind), put, finish)
 
 
 def take_all(takes: list[Callable[[Labelled], Any]], labelled: Labelled) -> list[Any]:
@@ -160,8 +169,9 @@ class _Gathered(dict[str | int, Array]):
             self[name][window] = values
 
 
-def _encode(encode: Callable[..., Any], labelled: Labelled) -> Any:
-    return encode(labelled.window, labelled.labels, labelled.memberships)
+def _encode(encode: Callable[..., Any], kind: str, labelled: Labelled) -> Any:
+    details = labelled.alpha if kind == "image" else labelled.memberships
+    return encode(labelled.window, labelled.labels, details)
 
 
 def _labels_on(grid: Grid, labelled: Labelled) -> tuple[Window, dict[str, Array]]:
@@ -169,9 +179,7 @@ def _labels_on(grid: Grid, labelled: Labelled) -> tuple[Window, dict[str, Array]
     return part, {"labels": labelled.labels if grid.is_whole else labelled.labels[mesh]}
 
 
-def _confusion(count: Callable[[Array, Array], Any], opened: Input, labelled: Labelled) -> Any:
-    return count(labelled.labels, opened.read_truth(labelled.window))
-
-
-def _partial_nodata(labelled: Labelled) -> int:
-    return count_partial_nodata(labelled.image)
+def _confusion(count: Callable[..., Any], opened: Input, kind: str, labelled: Labelled) -> Any:
+    truth, known = opened.read_side("truth", labelled.window)
+    labels = labelled.labels if known is None or kind != "auto" else labelled.labels * known
+    return count(labels, truth, [span.start for span in labelled.window])

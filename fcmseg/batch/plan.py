@@ -11,7 +11,7 @@ from fcmseg.batch.inputs import Source, Warn, find_sources
 from fcmseg.batch.job import Job
 from fcmseg.batch.names import Names, common_folder, settle_names
 from fcmseg.batch.overwrite import Identity, digest, identity, place_of, refuse_inputs
-from fcmseg.batch.request import STREAM, Request
+from fcmseg.batch.request import MASK_ROLES, STREAM, Request
 from fcmseg.batch.summary import Summary
 from fcmseg.errors import OptionError
 from fcmseg.io.formats import is_zarr
@@ -43,7 +43,7 @@ def make_plan(
 ) -> Plan:
     """Return a job for each input that the arguments name, with its outputs' names settled."""
     sources, earlier = find_sources(arguments, request, stdin.content if stdin else None, warn)
-    groups = [tuple(sources)] if request.reading.stack else [(source,) for source in sources]
+    groups = _group(sources, request)
     names = settle_names([group[0] for group in groups], request)
     jobs = [
         Job(request=request, sources=group, names=own, model=model)
@@ -69,12 +69,31 @@ def make_plan(
     return Plan(request, jobs, Summary(request, jobs, table, index))
 
 
+def _group(sources: Sequence[Source], request: Request) -> list[tuple[Source, ...]]:
+    """Return the sources of each image. Under --stack with --joint, each folder holds one."""
+    if not request.reading.stack:
+        return [(source,) for source in sources]
+    if not request.joint:
+        return [tuple(sources)]
+    folders: dict[Path, list[Source]] = {}
+    for source in sources:
+        folders.setdefault(place_of(source.path).parent, []).append(source)
+    sizes = [len(files) for files in folders.values()]
+    if len(sizes) < 2 or min(sizes) < 2 or min(sizes) != max(sizes):
+        raise OptionError(
+            "With --joint, --stack makes one image of each folder's files, so it needs several "
+            f"folders with the same bands in each. The inputs have {', '.join(map(str, sizes))} "
+            "to a folder. To make one image of them all, leave out --joint."
+        )
+    return [tuple(files) for files in folders.values()]
+
+
 def _refuse_reread_pipes(jobs: Sequence[Job], joint: bool) -> None:
     """Refuse a pipe that is read twice: its second reader would find it empty, or wait."""
-    reads = Counter(path for job in jobs for path in (job.mask, job.truth) if path)
+    reads = Counter(path for job in jobs for path in job.side_paths())
     reread = [path for path, times in reads.items() if times > 1]
     for job in jobs if joint else ():
-        reread += filter(None, [job.mask])
+        reread += job.side_paths(*MASK_ROLES)
         reread += (source.path for source in job.sources if source.content is None)
     for path in reread:
         with suppress(OSError):  # reported when the job runs

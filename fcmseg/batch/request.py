@@ -1,28 +1,55 @@
 """What one command asks for, whatever its inputs."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from fcmseg.errors import OptionError
 from fcmseg.options import Options
 
 STREAM = "-"
+MASK_ROLES = "mask", "exclude"
+
+
+class SideName(NamedTuple):
+    """A side input as the command names it."""
+
+    role: str  # the option's name
+    template: str  # may hold {dir} and {stem}
+    values: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """These settings say how files become images. `mask` and `truth` may hold {dir} and {stem}."""
+    """These settings say how files become images."""
 
-    mask: str | None = None
+    # Each is FILE or FILE=V,V.
+    mask: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
     truth: str | None = None
-    nodata: float | Literal["auto"] | None = "auto"
+    truth_as: str = "auto"
+    nodata: float | Literal["auto", "file"] | None = "auto"
     bands: tuple[int, ...] | None = None
     stack: bool = False
     series: int | None = None
     channel_axis: int | Literal["auto"] | None = "auto"
+
+    @property
+    def sides(self) -> list[SideName]:
+        """The files that are read beside each input."""
+        masks = [_mask(role, text) for role in MASK_ROLES for text in getattr(self, role)]
+        return masks + ([SideName("truth", self.truth)] if self.truth else [])
+
+
+def _mask(role: str, text: str) -> SideName:
+    """Return the file and the values in FILE=V,V. A file's own name may end like that too."""
+    found = re.fullmatch(r"(.+)=(-?\d+(?:,-?\d+)*)", text, re.DOTALL)
+    if found is None or os.path.lexists(text):
+        return SideName(role, text)
+    return SideName(role, found[1], tuple(map(int, found[2].split(","))))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -146,7 +146,7 @@ def _run_pipeline(
     ownership: Ownership | None,
     started: float,
 ) -> Report:
-    request, tiling = job.request, layout.tiling
+    request, reading, tiling = job.request, job.request.reading, layout.tiling
     if tiling.is_tiled:
         opened.load()
         raster = Raster(opened.header, tiling.windows, lambda at: Task(partial(opened.read, at)))
@@ -162,9 +162,8 @@ def _run_pipeline(
         to = outputs.Destination(
             opened, raster.header, segmentation.labeller, tiling, request.memory, stage, closing
         )
-        # These come first, since the page shows what they add to the report.
-        collectors = [outputs.partial_nodata(to)]
-        collectors += [outputs.truth_scores(to)] if job.truth else []
+        # This comes first, since the page shows what it adds to the report.
+        collectors = [outputs.truth_scores(to, reading.truth_as)] if reading.truth else []
         for kind, path in paths.items():
             collectors.append(getattr(outputs, OUTPUTS[kind].collector)(kind, path, to))
         for parts in segmentation.label(partial(outputs.take_all, [c.take for c in collectors])):
@@ -173,7 +172,7 @@ def _run_pipeline(
 
     result = segmentation.result(None)
     report = build_report(result, job.name, paths, job.settings())
-    if request.reading.stack:
+    if reading.stack:
         report["inputs"] = [source.name for source in job.sources]
     for collector in collectors:
         collector.finish(result, report)

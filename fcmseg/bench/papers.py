@@ -42,7 +42,7 @@ def _speed_rows(setup: Setup, picture: Picture) -> list[Row]:
         timing, result = setup.time_fit(picture, IFCM, device)
         row: Row = {"method": f"ifcm, {device}", "iterations": result.iterations, "seconds": timing}
         rows.append(row | picture.score(result.centers, result))
-    doing, m = f"{picture.name}: textbook FCM", IFCM.fuzziness
+    doing, m = f"{picture.name}: textbook FCM", IFCM.m
     setup.announce(doing)
     # From the same seeds, since a random start can take several times as many iterations.
     first_step = replace(IFCM, accelerate=False, max_iter=1)

@@ -38,11 +38,13 @@ def print_result(console: Console, report: Report, device: str) -> None:
 def print_line(console: Console, report: Report, *, skipped: bool) -> None:
     facts = [count(report["clusters"], "class"), f"PSNR {_psnr(report)}"]
     if "truth" in report:
-        facts.append(f"accuracy {report['truth']['accuracy']:.1%}")
+        facts.append(_describe_truth(report["truth"], 1))
     if skipped:
         facts.append("skipped")
     arrow = f" -> {report['outputs']['image']}  "
     say(console, (report["input"], "bold"), arrow, (", ".join(facts), "dim"))
+    for note in () if skipped else report["notes"]:
+        say(console, (f"  {note}", "dim"))
     scores = [f"{c:>4}: {_number(x):6}" for c, x in report.get("cluster_scores", {}).items()]
     for start in range(0, len(scores), SCORES_A_LINE):
         say(console, ("".join(scores[start : start + SCORES_A_LINE]).rstrip(), "dim"))
@@ -56,18 +58,33 @@ def count(number: int, noun: str) -> str:
 def _facts(report: Report, device: str) -> list[tuple[str, str]]:
     facts = [("PSNR", f"{_psnr(report)} (RMSE {_number(report['rmse'])})")]
     if truth := report.get("truth"):
-        facts.append(("Truth", f"accuracy {truth['accuracy']:.2%}"))
+        facts.append(("Truth", _describe_truth(truth, 2)))
     if validity := report.get("validity"):
         names = "partition coefficient", "partition entropy", "Xie-Beni"
         keys = "partition_coefficient", "partition_entropy", "xie_beni"
         known = ((name, validity[key]) for name, key in zip(names, keys, strict=True))
         indices = (f"{name} {_number(value, 3)}" for name, value in known if value is not None)
         facts.append(("Indices", ", ".join(indices)))
+    facts += [("" if index else "Data", note) for index, note in enumerate(report["notes"])]
     facts.append(("Fit", f"{_describe_fit(report)}; {report['seconds']['total']:.2f} s in all"))
     facts.append(("Device", device))
     for index, path in enumerate(report["outputs"].values()):
         facts.append(("" if index else "Wrote", "standard output" if path == STREAM else path))
     return facts
+
+
+def _describe_truth(truth: Report, decimals: int) -> str:
+    text = f"accuracy {truth['accuracy']:.{decimals}%}"
+    if truth.get("unlabelled"):
+        text += f" on the {count(truth['pixels'], 'labelled pixel')}"
+    if objects := truth.get("objects"):
+        text += f" with {count(objects, 'object')} as one foreground"
+    return text + " (classes paired out of order)" * _is_reordered(truth)
+
+
+def _is_reordered(truth: Report) -> bool:
+    matched = [value for value in truth["matched"] if value is not None]
+    return matched != sorted(matched)
 
 
 def _describe_fit(report: Report) -> str:
@@ -94,6 +111,8 @@ def _class_table(report: Report, *, swatches: bool) -> Table:
     if unit := report["size_unit"]:
         columns[printable(unit)] = [_number(row["size"]) for row in classes]
     if truth := report.get("truth"):
+        if _is_reordered(truth) or truth["missed"] or None in truth["matched"]:
+            columns["Truth"] = ["none" if each is None else str(each) for each in truth["matched"]]
         columns["Dice"] = [f"{dice:.3f}" for dice in truth["dice"]]
     return _table(columns, len(classes))
 
@@ -121,6 +140,9 @@ def _aligned(centers: Sequence[Sequence[float]], dtype: str) -> list[str]:
     """Format the centers' first channels in columns, with the digits that tell them apart."""
     columns = []
     for values in list(zip(*centers, strict=True))[:MAX_CHANNELS]:
+        if None in values:  # an empty band
+            columns.append(["none"] * len(values))
+            continue
         largest = max(map(abs, values))
         spread = max(values) - min(values) or largest or 1
         if spread > 1e-3 and largest < 1e12:
@@ -141,6 +163,7 @@ def _colours(report: Report) -> list[list[int]]:
         "preview" in report["outputs"]
         or report["dtype"] != "uint8"
         or len(centers[0]) not in (1, 3)
+        or None in centers[0]
     ):
         return list(class_colours(len(centers)).tolist())
     return [[min(255, max(0, round(value))) for value in (center * 3)[:3]] for center in centers]

@@ -24,6 +24,9 @@ from fcmseg.report.document import read_model
 
 Parameters = dict[str, Any]
 
+# The settings that matter when a model is only applied.
+_APPLIED = "peak", "gaps", "transparency"
+
 
 def run(parameters: Parameters) -> bool:
     """Run the command, and return whether all went well. Only bad usage raises."""
@@ -86,7 +89,8 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
         model, saved, bands = read_model(Path(parameters["model"]))
         for name in _overruled(options, saved):
             display.warn(f"{flag(name)} has no effect with --model.")
-        options = replace(saved, peak=options.peak)
+        given = {name: getattr(options, name) for name in ["peak", *_given(_APPLIED)]}
+        options = replace(saved, **given)
         reading = replace(reading, bands=reading.bands or bands)
     if writing.tag and writing.output:
         display.warn("--tag has no effect with -o, which gives the whole name.")
@@ -106,9 +110,8 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
 
 def _reading(parameters: Parameters) -> Reading:
     given = _pick(parameters, (field.name for field in fields(Reading)))
-    words = {None: "auto", "none": None}
     for name in "nodata", "channel_axis":
-        given[name] = words.get(given[name], given[name])
+        given[name] = None if given[name] == "none" else given[name]
     return Reading(**given)
 
 
@@ -124,14 +127,14 @@ def _writing(parameters: Parameters) -> Writing:
 
 def _overruled(given: Options, saved: Options) -> list[str]:
     """Return the settings on the command line that differ from the model's."""
+    names = _given(name for name in DEFAULTS if name not in _APPLIED)
+    return [name for name in names if getattr(given, name) != getattr(saved, name)]
+
+
+def _given(names: Iterable[str]) -> list[str]:
+    """Return those of the settings that are on the command line."""
     source_of = click.get_current_context().get_parameter_source
-    return [
-        name
-        for name in DEFAULTS
-        if name != "peak"
-        and source_of(name) is ParameterSource.COMMANDLINE
-        and getattr(given, name) != getattr(saved, name)
-    ]
+    return [name for name in names if source_of(name) is ParameterSource.COMMANDLINE]
 
 
 def _standard_input() -> StandardInput:

@@ -28,6 +28,7 @@ from fcmseg.options import (
     INITS,
     MAX_CLUSTERS,
     METRICS,
+    SCREENING,
     SPACES,
     check_device,
     flag,
@@ -53,6 +54,11 @@ def file(*names: str, help: str, metavar: str = "FILE") -> HeadedOption:
     return option(*names, type=FILE, metavar=metavar, help=help)
 
 
+def masks(name: str, help: str) -> HeadedOption:
+    more = " Can be repeated, and takes {dir} and {stem}."
+    return option(name, type=FILE, multiple=True, metavar="FILE[=V,V]", help=help + more)
+
+
 METHOD = under(
     "Method",
     choice("algo", tuple(ALGORITHMS), "The algorithm"),
@@ -64,22 +70,36 @@ METHOD = under(
         "-c",
         type=Parsed(int, "a whole number", ("auto",)),
     ),
-    setting("fuzziness", "M", "Above 1. The larger, the softer the classes.", "-m"),
+    setting(
+        "fuzziness",
+        "M",
+        "Above 1; the larger, the softer the classes. auto is 2, unless that would merge them.",
+        "-m",
+        type=Parsed(float, "a number", ("auto",)),
+    ),
     choice("space", SPACES, "The colour space to cluster in"),
-    choice("metric", METRICS, "The distance"),
+    choice("metric", METRICS, "The distance, which auto makes diagonal for bands"),
     switch("--joint", help="Fit one set of centers to all inputs."),
     file("--model", metavar="REPORT", help="Apply the centers of an earlier report; do not fit."),
 )
 
 READING = under(
     "Reading",
-    file("--mask", help="Use only the pixels where this image is not 0. Takes {dir} and {stem}."),
+    masks("--mask", "Use only the pixels where this image is not 0, or has one of these values."),
+    masks("--exclude", "Leave out those pixels instead."),
     option(
         "--nodata",
-        type=Parsed(parse_number, "a number", ("none",)),
+        type=Parsed(parse_number, "a number", ("auto", "file", "none")),
+        default="auto",
         metavar="V",
-        help="Leave out pixels with this value in every channel; none keeps them all.",
-        show_default="the file's own",
+        help="The value that marks no data, or none. file is the file's own; auto also finds fill.",
+    ),
+    choice("outliers", SCREENING["outliers"], "Whether the fit heeds strays, such as hot pixels"),
+    choice("gaps", SCREENING["gaps"], "What becomes of a pixel that lacks some bands"),
+    choice(
+        "transparency",
+        SCREENING["transparency"],
+        "Whether alpha is a weight, or only cuts out clear pixels",
     ),
     setting("clip", "PERCENT", "Clamp this much of each channel at either end."),
     option(
@@ -88,7 +108,10 @@ READING = under(
         metavar="1,2,4",
         help="Cluster only these channels, counted from 1.",
     ),
-    switch("--stack", help="Take the inputs as the channels of one image."),
+    switch(
+        "--stack",
+        help="Take the inputs as the channels of one image; with --joint, of one a folder.",
+    ),
     option(
         "--series",
         type=click.IntRange(min=1),
@@ -130,6 +153,13 @@ WRITING = under(
 REPORTING = under(
     "Reporting",
     file("--truth", help="Score against this label image. Takes {dir} and {stem}."),
+    option(
+        "--truth-as",
+        type=click.Choice(["auto", "classes", "objects"]),
+        default="auto",
+        metavar="NAME",
+        help="What its values number: auto, classes (its nodata value too) or objects.",
+    ),
     setting("peak", "V", "The peak value of the PSNR.", type=float, show_default="the image's"),
     switch("--json", "as_json", help="Print one report a line, and nothing else."),
     option(
@@ -212,7 +242,7 @@ Recipes:
   Measure tissue volumes inside a brain mask. sfcm suits noisy scans:
     fcmseg segment t1.nii.gz --mask brain.nii.gz --algo sfcm -c 3 --csv t1.csv
   Classify satellite bands, whatever their ranges:
-    fcmseg segment b2.tif b3.tif b4.tif --stack --metric diagonal --labels
+    fcmseg segment b2.tif b3.tif b4.tif --stack -c 5 --labels
   Give a study one set of classes, each image with its own mask:
     fcmseg segment study --joint --mask '{dir}/{stem}_mask.png' --csv study.csv
 """

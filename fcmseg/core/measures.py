@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.samples import Extent
@@ -20,6 +20,8 @@ class Measures:
     extent: Extent
     scale: float  # what deviations were multiplied by, lest their squares overflow or vanish
     moments: Floats  # (c, 1 + 2d)
+    counts: Array  # of pixels, whatever their weights
+    weights: Floats  # (c, d): of the pixels that have each channel
 
     @classmethod
     def of(
@@ -30,14 +32,32 @@ class Measures:
         scale = extent.scale(np.abs(references).max())
         values, weights, _ = samples
         moments = backend.class_moments(values, weights, labels, references, scale)
-        return cls(references, extent, scale, moments)
+        totals = moments[:, :1].repeat(references.shape[1], axis=1)
+        return cls(references, extent, scale, moments, moments[:, 0].astype(np.int64), totals)
+
+    def without(self, pixels: Chunk, labels: Array, gaps: Mask) -> Self:
+        """Return the measures less the values that were put into these (n, d) `gaps`."""
+        moments, weights, (classes, channels) = (
+            self.moments.copy(),
+            self.weights.copy(),
+            self.weights.shape,
+        )
+        for channel in np.flatnonzero(gaps.any(axis=0)):
+            rows = np.flatnonzero(gaps[:, channel] & (labels != 0))
+            own = labels[rows].astype(np.intp) - 1
+            weight = np.ones(len(rows)) if pixels.weights is None else pixels.weights[rows]
+            deviations = (
+                pixels.values[rows, channel] * np.float64(self.scale)
+                - self.palette[own, channel] * self.scale
+            )
+            weights[:, channel] -= np.bincount(own, weight, classes)
+            moments[:, 1 + channel] -= np.bincount(own, weight * deviations, classes)
+            moments[:, 1 + channels + channel] -= np.bincount(own, weight * deviations**2, classes)
+        return replace(self, moments=moments, weights=weights)
 
     def __add__(self, other: Self) -> Self:
-        return replace(self, moments=self.moments + other.moments)
-
-    @property
-    def counts(self) -> Array:
-        return self.moments[:, 0].astype(np.int64)
+        counts, weights = self.counts + other.counts, self.weights + other.weights
+        return replace(self, moments=self.moments + other.moments, counts=counts, weights=weights)
 
     @property
     def means(self) -> Floats:
@@ -51,11 +71,11 @@ class Measures:
     @property
     def rmse(self) -> float:
         squares = self.moments[:, -self.palette.shape[1] :].sum(axis=0).mean()
-        return math.sqrt(squares / self.extent.pixels) / self.scale
+        return math.sqrt(max(squares, 0) / self.weights.sum(axis=0).mean()) / self.scale
 
     @property
     def squared_error(self) -> float:
-        return self.rmse * self.rmse * self.extent.pixels * int(self.palette.shape[1])
+        return self.rmse * self.rmse * float(self.weights.sum())
 
     def default_peak(self, dtype: np.dtype[np.generic]) -> float:
         if dtype.kind in "bu":
@@ -69,6 +89,6 @@ class Measures:
         return 20 * (math.log10(peak) - math.log10(rmse)) if rmse and peak else None
 
     def _averages(self) -> list[Floats]:
-        """Return the mean deviations and the mean squares, which are NaN for an empty class."""
-        counts = self.moments[:, :1]
-        return np.hsplit(self.moments[:, 1:] / np.where(counts > 0, counts, np.nan), 2)
+        """Return the mean deviations and the mean squares, which are NaN for no values."""
+        weights = np.where(self.weights > 1e-12 * self.moments[:, :1], self.weights, np.nan)
+        return [sums / weights for sums in np.hsplit(self.moments[:, 1:], 2)]

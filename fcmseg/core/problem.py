@@ -1,7 +1,7 @@
 """One fit's samples, settings and feature space, with the views of them that its steps share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,14 +9,11 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.core.features import luma
 from fcmseg.core.levels import Levels, luma_levels
 from fcmseg.core.rules import Rule
-from fcmseg.core.rules.hard import HardRule
 from fcmseg.core.samples import DRAW_SIZE, Samples
-from fcmseg.core.seeding import plus_plus_seeds
-from fcmseg.core.solver import Update, advance
 from fcmseg.core.space import FeatureSpace
 from fcmseg.core.summary import Summary, summarise
 from fcmseg.core.workspace import Pass
-from fcmseg.options import AUTO_CLUSTERS, Options
+from fcmseg.options import Options
 from fcmseg.threads import cached_property
 
 # Starts are compared on the coarse summary; the winner settles on the fine one.
@@ -28,13 +25,6 @@ FINE_POINTS, FINE_POINTS_PER_CLASS = 4096, 64
 SAMPLES_PER_FINE_POINT, MAX_FINE_POINTS_PER_CLASS = 128, 1024
 MAX_LEVELS = 1 << 16
 SCRATCH_BYTES = 12 << 20
-
-# The k-means runs that score each candidate of `--clusters auto`.
-STARTS, TRIALS, STEPS = 4, 4, 12
-# A count stands out if it beats one class, and the median candidate, by this many nats a pixel.
-PROMINENCE = 0.1
-# Unused centers wait here, beyond any sample, so that all candidates advance in one call.
-PARKED = 2.0**50
 
 
 @dataclass(frozen=True)
@@ -71,6 +61,12 @@ class Problem:
         size = COARSE_POINTS_FOR_MANY if many else COARSE_POINTS
         return self.fine.reduced(self.space, max(size, COARSE_POINTS_PER_CLASS * self.clusters))
 
+    def with_options(self, options: Options) -> "Problem":
+        """Return the problem under the rule of other options, with the summaries made so far."""
+        changed = replace(self, options=options, rule=self.rule.of(options))
+        vars(changed).update(vars(self) | vars(changed))
+        return changed
+
     def levels(self, max_levels: int) -> Levels:
         """Return the histogram of the one channel, or of luma, with two levels a class at least."""
         distinct, min_levels = self.samples.distinct, 2 * self.clusters
@@ -90,53 +86,6 @@ class Problem:
         return self.space.map.to_values(features).clip(extent.low, extent.high)
 
 
-def choose_count(problem: Problem) -> tuple[int, dict[int, float | None], bool]:
-    """Return the best number of classes, each candidate's score, and whether the best stands out.
-
-    A score is the log likelihood, in nats a pixel, of a k-means partition of the summary as equal,
-    round Gaussian classes with each pixel in one of them. It is None for more classes than values.
-    """
-    summary = problem.coarse
-    counts = np.array([1, *(count for count in AUTO_CLUSTERS if count <= len(summary.points))])
-    centers = _partitions(summary, counts, problem.rng)
-    _, errors, sizes = HardRule().step(summary.loaded.sums, centers)
-    pixels = summary.weights.sum()
-    shares = sizes[..., 0] / pixels
-    mixing = (shares * np.log(shares, out=np.zeros_like(shares), where=shares > 0)).sum(axis=1)
-    rank = _dimensions(summary)
-    # The summary hides the variance inside its cells, and float32 any that is smaller still.
-    hidden = rank * summary.cell_width**2 / 12 + (1e-6 * problem.space.span) ** 2
-    variance = (errors / pixels + hidden) / rank
-    likelihood = mixing - rank / 2 * np.log(variance / variance[0])
-    scores = dict(zip(counts[1:].tolist(), likelihood[1:].tolist(), strict=True))
-    best = max(scores, key=scores.__getitem__, default=AUTO_CLUSTERS[0])
-    rivals = [score for count, score in scores.items() if count != best]
-    bar = max(0.0, float(np.median(rivals or [0.0]))) + PROMINENCE
-    stands_out = best < AUTO_CLUSTERS[-1] and scores.get(best, 0.0) > bar
-    return best, {count: scores.get(count) for count in AUTO_CLUSTERS}, stands_out
-
-
-def _partitions(summary: Summary, counts: Floats, rng: np.random.Generator) -> Floats:
-    """Return the best k-means centers for each count, padded with parked ones."""
-    # The first seeds of a k-means++ start are a start too.
-    largest = int(counts[-1])
-    seeds = plus_plus_seeds(summary.points, summary.weights, largest, STARTS, TRIALS, rng)
-    used = np.arange(largest) < counts[:, None]
-    starts = np.where(used[:, None, :, None], seeds, PARKED)
-    centers, errors = advance(
-        Update(summary.loaded.sums, HardRule()), np.concatenate(starts), STEPS
-    )
-    winners = errors.reshape(len(counts), STARTS).argmin(axis=1)
-    return np.asarray(centers.reshape(starts.shape)[np.arange(len(counts)), winners])
-
-
-def _dimensions(summary: Summary) -> int:
-    """Return how many directions the data varies in: grey saved as colour has one."""
-    centered = summary.points - np.average(summary.points, axis=0, weights=summary.weights)
-    variances = np.linalg.eigvalsh((centered.T * summary.weights) @ centered)
-    return max(1, int(np.count_nonzero(variances > 1e-10 * variances[-1])))
-
-
 def fit_bytes(options: Options, pixels: Array) -> int:
     """Return about the most that a fit's own tables take, from the pixels' shape and type alone."""
     clusters, channels = options.max_classes, 1 if options.space == "gray" else pixels.shape[-1]
@@ -144,12 +93,12 @@ def fit_bytes(options: Options, pixels: Array) -> int:
     points = min(count, max(DRAW_SIZE, _fine_size(count, clusters), MAX_LEVELS * (channels == 1)))
     total = SCRATCH_BYTES + points * (36 * channels + 100)  # the summary, in several copies
     total += 40 * clusters * clusters + 800 * clusters * channels  # distances; the solver's memory
-    if channels == 1 and "init" not in options.unused() and options.seeding == "auto":
+    if channels == 1 and "init" not in options.unused() and options.races:
         # The exact k-means has a table of starts. A fuzzy fit runs it only on the coarse summary.
         coarse = 2 * max(COARSE_POINTS, COARSE_POINTS_PER_CLASS * clusters)
         levels = min(coarse if options.algorithm.has_memberships else MAX_LEVELS, count)
         total += 2 * clusters * levels
-    if options.metric != "euclidean" or options.clusters == "auto":
+    if options.metric == "mahalanobis" or options.clusters == "auto":
         total += 80 * (channels + 1) ** 2  # Gram matrices and eigenvectors
     return int(total)
 

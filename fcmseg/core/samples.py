@@ -102,18 +102,6 @@ def collect(rows: Source, backend: Backend, max_distinct: float = math.inf) -> S
     return Samples(source, backend, distinct, max_distinct)
 
 
-def collect_finite(
-    pixels: Chunk, backend: Backend, max_distinct: float = math.inf
-) -> tuple[Chunk, Samples]:
-    """Return the pixels with the non-finite ones marked as not valid, and their samples."""
-    samples = collect(Held([pixels]), backend, max_distinct)
-    # The extent is needed anyway, and shows whether there are any.
-    if np.isfinite([samples.extent.low, samples.extent.high]).all():
-        return pixels, samples
-    pixels = pixels.finite(backend.threads)
-    return pixels, collect(Held([pixels]), backend, max_distinct)
-
-
 class CountTable:
     """Adds up the weights of rows that have keys, in a time that does not grow with the total."""
 
@@ -166,6 +154,11 @@ def _tally(backend: Backend, narrow: bool, chunk: Chunk) -> Chunk | None:
     if not has_keys(values):
         found = host.count_rows(values, valid, max_sorted_distinct(values.shape[1]))
         return found and merge(Chunk(*found) if weights is None else chunk.compacted())
+    if weights is not None and 2 * np.count_nonzero(is_one := weights == 1) > len(weights):
+        # Such as a picture's opaque pixels, which are quicker to count than to sort.
+        masks = [is_one, ~is_one] if valid is None else [is_one & valid, ~is_one & valid]
+        ones, others = Chunk(values, None, masks[0]), chunk._replace(valid=masks[1]).compacted()
+        return merge(*filter(None, (_tally(backend, False, each) for each in (ones, others))))
     if weights is not None:
         parts = map(chunk.part, blocks(len(values), MAX_SORTED_ROWS) or [slice(0)])
         return _merge_tallies((merge(part.compacted()) for part in parts), math.inf)

@@ -1,5 +1,6 @@
 """The ways to choose starting centers, as functions of NumPy arrays."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -165,7 +166,7 @@ def _repeated_by_frequency(weights: Array) -> Iterator[Array]:
 
     A few frequent values usually give every seed, so the rest are sorted only when asked for.
     """
-    ceiling = int(weights.max())
+    ceiling = math.ceil(weights.max())
     while ceiling > 1:
         floor = max(ceiling // 4, 1)
         while True:

@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, clamp_rows
 from fcmseg.core.features import FeatureMap, to_lab
 from fcmseg.core.samples import Samples, collect
@@ -73,16 +74,16 @@ def _unclamped_space(samples: Samples, options: Options, peak: float | None) -> 
         ends = np.stack(np.meshgrid(*corners.T), axis=-1).reshape(-1, 3)
         lab = to_lab(np.concatenate([ends, samples.draw.values]), white)
         corners = np.array([lab.min(axis=0), lab.max(axis=0)])
-    plain = base.lab_white is None and options.metric == "euclidean"
+    plain = base.lab_white is None and options.is_euclidean
     if plain and extent.low.itemsize == 1:  # 8-bit data has no far outliers
         space = _scaled(base, corners[0], np.rint(corners.mean(axis=0)), corners[1], corners)
         return replace(space, level=space.map.unit)
-    if options.metric != "euclidean":
+    if not options.is_euclidean:
         scale = np.array([_power_of_two(half) for half in corners[1] / 2 - corners[0] / 2])
         rough = replace(base, offset=_bulk(base, samples)[1], scale=scale)
         base = _standardised(rough, samples, options.metric)
         # No sample is more standard deviations from the mean than this, nor is the median.
-        corners = np.outer([-2, 2], np.full(len(base.offset), math.sqrt(extent.weight)))
+        corners = np.outer([-2, 2], np.full(len(base.offset), math.sqrt(max(extent.weight, 1))))
     low, middle, high = _bulk(base, samples)
     return _scaled(base, low, middle, high, corners)
 
@@ -141,13 +142,17 @@ def _standardised(rough: FeatureMap, samples: Samples, metric: str) -> FeatureMa
 
     `rough` brings each channel near the origin and unit size, for accurate moments.
     """
+    if metric == "diagonal" and rough.runs_in_kernels(samples.extent.low.dtype):
+        sweep = partial(_channel_moments, samples.backend, rough.offset)
+        weight, *sums = reduce(np.add, samples.source.map(sweep))
+        means, squares = np.reshape(sums, (2, -1)) / weight
+        return _divided(rough, np.sqrt((squares - means**2).clip(min=0)) * rough.scale)
     moments = reduce(np.add, samples.source.map(partial(_moments, rough, samples.threads)))
     products = moments / moments[-1, -1]
     means = products[-1]
     covariance = (products - np.outer(means, means))[:-1, :-1]
-    deviations = np.sqrt(covariance.diagonal().clip(min=0))
-    deviations[deviations < MIN_DEVIATION] = 1
-    diagonal = replace(rough, scale=rough.scale / deviations)
+    diagonal = _divided(rough, np.sqrt(covariance.diagonal().clip(min=0)))
+    deviations = rough.scale / diagonal.scale
     if metric == "diagonal":
         return diagonal
     variances, directions = np.linalg.eigh(covariance / np.outer(deviations, deviations))
@@ -160,6 +165,22 @@ def _standardised(rough: FeatureMap, samples: Samples, metric: str) -> FeatureMa
         whitening=directions * kept / lengths,
         unwhitening=(directions * lengths).T,
     )
+
+
+def _divided(features: FeatureMap, deviations: Floats) -> FeatureMap:
+    """Return the map with each feature over its standard deviation, unless that is about 0."""
+    return replace(
+        features, scale=features.scale / np.where(deviations < MIN_DEVIATION, 1, deviations)
+    )
+
+
+def _channel_moments(backend: Backend, origin: Floats, chunk: Chunk) -> Floats:
+    """Return a chunk's weight, and the sums of its deviations from `origin` and their squares."""
+    values, weights, _ = chunk
+    if not len(values):
+        return np.zeros(1 + 2 * len(origin))
+    labels = np.ones(len(values), np.uint8)
+    return np.asarray(backend.class_moments(values, weights, labels, origin[np.newaxis], 1.0)[0])
 
 
 def _moments(features: FeatureMap, threads: Threads, chunk: Chunk) -> Floats:

@@ -1,6 +1,6 @@
 """Reads image files, whole or in windows, and writes results in the format that they came in.
 
-    opened = open_input(Selection(sources=(path,), mask=mask_path))
+    opened = open_input(Selection(sources=(path,), sides=sides))
     opened.load()
     tiling = Tiling.plan(opened.header, opened.chunk_shape, memory)
     writer = writer_for(out, opened.header, Layer("image", palette, has_gaps), tiling)

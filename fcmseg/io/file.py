@@ -5,9 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from fcmseg.errors import (
     FcmsegError,
@@ -17,14 +15,10 @@ from fcmseg.errors import (
     one_of,
     require_dask_extra,
 )
-from fcmseg.image import ChannelAxis, Image, Window, header_of, shape_of
+from fcmseg.image import ChannelAxis, Image, Nodata, Window, header_of, shape_of
 from fcmseg.io.formats import FORMATS, SIGNATURE_BYTES, format_of_content, format_of_path
-from fcmseg.io.metadata import metadata_of, with_metadata
-from fcmseg.io.pixels import leave_out, without_nodata
+from fcmseg.io.metadata import metadata_of, subject_of, with_metadata
 from fcmseg.io.reader import Reader, Request, open_source
-
-# "auto" is the file's own value, or the zeros around an anatomical volume. None is no value.
-Nodata = float | Literal["auto"] | None
 
 # A compressed tile or strip up to this size is decoded whatever the budget.
 MAX_CHUNK_BYTES = 1 << 24
@@ -35,6 +29,14 @@ class NamedBytes(NamedTuple):
 
     name: str
     content: bytes
+
+
+class Side(NamedTuple):
+    """A side input: a file of numbers on the image's grid, such as a mask."""
+
+    role: str  # a key of `SIDE_INPUTS`
+    source: Path | NamedBytes
+    values: tuple[float, ...] = ()  # for a mask: those that count, if not all but 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +50,12 @@ class Selection:
     bands: tuple[int, ...] | None = None
     channel_axis: ChannelAxis = "auto"
     nodata: Nodata = "auto"
-    # The side inputs, which are the rows of `SIDE_INPUTS`.
-    mask: Path | NamedBytes | None = None
-    truth: Path | NamedBytes | None = None
+    sides: tuple[Side, ...] = ()
     # Where relative paths start. Messages give the paths without it.
     folder: Path = field(default_factory=Path)
 
 
-def drained(source: Any, folder: Path) -> Any:
+def drained(source: Path | NamedBytes, folder: Path) -> Path | NamedBytes:
     """Return the content of a pipe, in which a decoder could not seek, or else `source` itself."""
     if not isinstance(source, Path):
         return source
@@ -84,17 +84,16 @@ class InputFile:
         with _explained(self.name):
             self.reader: Reader = row.load(row.reader)(request)
         self._nodata = chosen.nodata
-        self._finds_background = (
-            row.is_anatomical and (chosen.nodata, chosen.mask) == ("auto", None) and not as_numbers
-        )
         self._held: Image | None = None
 
         header, reader = self.header, self.reader
         self.held_bytes = len(content) if isinstance(content, bytes) else 0
         self.work_bytes, self.obstacle = reader.work_bytes, None
         if reader.chunk_shape is None:
-            has_nodata = metadata_of(header).nodata is not None or self._finds_background
-            mask_bytes = math.prod(header.shape) if reader.has_mask or has_nodata else 0
+            has_nodata = metadata_of(header).nodata is not None or row.is_anatomical
+            can_leave_out = reader.has_alpha or reader.has_mask or has_nodata
+            mask_bytes = math.prod(header.shape) if can_leave_out else 0
+            self.held_bytes += reader.has_alpha * mask_bytes * header.pixels.itemsize
             self.held_bytes += header.pixels.nbytes + mask_bytes
             self.work_bytes = max(reader.work_bytes, 2 * mask_bytes)
             names = one_of(each.name for each in FORMATS if each.has_windows)
@@ -110,14 +109,13 @@ class InputFile:
 
     @property
     def header(self) -> Image:
-        return self._with_nodata_value(self.reader.header)
+        return self._described(self.reader.header)
 
     def hold(self) -> None:
         """Decode and keep the image, if the file has no windows."""
         if self.reader.chunk_shape is None and self._held is None:
             with _explained(self.name):
-                image = without_nodata(self._with_nodata_value(self.reader.decode()))
-            self._held = _without_background(image) if self._finds_background else image
+                self._held = self._with_data(self.reader.decode())
             self.reader.header = header_of(self._held)
 
     def release(self) -> Image:
@@ -137,23 +135,19 @@ class InputFile:
         with _explained(self.name):
             is_whole = shape_of(window) == self.reader.header.shape
             part = self.reader.decode() if is_whole else self.reader.read(window)
-        return without_nodata(self._with_nodata_value(part))
+        return self._with_data(part)
 
-    def _with_nodata_value(self, image: Image) -> Image:
-        """Return `image` with the user's nodata value, if any, in place of the file's."""
-        return image if self._nodata == "auto" else with_metadata(image, nodata=self._nodata)
+    def _described(self, image: Image) -> Image:
+        """Return `image` with its subject, and the user's nodata value in place of the file's."""
+        image = replace(image, subject=subject_of(image))
+        return image if isinstance(self._nodata, str) else with_metadata(image, nodata=self._nodata)
 
-
-def _without_background(image: Image) -> Image:
-    """Return a volume without its zeros, which brain tools put wherever there is no brain."""
-    inside = np.asarray(image.pixels.any(axis=-1))
-    if inside.all() or (image.pixels < 0).any():
-        return image
-    notice = (
-        f"{inside.size - np.count_nonzero(inside):,} voxels of value 0 were left out as "
-        "background. Keep them with --nodata none."
-    )
-    return replace(leave_out(image, inside), notices=(*image.notices, notice))
+    def _with_data(self, decoded: Image) -> Image:
+        """Return decoded pixels without those at the nodata value."""
+        image = self._described(decoded)
+        # On a map, alpha only marks where there is data.
+        image = replace(image, alpha=None) if image.subject == "map" else image
+        return image.without(metadata_of(image).nodata)
 
 
 @contextmanager

@@ -10,27 +10,31 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from fcmseg.arrays import Array
 from fcmseg.image import Image, Window, header_of, whole
-from fcmseg.io.file import InputFile, NamedBytes, Selection, drained
-from fcmseg.io.pixels import leave_out, select_bands, stack
-from fcmseg.io.sides import SIDE_INPUTS, SideInput, check_placement, other_shape
+from fcmseg.io.file import InputFile, NamedBytes, Selection, Side, drained
+from fcmseg.io.pixels import select_bands, stack
+from fcmseg.io.sides import Numbers, SideInput, check_placement, other_shape
 from fcmseg.threads import cached_property
 
 
 def open_input(selection: Selection) -> "Input":
     """Return the input with its headers read, and no pixel decoded. A pipe is drained now."""
     sources = tuple(drained(source, selection.folder) for source in selection.sources)
-    sides = {role: drained(getattr(selection, role), selection.folder) for role in SIDE_INPUTS}
-    opened = Input(replace(selection, sources=sources, **sides))
+    sides = (
+        side._replace(source=drained(side.source, selection.folder)) for side in selection.sides
+    )
+    opened = Input(replace(selection, sources=sources, sides=tuple(sides)))
     _ = opened.held_bytes, opened.header  # These open the files.
     return opened
 
 
-def read_image(source: Path | bytes, *, name: str = "the input", **fields: Any) -> Image:
+def read_image(
+    source: Path | bytes, *, name: str = "the input", mask: Path | None = None, **fields: Any
+) -> Image:
     """Return a whole image from a file, or from its bytes. `fields` are those of `Selection`."""
     named = NamedBytes(name, source) if isinstance(source, bytes) else source
-    return open_input(Selection(sources=(named,), **fields)).read()
+    sides = (Side("mask", mask),) if mask else ()
+    return open_input(Selection(sources=(named,), sides=sides, **fields)).read()
 
 
 class Input:
@@ -82,6 +86,11 @@ class Input:
         return self.held_bytes + max(copies, *(file.work_bytes for file in self._files))
 
     @property
+    def has_alpha(self) -> bool:
+        """Whether the pixels may come with an opacity."""
+        return len(self._sources) == 1 and self._sources[0].reader.has_alpha
+
+    @property
     def obstacle(self) -> str | None:
         """A clause that says which file cannot be read in small windows, and why, or None."""
         return next(filter(None, (file.obstacle for file in self._files)), None)
@@ -98,7 +107,7 @@ class Input:
     def read(self, window: Window | None = None) -> Image:
         """Return a window of the image, or all of it, without its masked and nodata pixels.
 
-        Thread-safe. Held pixels are not copied. Partial nodata is for `count_partial_nodata`.
+        Thread-safe. Held pixels are not copied.
         """
         self._decode()
         window = window or whole(self._sources[0].header.shape)
@@ -106,26 +115,28 @@ class Input:
             image = self._combine([file.read(window) for file in self._sources])
         else:
             image = self._held.crop(window)
-        mask = self._sides.get("mask")
-        return leave_out(image, mask.numbers(window) if mask else None)
+        for side in self._sides:
+            if side.role in ("mask", "exclude"):
+                inside = side.numbers(window).values
+                image = image.only(inside if side.role == "mask" else ~inside)
+        return image
 
-    def read_truth(self, window: Window) -> Array:
-        """Return the true labels in a window. A number means the same in all. Thread-safe."""
+    def read_side(self, role: str, window: Window) -> Numbers:
+        """Return a window of a side input. A number means the same in all. Thread-safe."""
         self._decode()
-        return self._sides["truth"].numbers(window)
+        return next(side for side in self._sides if side.role == role).numbers(window)
 
     @cached_property
     def _sources(self) -> list[InputFile]:
         return [InputFile(source, self.selection) for source in self.selection.sources]
 
     @cached_property
-    def _sides(self) -> dict[str, SideInput]:
-        chosen = self.selection
-        return {role: SideInput(role, chosen) for role in SIDE_INPUTS if getattr(chosen, role)}
+    def _sides(self) -> list[SideInput]:
+        return [SideInput(side, self.selection.folder) for side in self.selection.sides]
 
     @property
     def _files(self) -> list[InputFile]:
-        return [*self._sources, *self._sides.values()]
+        return [*self._sources, *self._sides]
 
     @property
     def _is_all_held(self) -> bool:
@@ -143,7 +154,7 @@ class Input:
                 if other.shape != first.shape:
                     raise other_shape(file.name, other, first, "the inputs of --stack to one grid")
                 check_placement(first, other, file.name)
-            for side in self._sides.values():
+            for side in self._sides:
                 side.prepare(headers)
             if self._is_all_held:
                 self._held = self._combine([file.release() for file in self._sources])
@@ -152,6 +163,8 @@ class Input:
     def _combine(self, parts: Sequence[Image]) -> Image:
         """Return the same window of each source as one image, with the chosen bands."""
         image, bands = stack(parts), self.selection.bands
+        is_masked = any(side.role == "mask" for side in self.selection.sides)
+        image = replace(image, finds_fill=self.selection.nodata == "auto", is_masked=is_masked)
         return select_bands(image, bands) if bands else image
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from fcmseg.arrays import Floats
-from fcmseg.image import Image
-from fcmseg.io.formats import NPY, Format
+from fcmseg.image import Image, Subject
+from fcmseg.io.formats import NPY, TIFF, Format
 
 # A TIFF tag as tifffile takes it: code, type, count, value, and whether only page 1 has it.
 Tag = tuple[int, int, int, Any, bool]
@@ -35,6 +35,7 @@ class Metadata:
     affine: Floats | None = None
     crs: int | None = None
     geotags: tuple[Tag, ...] = ()
+    is_map: bool = False  # whether the file is georeferenced in a form that has no `geotags`
     # The TIFF dialect, its calibration in its own keys, and the letter of its channel axis.
     dialect: Literal["imagej", "ome"] | None = None
     calibration: Mapping[str, Any] = field(default_factory=dict)
@@ -49,6 +50,18 @@ class Metadata:
 def metadata_of(image: Image) -> Metadata:
     """Return the image's metadata. An image that came from no file is treated as a .npy array."""
     return image.metadata if isinstance(image.metadata, Metadata) else Metadata(NPY)
+
+
+def subject_of(image: Image) -> Subject:
+    """Return what an image's file says that it shows."""
+    metadata = metadata_of(image)
+    if metadata.format.is_anatomical:
+        return "anatomy"
+    if metadata.geotags or metadata.is_map:
+        return "map"
+    if (metadata.dialect or metadata.ngff_axes) and not metadata.rgb:
+        return "channels"
+    return "array" if metadata.format.is_array or metadata.format == TIFF else "picture"
 
 
 def with_metadata(image: Image, **fields: Any) -> Image:

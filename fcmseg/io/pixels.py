@@ -10,7 +10,7 @@ import numpy as np
 
 from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError
-from fcmseg.image import Image, Window
+from fcmseg.image import Image, Window, full_scale
 from fcmseg.io.metadata import Metadata, metadata_of
 
 ORIENTATION_TAG = 274
@@ -39,14 +39,13 @@ def packed(pixels: Array) -> Array:
     return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
 
 
-def split_alpha(pixels: Array, index: int = -1) -> tuple[Array, Mask | None]:
-    """Return the channels but for alpha, and where alpha is not 0 (None if that is everywhere)."""
-    shown = pixels[..., index] != 0
-    others = np.empty((*shown.shape, pixels.shape[-1] - 1), pixels.dtype)
+def split_alpha(pixels: Array, index: int = -1) -> tuple[Array, Array]:
+    """Return the channels but for alpha, and alpha."""
+    others = np.empty((*pixels.shape[:-1], pixels.shape[-1] - 1), pixels.dtype)
     # Copying channel by channel is several times faster than np.delete.
     for place, channel in enumerate(np.delete(np.arange(pixels.shape[-1]), index)):
         others[..., place] = pixels[..., channel]
-    return others, None if shown.all() else shown
+    return others, np.ascontiguousarray(pixels[..., index])
 
 
 def with_alpha(palette: Array) -> Array:
@@ -57,11 +56,6 @@ def with_alpha(palette: Array) -> Array:
 def is_grey(colours: Array) -> bool:
     """Return whether red, green and blue are equal throughout."""
     return all(np.array_equal(colours[..., 0], colours[..., other]) for other in (1, 2))
-
-
-def full_scale(dtype: np.dtype[np.generic]) -> float:
-    """Return the value of white, and of full opacity, in a dtype."""
-    return 1.0 if dtype.kind == "f" else np.iinfo(dtype.str).max
 
 
 def peak_of(largest: int, dtype: np.dtype[np.generic]) -> float | None:
@@ -112,13 +106,15 @@ def select_bands(image: Image, bands: Sequence[int]) -> Image:
             )
     if list(bands) == list(range(1, image.channels + 1)):
         return image
-    pixels = image.pixels.take([band - 1 for band in bands], axis=-1)
-    metadata = _recombined(metadata_of(image), len(bands))
-    return without_nodata(replace(image, pixels=pixels, metadata=metadata))
+    indices, metadata = [band - 1 for band in bands], _recombined(metadata_of(image), len(bands))
+    chosen = replace(
+        image, pixels=image.pixels.take(indices, axis=-1), gaps=None, metadata=metadata
+    )
+    return chosen if image.gaps is None else chosen.lacking(image.gaps.take(indices, axis=-1))
 
 
 def stack(images: Sequence[Image]) -> Image:
-    """Return images on one grid as the channels of one, without the pixels that any leaves out."""
+    """Return images on one grid as the channels of one. What one leaves out is a gap in it."""
     first, *others = images
     if not others:
         return first
@@ -130,75 +126,21 @@ def stack(images: Sequence[Image]) -> Image:
     peak = max(peaks) if len(peaks) == len(images) else None
     notices = tuple(dict.fromkeys(notice for image in images for notice in image.notices))
     stacked = replace(first, pixels=pixels, peak=peak, metadata=metadata, notices=notices)
-    for other in others:
-        stacked = leave_out(stacked, other.valid)
-    return stacked
+    stacked = replace(stacked, valid=None, gaps=None, alpha=None)
+    if stacked.subject == "picture":
+        stacked = replace(stacked, subject="array")
+    if all(image.valid is None and image.gaps is None for image in images):
+        return stacked
+    return stacked.lacking(np.concatenate([_missing(image) for image in images], axis=-1))
+
+
+def _missing(image: Image) -> Mask:
+    """Return where each channel has no value, in the shape of the pixels."""
+    missing = np.zeros(image.pixels.shape, bool) if image.gaps is None else image.gaps
+    return missing if image.valid is None else missing | ~image.valid[..., np.newaxis]
 
 
 def _recombined(metadata: Metadata, channels: int) -> Metadata:
     """Return the metadata of new channels: no profile, and RGB if three make a colour composite."""
     is_composite = channels == 3 and not metadata.dialect and not metadata.format.is_anatomical
     return replace(metadata, rgb=is_composite, icc=None)
-
-
-def leave_out(image: Image, valid: Mask | None) -> Image:
-    """Return `image` without the pixels where `valid` is false."""
-    if valid is None or valid.all():
-        return image
-    return replace(image, valid=valid if image.valid is None else image.valid & valid)
-
-
-def without_nodata(image: Image) -> Image:
-    """Return `image` without the pixels whose channels all equal its nodata value."""
-    value = _stored_nodata(image)
-    return image if value is None else leave_out(image, _in_any_channel(image, np.not_equal, value))
-
-
-def count_partial_nodata(image: Image) -> int:
-    """Return how many kept pixels, of an image or a window, are nodata in some channels only."""
-    value = _stored_nodata(image)
-    # Values from 0 to 255 may be true levels.
-    if value is None or image.channels == 1 or 0 <= value <= 255:
-        return 0
-    is_filled = _in_any_channel(image, np.equal, value)
-    return int(np.count_nonzero(is_filled if image.valid is None else is_filled & image.valid))
-
-
-def noting_partial_nodata(image: Image, count: int) -> Image:
-    """Return `image` with a notice of the total from `count_partial_nodata`, unless it is 0."""
-    if not count:
-        return image
-    notice = (
-        f"{count:,} pixels have the nodata value {metadata_of(image).nodata:g} in some bands only, "
-        "and were clustered with it. Leave them out with --mask, or those bands with --bands."
-    )
-    return replace(image, notices=(*image.notices, notice))
-
-
-def _in_any_channel(image: Image, compare: np.ufunc, value: Array) -> Mask:
-    """Return where any channel compares true with `value`."""
-    found = np.zeros(image.shape, bool)
-    # A channel at a time, since NumPy is slow along a short axis.
-    for channel in np.moveaxis(image.pixels, -1, 0):
-        found |= compare(channel, value)
-    return found
-
-
-def _stored_nodata(image: Image) -> Array | None:
-    """Return the nodata value in the pixels' dtype, or None if no pixel can equal it."""
-    nodata = metadata_of(image).nodata
-    value = None if nodata is None else stored_value(nodata, image.pixels.dtype)
-    return None if value is None or np.isnan(value) else value
-
-
-def stored_value(value: float, dtype: np.dtype[np.generic]) -> Array | None:
-    """Return `value` as pixels of `dtype` hold it, or None if they cannot."""
-    if dtype.kind == "f":
-        limit = float(np.finfo(dtype.str).max)
-        # Text such as -3.40282e+38 stands for the type's limit.
-        if abs(abs(value) / limit - 1) < 1e-5:
-            value = limit if value > 0 else -limit
-        return None if limit < abs(value) < np.inf else np.array(value, dtype)
-    limits = np.iinfo(dtype.str)
-    fits = limits.min <= value <= limits.max and value == int(value)
-    return np.array(int(value), dtype) if fits else None

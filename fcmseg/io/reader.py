@@ -96,8 +96,8 @@ class Reader:
 
     # Its pixels take no memory. It may be provisional until `settle` or `decode`.
     header: Image
-    # Whether the file can mark pixels as left out, so that the image has a `valid` array.
-    has_mask = False
+    # Whether the file has alpha, and whether it can mark pixels as left out in some other way.
+    has_alpha = has_mask = False
     # The memory that decoding needs besides its result: for the whole image, or else one chunk.
     work_bytes = 0
     # The shape of the parts that are decoded as one. None if there is only `decode`.
@@ -129,25 +129,25 @@ class PictureReader(Reader):
     """Reads a picture, or the frames of an animation, whole. A subclass calls `describe`."""
 
     def describe(self, shape: tuple[int, ...], dtype: DTypeLike, largest: int) -> None:
-        """Set `header` for stored values up to `largest`, which end in alpha if `has_mask`."""
+        """Set `header` for stored values up to `largest`, which end in alpha if `has_alpha`."""
         self._largest = largest
         corner = np.zeros((*(1 for _ in shape[:-1]), shape[-1]), dtype)
-        self.header = header_of(self.picture(corner, self.has_mask), shape[:-1])
+        self.header = header_of(self.picture(corner, self.has_alpha), shape[:-1])
 
     def picture(
         self, pixels: Array, has_alpha: bool, notices: tuple[str, ...] = (), **metadata: Any
     ) -> Image:
         """Return decoded values, (Y, X, channels) or a stack of those, as an image."""
-        pixels, valid = split_alpha(pixels) if has_alpha else (pixels, None)
-        return Image(
+        pixels, alpha = split_alpha(pixels) if has_alpha else (pixels, None)
+        image = Image(
             packed(pixels),
             "TYX"[1 - pixels.ndim :],
-            valid,
             peak=peak_of(self._largest, pixels.dtype),
             channel_axis=pixels.ndim - 1 if pixels.shape[-1] > 1 else None,
             metadata=Metadata(self.request.format, rgb=pixels.shape[-1] == 3, **metadata),
             notices=notices,
         )
+        return image if alpha is None else image.with_alpha(alpha, image.peak)
 
 
 class ArrayReader(Reader):

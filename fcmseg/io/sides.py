@@ -2,13 +2,15 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from fcmseg.arrays import Array
+from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError, describe_shape
 from fcmseg.image import Image, Window, matching_window, shape_of
-from fcmseg.io.file import InputFile, Selection
+from fcmseg.io.file import InputFile, Selection, Side
 from fcmseg.io.metadata import metadata_of
 from fcmseg.io.tiling import Tiling
 
@@ -20,6 +22,13 @@ _SCAN_BUDGET = 50_000_000
 
 # Turns a side input's values, which have channels last, into one number for each pixel.
 _Convert = Callable[[Array], Array]
+
+
+class Numbers(NamedTuple):
+    """A window of a side input: one number for each pixel, which is 0 where the file has none."""
+
+    values: Array
+    known: Mask | None  # False at the file's nodata value and at NaN; None if there is neither
 
 
 def _prepare_mask(parts: Iterable[Array], header: Image, name: str) -> _Convert:
@@ -43,18 +52,17 @@ def _prepare_labels(parts: Iterable[Array], header: Image, name: str) -> _Conver
     return lambda values: values[..., 0]
 
 
-# By the field of `Selection`. Each row may look through all the file's `parts` before the work.
-SIDE_INPUTS = {"mask": _prepare_mask, "truth": _prepare_labels}
+# By the option's name. Each row may look through all the file's `parts` before the work.
+SIDE_INPUTS = {"mask": _prepare_mask, "exclude": _prepare_mask, "truth": _prepare_labels}
 
 
 class SideInput(InputFile):
     """A file of numbers on the image's grid, which `SIDE_INPUTS[role]` gives their meaning."""
 
-    def __init__(self, role: str, chosen: Selection) -> None:
+    def __init__(self, side: Side, folder: Path) -> None:
         # The choices of series, channels and nodata are for the sources alone.
-        defaults = Selection(sources=(), folder=chosen.folder)
-        super().__init__(getattr(chosen, role), defaults, as_numbers=True)
-        self._role = role
+        super().__init__(side.source, Selection(sources=(), folder=folder), as_numbers=True)
+        self.role, self._chosen = side.role, side.values
 
     def prepare(self, images: Sequence[Image]) -> None:
         """Refuse the file unless it is on the images' grid, and find how to convert its values."""
@@ -70,22 +78,35 @@ class SideInput(InputFile):
             check_placement(image, header, self.name)
         chunk_shape = self.reader.chunk_shape or (1,) * len(header.shape)
         windows = Tiling.plan(header, chunk_shape, _SCAN_BUDGET).windows
-        parts = (each[..., None] if self._is_thin else each for each in map(self._values, windows))
-        self._convert = SIDE_INPUTS[self._role](parts, header, self.name)
+        stored = (self._stored(window).values for window in windows)
+        parts = (each[..., None] if self._is_thin else each for each in stored)
+        prepare = _prepare_labels if self._chosen else SIDE_INPUTS[self.role]
+        self._convert = prepare(parts, header, self.name)
 
-    def numbers(self, window: Window) -> Array:
-        """Return one number for each pixel in a window of the image."""
-        own = matching_window(window, self._shape, self._own_shape)
-        values = self._values(own[:-1])[..., own[-1]] if self._is_thin else self._values(own)
-        return self._convert(values.reshape(*shape_of(window), -1))
+    def numbers(self, window: Window) -> Numbers:
+        """Return the numbers in a window of the image. For a mask, they are true or false."""
+        own, shape = matching_window(window, self._shape, self._own_shape), shape_of(window)
+        values, known = self._stored(own[:-1] if self._is_thin else own)
+        if self._is_thin:
+            values, known = values[..., own[-1]], None if known is None else known[..., own[-1]]
+        numbers = self._convert(values.reshape(*shape, -1))
+        known = None if known is None else np.asarray(known.reshape(*shape, -1).any(axis=-1))
+        return Numbers(np.isin(numbers, self._chosen) if self._chosen else numbers, known)
 
-    def _values(self, window: Window) -> Array:
-        """Return a window of the file's own grid, with 0 where it has no value."""
+    def _stored(self, window: Window) -> Numbers:
+        """Return a window of the file's own grid, with its channels."""
         part = self.read(window)
-        values = part.pixels
-        if values.dtype.kind == "f":
-            values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
-        return values if part.valid is None else values * part.valid[..., np.newaxis]
+        values, known = part.pixels, None
+        if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+            values, known = np.where(finite, values, 0), finite
+        has_nodata = metadata_of(part).nodata is not None
+        # Chosen values may name the nodata value itself.
+        if part.valid is not None and not (self._chosen and has_nodata):
+            shown = np.broadcast_to(part.valid[..., np.newaxis], values.shape)
+            values = values * shown
+            if has_nodata:
+                known = shown if known is None else known & shown
+        return Numbers(values, known)
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

@@ -16,18 +16,18 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.backends.protocol import label_dtype
 from fcmseg.errors import OutputError, describe_shape, require_dask_extra
-from fcmseg.image import Image, Window, placeholder, shifted, whole
+from fcmseg.image import Image, Window, placeholder, shifted, stored_value, whole
 from fcmseg.io.formats import NPY, OUTPUT_SUFFIXES, PNG, TIFF, suffix_of
 from fcmseg.io.metadata import metadata_of
-from fcmseg.io.pixels import stored_value
 from fcmseg.io.reader import RawArray, with_channels
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling, Windows
 from fcmseg.threads import cached_property
 
 Kind = Literal["image", "labels", "memberships"]
-# Returns (*shape, c) float32 for a part of a window, which is given relative to that window.
-Memberships = Callable[[Window], Array]
+# Returns what an output needs beside the labels, for a part of a window that is given relative to
+# it: (*shape, c) float32 memberships, or the alpha of a segmented image that has one.
+Details = Callable[[Window], Array]
 
 # An image in memory is drawn in pieces of this size, which stay in the cache.
 PIECE_BYTES = 1 << 18
@@ -82,6 +82,10 @@ class Layer:
     colours: Array | None = None
     # What left-out pixels hold. The format's writer sets it.
     fill: Any = 0
+    # For a segmented image: whether it keeps the input's alpha, and the channels that have no data.
+    has_alpha: bool = False
+    empty_bands: tuple[int, ...] = ()
+    is_signed: bool = False  # whether the input has values on both sides of 0
 
     @property
     def channels(self) -> int:
@@ -108,17 +112,22 @@ class Layer:
     def table(self) -> Array:
         """The segmented image's value for each label, from 0."""
         gap = np.full((1, self.channels), self.fill, self.dtype)
-        return np.concatenate([gap, self.palette], dtype=self.dtype)
+        table = np.concatenate([gap, self.palette], dtype=self.dtype)
+        table[:, list(self.empty_bands)] = self.fill
+        return table
 
-    def draw(self, labels: Array, memberships: Memberships, part: Window | None = None) -> Array:
+    def draw(self, labels: Array, details: Details, part: Window | None = None) -> Array:
         """Return the values of a labelled window, or of a part of it, with channels last."""
         part = part or whole(labels.shape)
         labels = labels[part]
         if self.kind == "image":
-            return self.table.take(labels, axis=0)
+            values = self.table.take(labels, axis=0)
+            if self.has_alpha:
+                values[..., -1] = details(part) * (labels != 0)
+            return values
         if self.kind == "labels":
             return labels.astype(self.dtype, copy=False)[..., np.newaxis]
-        values = memberships(part)
+        values = details(part)
         if self.has_gaps:
             values = values.copy()  # It may be a view of the caller's own.
             values[labels == 0] = self.fill
@@ -129,7 +138,8 @@ class Layer:
 
         It is None if the output need not declare such a value, or if 8 bits leave none.
         """
-        if not (self.has_gaps or preferred is not None or self.kind == "labels"):
+        is_needed = self.has_gaps or self.empty_bands or self.kind == "labels"
+        if not is_needed and preferred is None:
             return None
         if self.kind != "image":
             return replace(self, fill=np.array(np.nan if self.dtype.kind == "f" else 0, self.dtype))
@@ -145,12 +155,21 @@ class Layer:
                 return replace(self, fill=value)
         return None
 
+    def with_blank(self, preferred: float | None) -> "Layer":
+        """Return the layer with its `fill` for a format that cannot declare one.
+
+        That is 0, unless the source has a nodata value or 0 is data, as water is in a CT.
+        """
+        if self.kind != "image" or (preferred is None and not self.is_signed):
+            return self
+        return self.with_nodata(preferred) or self
+
 
 class Sink(NamedTuple):
-    """Takes one output's windows in C order: `put(encode(window, labels, memberships))`."""
+    """Takes one output's windows in C order: `put(encode(window, labels, details))`."""
 
     # May run in any thread or process. It pickles, and so does its result if `Tiling.is_tiled`.
-    encode: Callable[[Window, Array, Memberships], Any]
+    encode: Callable[[Window, Array, Details], Any]
     # Runs in the process that opened the writer.
     put: Callable[[Any], None]
 
@@ -166,7 +185,10 @@ def writer_for(path: Path, header: Image, layer: Layer, tiling: Tiling) -> "Writ
 class Writer:
     """Writes one file. A subclass has `write`, and `open_tiled` if it need not gather windows."""
 
+    holds_alpha = False
+
     def __init__(self, path: Path, header: Image, layer: Layer, tiling: Tiling) -> None:
+        layer = replace(layer, has_alpha=layer.has_alpha and self.holds_alpha)
         self.path, self.header, self.layer, self.tiling = path, header, layer, tiling
         self.suffix, self.source = suffix_of(path), metadata_of(header)
         self.configure()
@@ -188,7 +210,8 @@ class Writer:
     def gathered_bytes(self) -> int:
         """Return the memory of the labels that this class's `open_tiled` gathers."""
         is_gathered = self.tiling.is_tiled and self.layer.kind != "memberships"
-        return is_gathered * math.prod(self.header.shape) * self.layer.label_dtype.itemsize
+        size = self.layer.label_dtype.itemsize + self.layer.has_alpha * self.layer.dtype.itemsize
+        return is_gathered * math.prod(self.header.shape) * size
 
     def open(self, stage: Stage) -> AbstractContextManager[Sink]:
         """Return a context that gives the sink for the tiling's windows."""
@@ -196,9 +219,9 @@ class Writer:
             return self.open_tiled(stage)
         return nullcontext(Sink(lambda _, *part: part, lambda part: self.put_whole(stage, *part)))
 
-    def put_whole(self, stage: Stage, labels: Array, memberships: Memberships) -> None:
+    def put_whole(self, stage: Stage, labels: Array, details: Details) -> None:
         """Write the output of an image in memory to the stage."""
-        with stage.open(self.path) as stream, Canvas(self.layer, labels, memberships) as canvas:
+        with stage.open(self.path) as stream, Canvas(self.layer, labels, details) as canvas:
             self.write(stream, canvas)
 
     @contextmanager
@@ -206,8 +229,16 @@ class Writer:
         """Yield a sink that gathers labels in memory, or memberships on disk, and then writes."""
         is_fuzzy = self.layer.kind == "memberships"
         labels = (placeholder if is_fuzzy else np.zeros)(self.header.shape, self.layer.label_dtype)
-        with stage.open(self.path) as stream, Canvas(self.layer, labels, None) as canvas:
-            put = canvas.spill if is_fuzzy else labels.__setitem__
+        alpha = (np.zeros if self.layer.has_alpha else placeholder)(labels.shape, self.layer.dtype)
+
+        def gather(window: Window, own_labels: Array, own_alpha: Array | None = None) -> None:
+            labels[window] = own_labels
+            if own_alpha is not None:
+                alpha[window] = own_alpha
+
+        details = None if is_fuzzy else alpha.__getitem__
+        with stage.open(self.path) as stream, Canvas(self.layer, labels, details) as canvas:
+            put = canvas.spill if is_fuzzy else gather
             yield Sink(partial(_encode_for_canvas, self.layer), lambda part: put(*part))
             self.write(stream, canvas)
 
@@ -221,10 +252,12 @@ class Writer:
 
 
 def _encode_for_canvas(
-    layer: Layer, window: Window, labels: Array, memberships: Memberships
-) -> tuple[Window, Array]:
-    """Return a window with what is gathered of it: its memberships, or else its labels."""
-    return window, layer.draw(labels, memberships) if layer.kind == "memberships" else labels
+    layer: Layer, window: Window, labels: Array, details: Details
+) -> tuple[Window, *tuple[Array, ...]]:
+    """Return a window with what is gathered of it: its memberships, or its labels and any alpha."""
+    if layer.has_alpha:
+        return window, labels, details(whole(labels.shape))
+    return window, layer.draw(labels, details) if layer.kind == "memberships" else labels
 
 
 def _piece_bytes(layer: Layer, shape: tuple[int, ...]) -> int:
@@ -239,29 +272,29 @@ class Canvas(ExitStack):
     """Draws any part of a layer, for an image whose labels are all in memory.
 
     Memberships that are drawn one class at a time pass through a temporary file, which is removed
-    when the context ends. Without `memberships`, the caller must `spill` them all first.
+    when the context ends. Without `details`, the caller must `spill` them all first.
     """
 
-    def __init__(self, layer: Layer, labels: Array, memberships: Any) -> None:
+    def __init__(self, layer: Layer, labels: Array, details: Any) -> None:
         super().__init__()
-        self.layer, self.labels, self._memberships = layer, labels, memberships
+        self.layer, self.labels, self.details = layer, labels, details
         self._piece_pixels = _piece_bytes(layer, labels.shape) // layer.pixel_bytes
         self._spilled = RawArray(0, (layer.channels, *labels.shape), layer.dtype)
 
     def pixels(self, window: Window) -> Array:
         """Return a window's values, with channels last."""
-        return self.layer.draw(self.labels, self._memberships, window)
+        return self.layer.draw(self.labels, self.details, window)
 
     def channel(self, index: int, window: Window) -> Array:
         """Return one channel of a window."""
-        if self.layer.kind == "image":
+        if self.layer.kind == "image" and not self.layer.has_alpha:
             return np.asarray(self.layer.table[:, index][self.labels[window]])
-        if self.layer.kind == "labels":
-            return self.pixels(window)[..., 0]
-        if self._memberships is not None:
+        if self.layer.kind != "memberships":
+            return self.pixels(window)[..., index]
+        if self.details is not None:
             for part in Windows.in_c_order(self.labels.shape, self._piece_pixels):
                 self.spill(part, self.pixels(part))
-            self._memberships = None
+            self.details = None
         return np.asarray(self._spilled.read(self._file, (slice(index, index + 1), *window))[0])
 
     def spill(self, window: Window, values: Array) -> None:
@@ -311,9 +344,9 @@ class TileEncoder(NamedTuple):
 
         return Sink(self.encode, put)
 
-    def encode(self, window: Window, labels: Array, memberships: Memberships) -> list[Any]:
+    def encode(self, window: Window, labels: Array, details: Details) -> list[Any]:
         """Return the tiles of a window, which starts at the corner of one."""
-        values, axis = self.layer.draw(labels, memberships), self.channel_axis
+        values, axis = self.layer.draw(labels, details), self.channel_axis
         window = with_channels(window, axis, slice(0, self.layer.channels))
         values = values[..., 0] if axis is None else np.moveaxis(values, -1, axis)
         parts = Windows(values.shape, self.tile)

@@ -19,7 +19,7 @@ from dask.base import compute
 from fcmseg.arrays import Array
 from fcmseg.backends.protocol import label_dtype
 from fcmseg.errors import InputError
-from fcmseg.image import ChannelAxis, Image, Window, placeholder, shape_of
+from fcmseg.image import ChannelAxis, Image, Window, checked_mask, placeholder, shape_of
 from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.pipeline.labelling import Labeller
@@ -37,15 +37,19 @@ def segment_lazily(
     segmentation = Segmentation(raster, options, model, machine)
     if not segmentation.is_measured:
         deque(segmentation.label(bool), maxlen=0)
-    return segmentation.result(LazyMaps(raster, segmentation.labeller))
+    return segmentation.result(LazyMaps(segmentation.raster, segmentation.labeller))
 
 
-def as_raster(array: Any, channel_axis: ChannelAxis, mask: Any) -> Raster:
+def as_raster(array: Any, channel_axis: ChannelAxis, mask: Any, exclude: Any = None) -> Raster:
     """Return a Dask array as a raster whose windows are its chunks, each with all channels."""
-    if any(map(math.isnan, (*array.shape, *np.shape(mask)))):
+    if any(map(math.isnan, (*array.shape, *np.shape(mask), *np.shape(exclude)))):
         raise InputError("The array's chunks have unknown sizes. Call compute_chunk_sizes().")
     no_mask = None if mask is None else placeholder(np.shape(mask), bool)
     header = Image.from_array(placeholder(array.shape, array.dtype), channel_axis, no_mask)
+    if exclude is not None:
+        checked_mask(placeholder(np.shape(exclude), bool), header.shape)
+        kept = da.asarray(exclude) == 0
+        mask = kept if mask is None else kept & (da.asarray(mask) != 0)
     axis = header.channel_axis
     pixels = array[..., np.newaxis] if axis is None else da.moveaxis(array, axis, -1)
     chunks = tuple(tuple(filter(None, lengths)) for lengths in pixels.chunks[:-1])

@@ -1,7 +1,7 @@
 """Gives the pixels of one window their labels and memberships under a model, and measures them."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -11,14 +11,15 @@ from fcmseg.backends import run_on
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, in_dtype
-from fcmseg.core.features import pixel_rows
 from fcmseg.core.measures import Measures
 from fcmseg.core.samples import Extent
+from fcmseg.core.screen import Findings
 from fcmseg.core.workspace import Workspace
 from fcmseg.image import Image, Window
 from fcmseg.model import Model
 from fcmseg.pipeline.devices import on_worker
 from fcmseg.pipeline.passes import padded, within
+from fcmseg.pipeline.screening.survey import weighted_rows
 from fcmseg.result import Labelled
 from fcmseg.threads import Threads, blocks
 
@@ -102,6 +103,7 @@ class Labeller:
     model: Model
     shape: tuple[int, ...]
     extent: Extent  # of the whole image
+    findings: Findings  # likewise
     device: str | None
     objective: float | None  # of the whole image, if the fit has found it already
     smoother: "Smoother | None" = None  # if neighbours have a say
@@ -122,13 +124,12 @@ class Labeller:
         own = image.crop(within(window, around))
 
         def work(backend: Backend) -> tuple[Labelled, Totals | None]:
-            threads = backend.threads
-            pixels = pixel_rows(own.pixels, own.valid, self.model.gray, threads).finite(threads)
+            pixels = weighted_rows(own, self.model.gray, backend.threads)
             with closing(Workspace(backend)) as workspace:
                 samples = pixels.compacted() if measure and not self.smoother else None
                 assigned = self.assign(image, window, pixels, samples, workspace)
                 has_totals = measure and assigned.labels.any()
-                totals = self.measure(assigned, workspace) if has_totals else None
+                totals = self.measure(assigned, workspace, own) if has_totals else None
             labels = assigned.labels.reshape(own.shape)
             return Labelled(own, window, labels, assigned.memberships.at), totals
 
@@ -153,10 +154,23 @@ class Labeller:
         memberships = ValueMemberships(model, pixels, rows, self.device, on.backend.threads.count)
         return Assignment(labels, memberships, rows, row_labels)
 
-    def measure(self, assigned: Assignment, workspace: Workspace, *, lazy: bool = False) -> Totals:
-        """Return an assignment's totals, with 0 for the partition sums if `lazy`."""
+    def measure(
+        self, assigned: Assignment, workspace: Workspace, image: Image | None, *, lazy: bool = False
+    ) -> Totals:
+        """Return an assignment's totals, with 0 for the partition sums if `lazy`.
+
+        `image` is its window, without which the findings must be plain.
+        """
         model, (_, memberships, samples, labels) = self.model, assigned
         measures = Measures.of(samples, labels, self.palette, self.extent, workspace.backend)
+        if image is not None and not self.findings.is_plain:
+            counts = np.bincount(assigned.labels, minlength=len(self.palette) + 1)[1:]
+            measures = replace(measures, counts=counts)
+            if image.gaps is not None and not model.gray:
+                pixels = weighted_rows(image, False, workspace.backend.threads)
+                measures = measures.without(
+                    pixels, assigned.labels, image.gaps.reshape(pixels.values.shape)
+                )
         # A pass would add the least distance that keeps its reciprocals finite.
         is_exact = measures.rmse == 0 and (model.centers == self.palette).all()
         if self.objective is not None or is_exact:

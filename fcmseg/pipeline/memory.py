@@ -23,6 +23,8 @@ PICTURE_ALLOWANCE = 72_000_000
 IMAGE_COPIES = 4
 # A truth is held as it is stored, and as 64-bit numbers.
 TRUTH_BYTES = 16
+# The weights of translucent pixels are held for all the pixels, and for the valid ones.
+WEIGHT_BYTES = 16
 # In a smaller budget, the windows of a plane, or of a volume, would be nearly all halo.
 MIN_HALO_BUDGETS = 8_000_000, 24_000_000
 # A thread that counts 24-bit colours has a table of them, and a heap that keeps what it frees.
@@ -78,9 +80,13 @@ def plan_layout(
         raise _refusal(name, header, need, memory, cause)
     is_held = held >= header.pixels.nbytes
     limit = memory + (PICTURE_ALLOWANCE if is_held else ALLOWANCE)
-    truth = TRUTH_BYTES * (opened.selection.truth is not None)
+    truth = TRUTH_BYTES * any(side.role == "truth" for side in opened.selection.sides)
     pixels, halo, fixed, probe = math.prod(header.shape), None, 0, 0
-    growing = pixels * (_whole_bytes(header, options) + truth)
+    weights = WEIGHT_BYTES * (opened.has_alpha and options.transparency == "weigh")
+    growing, pixel_bytes = (
+        pixels * (_whole_bytes(header, options) + truth + weights),
+        pixel_bytes + weights,
+    )
     if options.algorithm.spatial:
         from fcmseg.algorithms import spatial
 

@@ -14,6 +14,7 @@ from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
 from fcmseg.image import Image, Window, whole
 from fcmseg.pipeline.devices import Usage, as_task
+from fcmseg.threads import blocks
 
 Part = TypeVar("Part")
 # Is told what is being done, how many parts of it are finished, and how many there are.
@@ -79,6 +80,19 @@ class Raster:
         """Return an image in memory as a single window."""
         return cls(image, [whole(image.shape)], lambda _: Task(lambda: image), is_held=True)
 
+    def cut(self, size: int) -> "Raster":
+        """Return an image in memory as windows of about `size` values, along its first axis."""
+        image = self.header
+        spans = blocks(image.shape[0], max(size * image.shape[0] // image.pixels.size, 1))
+        windows = [(span, *whole(image.shape[1:])) for span in spans]
+        return Raster(image, windows, lambda window: Task(partial(image.crop, window)))
+
+    def mapped(self, change: Callable[[Image], Image]) -> "Raster":
+        """Return the raster with a change, which must go pixel by pixel, made to every window."""
+        if self.is_held:
+            return Raster.held(change(self.header))
+        return replace(self, reader=partial(_changed_reader, self.reader, change))
+
 
 @dataclass
 class Machine:
@@ -108,6 +122,10 @@ class Machine:
         halo: tuple[int, ...] | None = None,
     ) -> Iterator[Part]:
         """Yield `work(image, window)` for each window. The image also covers any `halo`."""
+
+        if len(rasters) == 1 and rasters[0].is_held:
+            yield work(rasters[0].header, rasters[0].windows[0])
+            return
 
         def task(raster: Raster, window: Window) -> Task:
             read, arguments = raster.reader(padded(window, halo, raster.header.shape))
@@ -166,6 +184,19 @@ def within(part: Window, window: Window) -> Window:
     """Return a part of an image as a part of one of its windows."""
     pairs = zip(part, window, strict=True)
     return tuple(slice(at.start - on.start, at.stop - on.start) for at, on in pairs)
+
+
+def _changed_reader(
+    reader: Callable[[Window], Task], change: Callable[[Image], Image], window: Window
+) -> Task:
+    read, arguments = reader(window)
+    return Task(partial(_read_and_change, read, change), arguments)
+
+
+def _read_and_change(
+    read: Callable[..., Image], change: Callable[[Image], Image], *given: Any
+) -> Image:
+    return change(read(*given))
 
 
 def _read_and_work(

@@ -1,38 +1,44 @@
-"""The steps from a raster to its result: collect the samples, fit a model, label and measure."""
+"""The steps from a raster to its result: screen it, fit a model, label and measure."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import TypeVar
 
+import numpy as np
+
 from fcmseg import algorithms
 from fcmseg.backends.protocol import Backend
-from fcmseg.core.chunks import Chunk
-from fcmseg.core.features import pixel_rows
-from fcmseg.core.samples import Samples, collect, collect_finite
+from fcmseg.core.measures import Measures
+from fcmseg.core.solver import center_distances
 from fcmseg.core.workspace import Workspace
-from fcmseg.errors import InputError
 from fcmseg.image import Image, Window
 from fcmseg.model import Model, PixelType
 from fcmseg.options import Options
-from fcmseg.pipeline.advice import advise
-from fcmseg.pipeline.devices import RoamingBackend
 from fcmseg.pipeline.labelling import Assignment, Labeller, Totals
-from fcmseg.pipeline.passes import Machine, Raster, WindowChunks
+from fcmseg.pipeline.passes import Machine, Raster
+from fcmseg.pipeline.screening import Screened, screen
+from fcmseg.pipeline.screening.blank import is_featureless
+from fcmseg.pipeline.screening.strays import safe_for
+from fcmseg.pipeline.screening.survey import Survey, weighted_rows
 from fcmseg.result import Labelled, Maps, Result
-from fcmseg.threads import FORK_LOCK, Threads
+from fcmseg.threads import FORK_LOCK
 
 Part = TypeVar("Part")
+
+# Classes nearer than this share of the widest gap are lost in float32's rounding of the far one.
+MIN_GAP = 1e-8
 
 
 def fit_jointly(rasters: Sequence[Raster], options: Options, machine: Machine) -> Model:
     """Return one model for all the rasters, as if they lay side by side."""
 
     def work(home: Backend) -> Model:
-        samples = _collect(rasters, options.space == "gray", machine, home)
-        with closing(Workspace(samples.backend)) as workspace:
-            return _fit(rasters, samples, options, machine, workspace)[0]
+        screened = screen(rasters, options, None, machine, home)
+        with closing(Workspace(screened.whole.samples.backend)) as workspace:
+            return _fit(screened, workspace)[0]
 
     return machine.at_home(work).value
 
@@ -45,12 +51,12 @@ class Segmentation:
     ) -> None:
         if given is not None:
             given.check_fits(raster.header.pixels)
-        self._raster, self._options, self._given, self._machine = raster, options, given, machine
+        self._options, self._given, self._machine = options, given, machine
         self._totals: Totals | None = None
         self._held: Assignment | None = None
         started = perf_counter()
-        self._ran = machine.at_home(self._prepare)
-        self.labeller, fitted = self._ran.value
+        self._ran = machine.at_home(partial(self._prepare, raster))
+        self.raster, self.labeller, fitted = self._ran.value
         self._seconds = {"fit": fitted - started, "label": perf_counter() - fitted}
 
     @property
@@ -60,7 +66,7 @@ class Segmentation:
 
     def label(self, use: Callable[[Labelled], Part]) -> Iterator[Part]:
         """Yield `use` of each labelled window, in order. It is called where the window is read."""
-        raster, labeller, started = self._raster, self.labeller, perf_counter()
+        raster, labeller, started = self.raster, self.labeller, perf_counter()
         if held := self._held:
             labels = held.labels.reshape(raster.header.shape)
             yield use(Labelled(raster.header, raster.windows[0], labels, held.memberships.at))
@@ -78,21 +84,22 @@ class Segmentation:
         model, objective = self.labeller.model, self.labeller.objective
         assert totals is not None
         of_devices = {*self._ran.warnings}.union(*(each for _, each in machine.usage))
-        warnings = [*sorted(of_devices), *self._raster.header.notices]
+        warnings = [*sorted(of_devices), *self.raster.header.notices]
         if model.fit:
             warnings += [*model.fit.warnings, *self._options.warnings(model.by_value)]
         if self._given is None:
-            warnings += advise(totals.measures, self._options)
-        device, count = self._ran.device, len(self._raster.windows)
-        if not self._raster.is_held:
+            warnings += _far_class_warnings(totals.measures)
+        device, count = self._ran.device, len(self.raster.windows)
+        if not self.raster.is_held:
             where = f"in {count:,} chunk{'s' * (count > 1)} on {machine.scheduler.describe()}"
             device = f"{' and '.join(sorted({name for name, _ in machine.usage}))}, {where}"
         return Result(
-            header=self._raster.header,
+            header=self.raster.header,
             options=self._options,
             model=model,
             palette=self.labeller.palette,
             measures=totals.measures,
+            findings=self.labeller.findings,
             objective=totals.objective if objective is None else objective,
             partition_sums=held.memberships.partition_sums if held else totals.partition_sums.copy,
             maps=maps,
@@ -101,24 +108,19 @@ class Segmentation:
             warnings=warnings,
         )
 
-    def _prepare(self, home: Backend) -> tuple[Labeller, float]:
-        """Return the labeller and when the fit ended, and measure what can be measured already.
+    def _prepare(self, raster: Raster, home: Backend) -> tuple[Raster, Labeller, float]:
+        """Return the screened raster, its labeller and when the fit ended. Measure it if possible.
 
         An image in memory is labelled too, while the device still holds its samples.
         """
-        raster, given, machine = self._raster, self._given, self._machine
-        header, gray = raster.header, given.gray if given else self._options.space == "gray"
-        pixels, smoothed = None, None
-        if raster.is_held:
-            rows = pixel_rows(header.pixels, header.valid, gray, home.threads)
-            pixels, samples = collect_finite(rows, home, machine.max_distinct)
-        else:
-            samples = _collect([raster], gray, machine, home)
-
-        with closing(Workspace(samples.backend)) as workspace:
+        given, machine = self._given, self._machine
+        screened = screen([raster], self._options, given, machine, home)
+        survey, findings, smoothed = screened.whole, screened.findings, None
+        with closing(Workspace(survey.samples.backend)) as workspace:
             if (model := given) is None:
-                model, smoothed = _fit([raster], samples, self._options, machine, workspace, pixels)
-            fitted, smoother = perf_counter(), None
+                model, smoothed = _fit(screened, workspace)
+            raster, fitted, smoother = screened.for_labelling(model), perf_counter(), None
+            header = raster.header
             if not model.by_value and smoothed is None:
                 with FORK_LOCK:
                     from fcmseg.algorithms.spatial.sampling import Input
@@ -126,43 +128,45 @@ class Segmentation:
 
                 source = Input(header, partial(machine.run, "sampling", [raster]))
                 smoother = Smoother(model, source, home)
-            objective = None if given else _last_objective(model)
-            shape, device = header.shape, machine.device
-            labeller = Labeller(model, shape, samples.extent, device, objective, smoother)
+            objective, extent = None if given else _last_objective(model), survey.samples.extent
+            labeller = Labeller(
+                model, header.shape, extent, findings, machine.device, objective, smoother
+            )
 
-            if pixels is not None:
-                (rows,) = samples.source.map(lambda chunk: chunk)
+            if (pixels := survey.pixels) is not None:
+                (rows,) = survey.samples.source.map(lambda chunk: chunk)
+                if not findings.is_plain:
+                    pixels = weighted_rows(header, survey.gray, home.threads)
+                    rows = pixels.compacted()
                 window = raster.windows[0]
                 self._held = smoothed or labeller.assign(header, window, pixels, rows, workspace)
-                self._totals = labeller.measure(self._held, workspace, lazy=True)
-            elif (distinct := samples.distinct) is not None and model.by_value:
+                self._totals = labeller.measure(self._held, workspace, header, lazy=True)
+            elif (distinct := survey.samples.distinct) and model.by_value and findings.is_plain:
                 assigned = labeller.assign_by_value(distinct, distinct, workspace)
-                self._totals = labeller.measure(assigned, workspace)
-        return labeller, fitted
+                self._totals = labeller.measure(assigned, workspace, None)
+        return raster, labeller, fitted
 
 
-def _collect(rasters: Sequence[Raster], gray: bool, machine: Machine, home: Backend) -> Samples:
-    """Return the samples of rasters that are read window by window, in every pass."""
-    to_chunk = partial(_finite_rows, PixelType.of(rasters[0].header.pixels), gray)
-    chunks = WindowChunks(machine, rasters, to_chunk)
-    return collect(chunks, RoamingBackend(machine.device, home), machine.max_distinct)
+def _fit(screened: Screened, workspace: Workspace) -> tuple[Model, Assignment | None]:
+    """Return the rasters' model, and the classes of an image in memory if its fit found them."""
+    survey, options, decided = screened.for_fit()
+    model, assigned = _fit_survey(survey, options, workspace)
+    features = model.features
+    if decided.strays:
+        features = safe_for(features, survey.samples.extent, screened.whole.samples.extent)
+    model = replace(model, features=features, metric=options.metric, screen=decided)
+    return model, assigned if survey is screened.open and screened.findings.is_plain else None
 
 
-def _fit(
-    rasters: Sequence[Raster],
-    samples: Samples,
-    options: Options,
-    machine: Machine,
-    workspace: Workspace,
-    held: Chunk | None = None,
+def _fit_survey(
+    survey: Survey, options: Options, workspace: Workspace
 ) -> tuple[Model, Assignment | None]:
-    """Return the rasters' model, and the classes of the `held` pixels if its fit has found them."""
-    header, backend = rasters[0].header, samples.backend
+    header, samples, held = survey.header, survey.samples, survey.pixels
     if options.algorithm.spatial and held is not None:
         with FORK_LOCK:
             from fcmseg.algorithms.spatial.fit import fit_spatially
 
-        if found := fit_spatially(header, held, samples, options, backend):
+        if found := fit_spatially(header, held, samples, options, samples.backend):
             fitted, classes = found
             return fitted, Assignment(classes.labels, classes, held, classes.labels)
     elif options.algorithm.spatial:
@@ -170,11 +174,19 @@ def _fit(
             from fcmseg.algorithms.spatial.sampling import Input
             from fcmseg.algorithms.spatial.windowed import fit_sampled
 
-        inputs = [Input(each.header, partial(machine.run, "sampling", [each])) for each in rasters]
-        if model := fit_sampled(inputs, options, samples, backend):
+        run = survey.machine.run
+        inputs = [Input(each.header, partial(run, "sampling", [each])) for each in survey.rasters]
+        if model := fit_sampled(inputs, options, samples, samples.backend):
             return model, None
-    kind, peak = PixelType.of(header.pixels), header.peak
-    return algorithms.fit(samples, options, pixel_type=kind, peak=peak, workspace=workspace), None
+    model = algorithms.fit(
+        samples,
+        options,
+        pixel_type=PixelType.of(header.pixels),
+        peak=header.peak,
+        workspace=workspace,
+        is_featureless=partial(is_featureless, survey),
+    )
+    return model, None
 
 
 def _last_objective(model: Model) -> float | None:
@@ -183,13 +195,16 @@ def _last_objective(model: Model) -> float | None:
     return fit.history[-1] if fit and fit.history and (fit.converged or model.spatial) else None
 
 
-def _finite_rows(pixel_type: PixelType, gray: bool, image: Image) -> Chunk:
-    if (found := PixelType.of(image.pixels)) != pixel_type:
-        raise InputError(
-            f"--joint needs images of one kind, but one has {pixel_type} and another "
-            f"{found}. Fit each kind on its own."
-        )
-    return pixel_rows(image.pixels, image.valid, gray, Threads(1)).finite(Threads(1))
+def _far_class_warnings(measures: Measures) -> list[str]:
+    """Return a warning if one class is so far that rounding it blurs the others."""
+    filled = measures.counts > 0
+    gaps = center_distances(measures.palette[filled] * measures.scale)
+    if not ((gaps > 0) & (gaps < MIN_GAP * gaps.max())).any():
+        return []
+    return [
+        f"Class {np.flatnonzero(filled)[gaps.sum(axis=1).argmax()] + 1} is so far from the "
+        "others that they may be inexact. If it is a fill value, leave it out with --nodata."
+    ]
 
 
 def _label_window(

@@ -40,6 +40,7 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
         "classes": _measure_classes(result, pixel_size),
         "size_unit": unit,
         "model": result.model.to_dict(),
+        "screening": _describe_screening(result),
         "psnr": result.psnr,
         "rmse": result.rmse,
         "peak": result.peak,
@@ -48,6 +49,8 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
         "converged": result.converged,
     }
     where_they_apply = {
+        "fuzziness": result.fuzziness,
+        "metric": result.metric,
         "thresholds": result.thresholds,
         "entropy": fit and fit.entropy,
         "entropy_thresholds": fit and fit.entropy_thresholds,
@@ -56,7 +59,8 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
         "strength": fit.strength if fit and result.options.algorithm.spatial else None,
     }
     report |= {key: value for key, value in where_they_apply.items() if value is not None}
-    report |= {"device": result.device, "seconds": result.seconds, "warnings": result.warnings}
+    report |= {"device": result.device, "seconds": result.seconds}
+    report |= {"notes": result.notes, "warnings": result.warnings}
     return dict(plain(report))
 
 
@@ -153,6 +157,17 @@ def read_model(path: Path) -> tuple[Model, Options, tuple[int, ...] | None]:
     if len(model.centers) > 1:
         options = replace(options, clusters=len(model.centers))
     return model, options, bands or None
+
+
+def _describe_screening(result: Result) -> Report:
+    findings = result.findings
+    return {
+        "fill": [fill._asdict() | {"pixels": pixels} for fill, pixels in findings.fills],
+        "strays": result.model.screen.strays if result.model.fit else 0,
+        "incomplete": findings.incomplete,
+        "empty_bands": [band + 1 for band in findings.empty_bands],
+        "translucent": findings.translucent,
+    }
 
 
 def _measure_classes(result: Result, pixel_size: float | None) -> list[Report]:

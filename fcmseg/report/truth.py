@@ -1,7 +1,8 @@
 """Agreement of a label map with a reference that numbers its classes in its own way."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +11,23 @@ from fcmseg.threads import blocks
 
 # Pixels are counted this many at a time, which bounds the temporary arrays.
 COUNTED_PIXELS = 1 << 18
+# An object spans at most this share of the image's longest side. A class is spread over it.
+MAX_OBJECT_SPAN = 0.5
+
+
+class Boxes(NamedTuple):
+    """The bounding box of each true value."""
+
+    values: Array
+    low: Array  # (values, axes)
+    high: Array
+
+    def merged(self) -> "Boxes":
+        """Return one box for each distinct value."""
+        order = np.argsort(self.values, kind="stable")
+        values, firsts = np.unique(self.values[order], return_index=True)
+        low = np.minimum.reduceat(self.low[order], firsts)
+        return Boxes(values, low, np.maximum.reduceat(self.high[order], firsts))
 
 
 @dataclass(frozen=True)
@@ -19,17 +37,27 @@ class Confusion:
     labels: Array
     values: Array
     counts: Array
+    boxes: Boxes
 
     @classmethod
-    def of(cls, labels: Array, truth: Array) -> Self:
-        """Count two arrays of one shape. Pixels with label 0 are left out."""
+    def of(cls, labels: Array, truth: Array, corner: Sequence[int] = (0,)) -> Self:
+        """Count two arrays of one shape, which start at `corner`. Label 0 is left out."""
+        shape = labels.shape
         labels, truth = labels.reshape(-1), truth.reshape(-1)
         parts = []
         for span in blocks(len(labels), COUNTED_PIXELS):
-            kept = labels[span] != 0
-            values, keys = _pair_keys(labels[span][kept], truth[span][kept])
+            kept = np.flatnonzero(labels[span])
+            true = truth[span][kept]
+            values, keys = _pair_keys(labels[span][kept], true)
             keys, counts = np.unique(keys, return_counts=True)
-            parts.append(cls(keys & 0xFFFF, values[keys >> 16], counts))
+            # The two ends of each run along the last axis are enough for a box.
+            rows = (span.start + kept) // shape[-1]
+            is_end = np.ones(len(kept), bool)
+            is_break = (true[1:] != true[:-1]) | (rows[1:] != rows[:-1])
+            is_end[1:-1] = is_break[1:] | is_break[:-1]
+            ends = np.transpose(np.unravel_index(span.start + kept[is_end], shape)) + corner
+            boxes = Boxes(true[is_end], ends, ends).merged()
+            parts.append(cls(keys & 0xFFFF, values[keys >> 16], counts, boxes))
         return cls.merged(parts)
 
     @classmethod
@@ -41,7 +69,21 @@ class Confusion:
         )
         values, keys = _pair_keys(labels, truth)
         keys, places = np.unique(keys, return_inverse=True)
-        return cls(keys & 0xFFFF, values[keys >> 16], np.bincount(places, counts).astype(np.int64))
+        totals = np.bincount(places, counts).astype(np.int64)
+        boxes = Boxes(*map(np.concatenate, zip(*(part.boxes for part in parts), strict=True)))
+        return cls(keys & 0xFFFF, values[keys >> 16], totals, boxes.merged())
+
+    def numbers_objects(self, shape: tuple[int, ...], classes: int) -> bool:
+        """Return whether the truth has 0 for a background, and a number for each object on it."""
+        values, low, high = self.boxes
+        if len(values) <= max(classes, 2) or 0 not in values:
+            return False
+        spans = (high - low + 1)[values != 0].max(axis=1)
+        return bool(np.median(spans) <= MAX_OBJECT_SPAN * max(shape))
+
+    def as_foreground(self) -> Self:
+        """Return the matrix of a truth that is 1 wherever this one is not 0."""
+        return self.merged([replace(self, values=(self.values != 0).astype(np.uint8))])
 
     def score(self, classes: int) -> dict[str, Any]:
         """Match the classes to the true values one to one, so that most pixels agree, and score.

@@ -6,6 +6,7 @@ import struct
 import zlib
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import PIL.Image
@@ -13,7 +14,7 @@ import pillow_heif
 import tifffile
 
 from fcmseg.image import shifted, whole
-from fcmseg.io.file import Selection
+from fcmseg.io.file import Selection, Side
 from fcmseg.io.input import open_input
 from fcmseg.io.sides import SideInput
 from fcmseg.io.staging import staged_outputs
@@ -81,9 +82,14 @@ def appended(*pages, **options):
     return stream.getvalue()
 
 
+def selection(*sources, **fields):
+    sides = [Side(role, fields.pop(role)) for role in ("mask", "truth") if role in fields]
+    return Selection(sources=sources, sides=tuple(sides), **fields)
+
+
 def read_in_windows(path, **fields):
     """The image put together from two windows along each axis."""
-    opened = open_input(Selection(sources=(path,), **fields))
+    opened = open_input(selection(path, **fields))
     opened.load()
     header = opened.header
     pixels, valid = np.empty(header.pixels.shape, header.pixels.dtype), np.ones(header.shape, bool)
@@ -94,9 +100,9 @@ def read_in_windows(path, **fields):
 
 
 def read_side_input(role, path, image):
-    side = SideInput(role, Selection(sources=(), **{role: path}))
+    side = SideInput(Side(role, path), Path())
     side.prepare([image])
-    return side.numbers(whole(image.shape))
+    return side.numbers(whole(image.shape)).values
 
 
 read_labels, read_mask = partial(read_side_input, "truth"), partial(read_side_input, "mask")

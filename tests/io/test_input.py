@@ -17,15 +17,14 @@ import tifffile
 
 from fcmseg.errors import InputError
 from fcmseg.image import whole
-from fcmseg.io.file import NamedBytes, Selection
+from fcmseg.io.file import NamedBytes
 from fcmseg.io.formats.png import PngReader
 from fcmseg.io.formats.tiff import segments
 from fcmseg.io.input import open_input, read_image
-from fcmseg.io.pixels import count_partial_nodata
 from fcmseg.io.reader import RawArray
 from fcmseg.io.tiling import Windows
 from tests.data import ROOT
-from tests.io.helpers import appended, encoded, kept, noise, npy, read_in_windows, tiff
+from tests.io.helpers import appended, encoded, kept, noise, npy, read_in_windows, selection, tiff
 
 RGB, INSIDE = noise(45, 70, 3), noise(45, 70) > 99
 WINDOWS = Windows((45, 70), (16, 32))
@@ -47,7 +46,7 @@ def stored(name, pixels):
 
 
 def opened(*sources, **fields):
-    return open_input(Selection(sources=sources, **fields))
+    return open_input(selection(*sources, **fields))
 
 
 @pytest.mark.parametrize("mask", ENCODERS)
@@ -104,11 +103,13 @@ def test_a_true_label_means_the_same_in_every_window(kind):
     truth = np.full((600, 700, 3), 7, np.uint8)
     image = stored("a.npy", truth[..., 0])
     corner = whole((2, 2))
-    assert (opened(image, truth=stored(f"t.{kind}", truth)).read_truth(corner) == 7).all()
+    assert (
+        opened(image, truth=stored(f"t.{kind}", truth)).read_side("truth", corner).values == 7
+    ).all()
     truth[-1, -1] = 1, 2, 3
     source = opened(image, truth=stored(f"t.{kind}", truth))
-    assert (source.read_truth(corner) == 0x070707).all()
-    assert source.read_truth(whole((600, 700)))[-1, -1] == 0x010203
+    assert (source.read_side("truth", corner).values == 0x070707).all()
+    assert source.read_side("truth", whole((600, 700))).values[-1, -1] == 0x010203
 
 
 @pytest.mark.parametrize(("channels", "message"), [(1, "fractions"), (2, "2 channels")])
@@ -147,11 +148,15 @@ def test_pipes_are_read_once(kind):
             assert np.array_equal(each.read(window).valid, INSIDE[window])
 
 
-def test_partial_nodata_adds_up_over_windows():
+def test_nodata_in_some_bands_is_marked_in_every_window():
     bands = RGB.astype(np.int16)
     bands[0], bands[10:40, 5, 1] = -9999, -9999
     source = opened(stored("a.npy", bands), nodata=-9999)
-    assert sum(count_partial_nodata(source.read(window)) for window in WINDOWS) == 30
+    for window in WINDOWS:
+        part, lacks = source.read(window), bands[window] == -9999
+        assert np.array_equal(kept(part), ~lacks.all(axis=-1))
+        gaps = np.zeros_like(lacks) if part.gaps is None else part.gaps
+        assert np.array_equal(gaps[kept(part)], lacks[kept(part)])
 
 
 def test_an_oversized_strip_is_an_obstacle_but_a_tile_of_many_planes_is_none():

@@ -8,11 +8,10 @@ import rasterio
 import tifffile
 
 from fcmseg.image import Image, header_of, shape_of
-from fcmseg.io.file import Selection
 from fcmseg.io.input import open_input, read_image
 from fcmseg.io.tiling import Tiling
 from fcmseg.threads import blocks
-from tests.io.helpers import kept, noise
+from tests.io.helpers import kept, noise, selection
 
 RGB, GREY, VOLUME = noise(45, 70, 3), noise(45, 70, dtype="uint16"), noise(5, 45, 70)
 TILED = {"tile": (16, 32), "compression": "zlib"}
@@ -41,7 +40,7 @@ TIFFS = {
 
 def assert_windows_match(path, **how):
     whole = read_image(path, **how)
-    large = open_input(Selection(sources=(path,), **how))
+    large = open_input(selection(path, **how))
     assert (large.held_bytes, large.decode_bytes, large.obstacle) == (0, 0, None)
     large.load()
     for name in "shape", "axes", "spacing", "peak", "channel_axis", "notices":

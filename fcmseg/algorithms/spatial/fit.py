@@ -39,14 +39,14 @@ def fit_spatially(
     lattice = Lattice.of(image.shape, image.axes, image.spacing)
     if lattice.rank == 0 or not can_smooth(survey, options):
         return None
-    thin = survey.distinct is None and options.metric == "euclidean" and not options.clip
+    thin = survey.distinct is None and options.is_euclidean and not options.clip
     features = choose_space(_thinned(survey) if thin else survey, options, image.peak)[1].pixel_map
     probe = Probe(lattice, pixels, features, options.seed, backend, lean=False)
     fitted = fit_field(probe, options, black_level(features) if options.bias else None)
     if fitted is None:
         return None
     model, order = build_model(fitted, image, features, survey, options)
-    return model, SpatialMemberships(fitted.field, order, options.fuzziness, backend.threads.count)
+    return model, SpatialMemberships(fitted.field, order, options.m, backend.threads.count)
 
 
 def can_smooth(survey: Samples, options: Options) -> bool:
@@ -90,7 +90,7 @@ def build_model(
     fit = Fit(tuple(fitted.history), fitted.converged, warnings=warnings, strength=fitted.strength)
     model = Model(
         algo=options.algo,
-        rule=FuzzyRule(options.fuzziness),
+        rule=FuzzyRule(options.m),
         pixel_type=PixelType.of(header.pixels),
         gray=options.space == "gray",
         features=features,

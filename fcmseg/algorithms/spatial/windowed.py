@@ -54,7 +54,7 @@ def fit_sampled(
     features = choose_space(survey, options, header.peak)[1].pixel_map
     sampler = _Sampler(features, options, backend)
     fields = _at_one_brightness([sampler.shading(source) for source in inputs])
-    probe = sampler.patches(inputs, fields, survey.extent.pixels)
+    probe = sampler.patches(inputs, fields, max(survey.extent.pixels, 1))
     fitted = fit_field(probe, options) if probe else None
     if fitted is None:
         return None

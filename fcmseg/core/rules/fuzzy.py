@@ -20,11 +20,11 @@ class FuzzyRule(Rule):
 
     @classmethod
     def of(cls, options: Options) -> Self:
-        return cls(options.fuzziness)
+        return cls(options.m)
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any], shape: tuple[int, int]) -> Self:
-        return cls.of(Options(clusters=max(shape[0], 2), fuzziness=stored["m"]))
+        return cls.of(Options(clusters=max(shape[0], 2), fuzziness=float(stored["m"])))
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"m": self.m}

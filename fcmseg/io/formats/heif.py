@@ -17,7 +17,7 @@ class HeicReader(PictureReader):
 
     def read_header(self, request: Request) -> None:
         picture, _ = self._open()
-        largest, self.has_mask = 2 ** picture.info["bit_depth"] - 1, picture.has_alpha
+        largest, self.has_alpha = 2 ** picture.info["bit_depth"] - 1, picture.has_alpha
         shape = (*picture.size[::-1], len(picture.mode.partition(";")[0]))
         dtype = np.min_scalar_type(largest)
         self.describe(shape, dtype, largest)
@@ -28,7 +28,7 @@ class HeicReader(PictureReader):
         picture, notices = self._open()
         # A copy, since libheif owns the decoded buffer.
         pixels = np.atleast_3d(np.array(picture))
-        return self.picture(pixels, self.has_mask, notices, icc=picture.info.get("icc_profile"))
+        return self.picture(pixels, self.has_alpha, notices, icc=picture.info.get("icc_profile"))
 
     def _open(self) -> tuple[Any, tuple[str, ...]]:
         """Return the chosen picture, not yet decoded, and any notice. The primary one is first."""

@@ -9,6 +9,7 @@ import imagecodecs
 import numpy as np
 
 from fcmseg.image import Image
+from fcmseg.io.metadata import with_metadata
 from fcmseg.io.pixels import cmyk_to_rgb
 from fcmseg.io.reader import PictureReader, Request
 
@@ -36,7 +37,7 @@ class Jpeg2000Reader(PictureReader):
         self._is_cmyk = _CMYK in self._boxes and channels == 4
         shape = (bottom - top, right - left, channels - self._is_cmyk)
         dtype = f"{'i' if depth & 0x80 else 'u'}{np.min_scalar_type(largest).itemsize}"
-        self.has_mask = _has_alpha(self._boxes, shape[-1])
+        self.has_alpha = _has_alpha(self._boxes, shape[-1])
         self.describe(shape, dtype, largest)
         self.header = self._georeferenced(self.header)
         # OpenJPEG decodes to 32 bits, and copies the coded data.
@@ -58,7 +59,7 @@ class Jpeg2000Reader(PictureReader):
     def _georeferenced(self, image: Image) -> Image:
         """Return `image` with the georeferencing of the file's GeoTIFF box, if it has one."""
         if _GEOTIFF_BOX not in self._boxes:
-            return image
+            return with_metadata(image, is_map=b"gml.root-instance" in self._boxes)
 
         from tifffile import TiffFile
 

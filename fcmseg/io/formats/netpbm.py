@@ -16,7 +16,7 @@ class NetpbmReader(PictureReader):
         request.choose(1)
         self._shape = (file.height, file.width, file.depth)
         dtype, largest = (np.uint8, 255) if file.dtype == bool else (file.dtype, file.maxval)
-        self.has_mask = file.tupltype.endswith("_ALPHA")
+        self.has_alpha = file.tupltype.endswith("_ALPHA")
         self.describe(self._shape, dtype, largest)
         # Each number of a text file passes through a Python object.
         self.work_bytes = request.size * (20 if file.magicnumber in ("P1", "P2", "P3") else 1)
@@ -32,4 +32,4 @@ class NetpbmReader(PictureReader):
             pixels = np.where(pixels, np.uint8(0), np.uint8(255))
         elif file.magicnumber in ("Pf", "PF"):
             pixels = pixels[::-1]  # PFM stores the bottom row first.
-        return self.picture(pixels, self.has_mask, notices)
+        return self.picture(pixels, self.has_alpha, notices)

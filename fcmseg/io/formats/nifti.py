@@ -14,7 +14,7 @@ import nibabel
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
-from fcmseg.arrays import Array, Mask
+from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.image import Image, find_channel_axis, header_of
 from fcmseg.io.formats import pair_of
@@ -81,8 +81,8 @@ class NiftiReader(Reader):
             ),
         )
         self.header = header_of(image, shape[:rank])
-        self.has_mask = len(dtype.names or ()) == 4
-        self.work_bytes = math.prod(shape) * dtype.itemsize * (1 + self.has_mask)
+        self.has_alpha = len(dtype.names or ()) == 4
+        self.work_bytes = math.prod(shape) * dtype.itemsize * (1 + self.has_alpha)
 
     def decode(self) -> Image:
         # nibabel would take all the memory that the header asks for before it finds a file short.
@@ -94,8 +94,9 @@ class NiftiReader(Reader):
                 if stream.readinto(data[span]) < span.stop - span.start:
                     raise too_short()
             stream.seek(0, io.SEEK_END)  # Only reading to the end tests gzip's checksum.
-        pixels, valid = self._arrange(array.T)
-        return replace(self.header, pixels=pixels, valid=valid)
+        pixels, alpha = self._arrange(array.T)
+        image = replace(self.header, pixels=pixels)
+        return image if alpha is None else image.with_alpha(alpha)
 
     @contextmanager
     def _open(self) -> Iterator[Any]:
@@ -103,19 +104,19 @@ class NiftiReader(Reader):
         with self.request.open() as stream:
             yield gzip.GzipFile(fileobj=stream) if self._is_zipped else stream
 
-    def _arrange(self, array: Array) -> tuple[Array, Mask | None]:
-        """Return stored voxels scaled and with channels last, and where alpha is not 0."""
-        rank, valid = min(array.ndim, 3), None
+    def _arrange(self, array: Array) -> tuple[Array, Array | None]:
+        """Return stored voxels scaled and with channels last, and any alpha."""
+        rank, alpha = min(array.ndim, 3), None
         slope, intercept = self._scaling
         if array.dtype.names is not None:
             array = structured_to_unstructured(array)
             if array.shape[-1] == 4 and array.ndim == rank + 1:
-                array, valid = split_alpha(array)
+                array, alpha = split_alpha(array)
         elif (slope, intercept) != (1, 0):
             array = array.astype(np.float64, order="C")
             array *= slope
             array += intercept
-        return packed(array).reshape(*array.shape[:rank], -1), valid
+        return packed(array).reshape(*array.shape[:rank], -1), alpha
 
     def _open_single_file(self) -> tuple[Any, Any]:
         """Return the nibabel image of a .nii file, with no voxel read, and its header."""
@@ -142,6 +143,7 @@ class NiftiWriter(Writer):
     """Writes a volume under the source's header, one channel at a time."""
 
     def configure(self) -> None:
+        self.layer = self.layer.with_blank(self.source.nodata)
         layer, source, shape = self.layer, self.source, self.header.shape
         self._slabs = Windows(shape, (*shape[:-1], -(-shape[-1] // _SLABS)))
         self._is_like_source = layer.kind == "image" and layer.channels == self.header.channels

@@ -52,6 +52,8 @@ class NpyWriter(Writer):
     def configure(self) -> None:
         if self.layer.kind == "image" and self.layer.dtype.kind == "f":
             self.layer = replace(self.layer, fill=np.nan)
+        else:
+            self.layer = self.layer.with_blank(self.source.nodata)
 
     def write(self, stream: BinaryIO, canvas: Canvas) -> None:
         self._write_header(stream)

@@ -56,14 +56,14 @@ class PillowReader(PictureReader):
             # PNG's own method would decode the file to look for a block after the pixels.
             orientation = read_orientation(file, PIL.Image.Image.getexif)
             sides = file.size if orientation in TRANSPOSED else file.size[::-1]
-            self.has_mask = mode.endswith("A")
+            self.has_alpha = mode.endswith("A")
             channels = 3 if mode == "CMYK" else PIL.Image.getmodebands(mode)
             shape = (*[len(frames)] * (len(frames) > 1), *sides, channels)
             dtype = np.dtype(np.uint16 if self.bits > 8 else np.uint8)
             self.describe(shape, dtype, 2 ** max(self.bits, 8) - 1)
             stored_bytes = len(frames) * math.prod(sides) * len(mode) * dtype.itemsize
             # The decoder's memory is freed before alpha or ink is turned into the result.
-            result_bytes, is_copied = self.header.pixels.nbytes, self.has_mask or mode == "CMYK"
+            result_bytes, is_copied = self.header.pixels.nbytes, self.has_alpha or mode == "CMYK"
             beside = max(self.decoder_bytes(file, len(frames)), result_bytes * is_copied)
             self.work_bytes = stored_bytes + beside - result_bytes
 

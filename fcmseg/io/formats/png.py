@@ -10,12 +10,12 @@ import numpy as np
 import PIL.Image
 
 from fcmseg.arrays import Array
-from fcmseg.image import Image
+from fcmseg.image import Image, full_scale, whole
 from fcmseg.io.formats.pillow import PillowReader
 from fcmseg.io.metadata import INCH, matching_profile, metadata_of
 from fcmseg.io.pixels import with_alpha
 from fcmseg.io.reader import MAX_DEFLATE_RATIO, too_short
-from fcmseg.io.writer import Canvas, Writer
+from fcmseg.io.writer import Canvas, Layer, Writer
 from fcmseg.threads import blocks
 
 # The chunks that shape the pixels. Pillow tests checksums only up to the first IDAT.
@@ -89,11 +89,13 @@ class PngReader(PillowReader):
 
 
 class PngWriter(Writer):
-    """Writes a segmented picture, transparent where pixels are left out, or its labels in grey."""
+    """Writes a segmented picture, with its alpha, or its labels in grey."""
+
+    holds_alpha = True
 
     def held_bytes(self) -> int:
         layer = self.layer
-        pixel_bytes = colour_bytes(layer.palette, layer.has_gaps) if layer.kind == "image" else 0
+        pixel_bytes = colour_bytes(layer) if layer.kind == "image" else 0
         return self.gathered_bytes() + math.prod(self.header.shape) * pixel_bytes
 
     def write(self, stream: BinaryIO, canvas: Canvas) -> None:
@@ -101,15 +103,18 @@ class PngWriter(Writer):
         dpi = resolution[:2] if resolution and resolution[2] == INCH else None
         if self.layer.kind == "image":
             icc = matching_profile(self.header, self.layer.channels)
-            write_colours(stream, canvas.labels, self.layer.palette, icc_profile=icc, dpi=dpi)
+            labels, palette = canvas.labels, self.layer.palette
+            alpha = canvas.details(whole(labels.shape)) if self.layer.has_alpha else None
+            write_colours(stream, labels, palette, alpha, icc_profile=icc, dpi=dpi)
         else:
             labels = canvas.labels.astype(self.layer.dtype, copy=False)
             PIL.Image.fromarray(labels).save(stream, "PNG", dpi=dpi, **_COMPRESSION)
 
 
-def colour_bytes(colours: Array, has_gaps: bool) -> int:
+def colour_bytes(layer: Layer) -> int:
     """Return the memory that `write_colours` takes for each pixel, besides the labels."""
-    if _fits_palette(colours, has_gaps):
+    colours, has_gaps = layer.palette, layer.has_gaps or layer.has_alpha
+    if _fits_palette(colours, has_gaps) and not layer.has_alpha:
         return 1
     channels = colours.shape[1] + has_gaps
     # Pillow copies pixels of 2 or 3 channels into 4 bytes, and imagecodecs reserves a second copy.
@@ -122,10 +127,15 @@ def _fits_palette(colours: Array, has_gaps: bool) -> bool:
     return bool(is_8_bit_rgb and len(colours) + has_gaps <= _PALETTE_ENTRIES)
 
 
-def write_colours(stream: BinaryIO, labels: Array, colours: Array, **extras: Any) -> None:
+def write_colours(
+    stream: BinaryIO, labels: Array, colours: Array, alpha: Array | None = None, **extras: Any
+) -> None:
     """Write a plane of labels as a PNG: label k in row k - 1 of `colours`, and 0 transparent."""
     has_gaps = bool(labels.min() == 0)
-    if _fits_palette(colours, has_gaps):
+    is_translucent = alpha is not None and bool(
+        np.any(alpha < full_scale(alpha.dtype), where=labels != 0)
+    )
+    if _fits_palette(colours, has_gaps) and not is_translucent:
         indices = labels if has_gaps else labels - 1
         picture = PIL.Image.fromarray(indices.astype(np.uint8, copy=False))
         picture.putpalette(bytes(3 * has_gaps) + colours.tobytes())
@@ -133,7 +143,10 @@ def write_colours(stream: BinaryIO, labels: Array, colours: Array, **extras: Any
             picture.info["transparency"] = 0
         picture.save(stream, "PNG", **extras, **_COMPRESSION)
         return
-    pixels = np.pad(with_alpha(colours) if has_gaps else colours, ((1, 0), (0, 0)))[labels]
+    table = with_alpha(colours) if has_gaps or is_translucent else colours
+    pixels = np.pad(table, ((1, 0), (0, 0)))[labels]
+    if alpha is not None and is_translucent:
+        np.minimum(pixels[..., -1], alpha, out=pixels[..., -1])
     if colours.dtype == np.uint8:
         picture = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
         picture.save(stream, "PNG", **extras, **_COMPRESSION)

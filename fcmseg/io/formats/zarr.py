@@ -19,16 +19,15 @@ from zarr.codecs import ZstdCodec
 
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError, OutputError
-from fcmseg.image import Window, default_axes, shifted
+from fcmseg.image import Window, default_axes, named_channel_axis, shifted
 from fcmseg.io.metadata import MICROMETRE, millimetres, with_metadata, with_spacing
 from fcmseg.io.reader import ArrayReader, Request, with_channels
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
-from fcmseg.io.writer import Memberships, Sink, TileEncoder, Writer
+from fcmseg.io.writer import Details, Sink, TileEncoder, Writer
 
 _Axes = list[dict[str, Any]]
 
-_CHANNEL_NAMES = ("c", "band", "bands", "channel", "channels")
 _UNITS = {
     "picometer": "pm",
     "angstrom": "Å",
@@ -66,7 +65,8 @@ class ZarrReader(ArrayReader):
         axes = [axis for place, axis in enumerate(axes) if place != header.channel_axis]
         letters = "".join(axis["name"][:1].upper() for axis in axes)
         is_named = len(letters) == len(set(letters)) == rank and set(letters) <= {*"TZYX"}
-        header = replace(header, axes=letters if is_named else default_axes(rank), notices=notices)
+        header = replace(header, axes=letters if is_named else default_axes(rank))
+        header = replace(header, notices=(*notices, *header.notices))
         names = tuple(axis["name"] for axis in axes)
         self.header = with_metadata(header, nodata=_nodata(array), axis_names=names)
         if multiscale is not None:
@@ -124,10 +124,7 @@ def _channel_axis(axes: _Axes, request: Request) -> Any:
     """Return the channel axis that the user or the axes' names give, or else "auto"."""
     if request.channel_axis != "auto":
         return request.channel_axis
-    for place, axis in enumerate(axes):
-        if axis.get("type") == "channel" or axis["name"].lower() in _CHANNEL_NAMES:
-            return place
-    return None if axes and axes[-1]["name"].lower() in ("x", "y", "z") else "auto"
+    return named_channel_axis(["c" if a.get("type") == "channel" else a["name"] for a in axes])
 
 
 def _placed(axes: _Axes, multiscale: dict[str, Any], channel_axis: int | None) -> _Axes:
@@ -152,10 +149,10 @@ class ZarrWriter(Writer):
     def held_bytes(self) -> int:
         return 0 if self.tiling.is_tiled else self._chunks().work_bytes
 
-    def put_whole(self, stage: Stage, labels: Array, memberships: Memberships) -> None:
+    def put_whole(self, stage: Stage, labels: Array, details: Details) -> None:
         with self.open_tiled(stage) as sink:
             for window in self._chunks().windows:
-                within = partial(lambda window, part: memberships(shifted(part, window)), window)
+                within = partial(lambda window, part: details(shifted(part, window)), window)
                 sink.put(sink.encode(window, labels[window], within))
 
     @contextmanager

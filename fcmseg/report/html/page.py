@@ -54,10 +54,10 @@ def _histograms(result: Result, shown: Shown, layers: Layers) -> dict[str, chart
 def _quantities(result: Result, shown: Shown) -> Iterator[tuple[str, str | int, Floats]]:
     """Yield the title, the layer and the centers of each quantity that gets a histogram."""
     if shown.has_grey:
-        yield "Grey value", "grey", luma(result.centers)
+        yield "Grey value", "grey", luma(result.model.centers)
     for channel in shown.charted:
         title = f"Channel {channel + 1}" if result.header.channels > 1 else "Value"
-        yield title, channel, result.centers[:, channel]
+        yield title, channel, result.model.centers[:, channel]
 
 
 def _convergence(history: list[float]) -> charts.Curve | None:

@@ -40,7 +40,8 @@ class Shown:
     @classmethod
     def plan(cls, header: Image, model: Model, memory: int) -> Self:
         """Choose as many pixels as a page can bear, and as half of the memory budget can."""
-        spread = np.linspace(0, header.channels - 1, min(header.channels, MAX_HISTOGRAMS))
+        bands = np.delete(np.arange(header.channels), model.screen.empty_bands)
+        spread = np.linspace(0, len(bands) - 1, min(len(bands), MAX_HISTOGRAMS))
         pixel_bytes = (
             DRAWING_BYTES + min(header.channels, MAX_HISTOGRAMS + 3) * header.pixels.itemsize
         )
@@ -52,7 +53,7 @@ class Shown:
             longest_side=LONGEST_SIDE,
         )
         has_grey = header.channels > 1 and (model.gray or model.rule.thresholds is not None)
-        charted = () if has_grey and model.gray else spread.round().astype(int).tolist()
+        charted = () if has_grey and model.gray else bands[spread.round().astype(int)].tolist()
         return cls(grid, tuple(charted), has_grey, len(model.centers) * model.rule.is_fuzzy)
 
     def take(self, labelled: Labelled) -> tuple[Window, dict[str | int, Array]]:

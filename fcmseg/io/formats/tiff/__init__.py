@@ -14,7 +14,16 @@ import tifffile
 
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError
-from fcmseg.image import Image, Window, find_channel_axis, header_of, matching_window, whole
+from fcmseg.image import (
+    Image,
+    Window,
+    find_channel_axis,
+    header_of,
+    matching_window,
+    shape_notices,
+    stored_value,
+    whole,
+)
 from fcmseg.io.formats.tiff import tags
 from fcmseg.io.formats.tiff.segments import StoredSeries, restore_lerc_masks
 from fcmseg.io.formats.tiff.series import (
@@ -27,9 +36,7 @@ from fcmseg.io.metadata import Metadata
 from fcmseg.io.pixels import (
     ORIENTATION_TAG,
     TRANSPOSED,
-    leave_out,
     packed,
-    stored_value,
     stored_window,
     upright,
 )
@@ -127,6 +134,8 @@ class TiffReader(Reader):
         self._series = self._prepare(series)
         self._table = None if "C" in series.axes else tags.colour_table(page, request.as_numbers)
         self._channel_axes = _channel_axes(series, request)
+        if request.channel_axis == "auto" and _is_bare_array(series) and not self._channel_axes:
+            self._notices += shape_notices(series.shape)
         # The stored axes that the image keeps, and their lengths.
         self._axes = [axis for axis in range(len(series.shape)) if axis not in self._channel_axes]
         self._shape = tuple(series.shape[axis] for axis in self._axes)
@@ -138,6 +147,7 @@ class TiffReader(Reader):
         self._masks = [StoredSeries(Series([mask]), request.source) for mask in masks]
         samples = dict(zip(series.axes, series.shape, strict=True)).get("S")
         self._alpha = tags.alpha_index(page) if samples == page.samplesperpixel else None
+        self.has_alpha = self._alpha is not None
         self._headers = [self._make_header(tiff, False)]
         if self._alpha is not None:
             self._headers.append(self._make_header(tiff, True))
@@ -147,7 +157,7 @@ class TiffReader(Reader):
             self.obstacle = f"the samples of {name} can only be channels; drop --channel-axis"
         self.header = self._headers[0 if self.obstacle else -1]
         if self.obstacle:
-            self.has_mask = self._alpha is not None or bool(masks)
+            self.has_mask = bool(masks)
             self.work_bytes = 2 * math.prod(series.shape) * page.dtype.itemsize
             return
         chunk = tuple(self._stored.chunk_shape[axis] for axis in self._axes)
@@ -196,7 +206,7 @@ class TiffReader(Reader):
         axes = series.axes if has_samples else series.axes + "S"
         sample_axis = axes.index("S")
         array = np.moveaxis(array, sample_axis, -1) if has_samples else array[..., np.newaxis]
-        valid, notices = None, self._notices
+        valid, alpha, notices = None, None, self._notices
         if self._alpha is not None:
             if alpha_is_data is None:
                 alpha_is_data = self._judge_alpha(array[..., self._alpha])
@@ -205,18 +215,22 @@ class TiffReader(Reader):
             if not (alpha_is_data and may_be_band):
                 band = page.samplesperpixel + self._alpha + 1
                 notices += (_ALPHA_NOTICE.format(band),) if alpha_is_data else ()
-                array, valid = tags.split_alpha(array, page, self._alpha)
+                array, alpha = tags.split_alpha(array, page, self._alpha)
         if nodata is not None and tags.changes_values(page, self._table):
             # The value names a stored sample, not a colour.
-            has_data = np.asarray((array != nodata).any(axis=-1))
-            valid, nodata = has_data if valid is None else valid & has_data, None
+            valid, nodata = np.asarray((array != nodata).any(axis=-1)), None
         array, is_rgb, peak = tags.shown_colours(array, page, self._table, request.as_numbers)
 
         channel_axes = self._channel_axes if has_samples else [*self._channel_axes, sample_axis]
         pixels = _gather(array, sample_axis, channel_axes)
-        if valid is not None:
-            valid = np.broadcast_to(valid[..., np.newaxis], array.shape)
-            valid = np.asarray(_gather(valid, sample_axis, channel_axes).all(axis=-1))
+
+        def least(plane: Array) -> Array:
+            """Return a pixel's least value, where its channels lie in several stored planes."""
+            if channel_axes == [sample_axis]:
+                return plane
+            spread = np.broadcast_to(plane[..., np.newaxis], array.shape)
+            return np.asarray(_gather(spread, sample_axis, channel_axes).min(axis=-1))
+
         channel_axis = channel_axes[0] if pixels.shape[-1] > 1 else None
         metadata = Metadata(
             request.format,
@@ -230,28 +244,34 @@ class TiffReader(Reader):
         image = Image(
             pixels, axes, peak=peak, channel_axis=channel_axis, metadata=metadata, notices=notices
         )
-        return leave_out(image, valid)
+        image = image if valid is None else image.only(least(valid))
+        return image if alpha is None else image.with_alpha(least(alpha), peak)
 
     def _finish(self, part: Image, window: Window) -> Image:
         """Return an arranged window upright and under the header, without its masked pixels."""
         for mask in self._masks:
             inside = mask.read(matching_window(window, self._shape, mask.shape))
-            part = leave_out(part, inside.reshape(part.shape) != 0)
-        valid, orientation = part.valid, self._orientation
-        if valid is not None:
-            valid = packed(upright(valid[..., np.newaxis], orientation)[..., 0])
-        return replace(self.header, pixels=packed(upright(part.pixels, orientation)), valid=valid)
+            part = part.only(inside.reshape(part.shape) != 0)
+        valid, alpha = (
+            each if each is None else packed(upright(each[..., None], self._orientation)[..., 0])
+            for each in (part.valid, part.alpha)
+        )
+        pixels = packed(upright(part.pixels, self._orientation))
+        return replace(self.header, pixels=pixels, valid=valid, alpha=alpha)
 
 
 def _channel_axes(series: Series, request: Request) -> list[int]:
     """Return the stored axes that hold channels."""
     named = [place for place, axis in enumerate(series.axes) if axis in "CS"]
-    # An array that was saved without names for its axes is taken as the Python API takes it.
-    is_bare_array = series.parts[0].kind == "shaped" and "Q" in series.axes and not named
-    if request.channel_axis == "auto" and not is_bare_array:
+    if request.channel_axis == "auto" and not _is_bare_array(series):
         return named
     chosen = find_channel_axis(series.shape, request.channel_axis)
     return [] if chosen is None else [chosen]
+
+
+def _is_bare_array(series: Series) -> bool:
+    """Return whether an array was saved without names for its axes. It is read as the API would."""
+    return series.parts[0].kind == "shaped" and "Q" in series.axes and not {*"CS"} & {*series.axes}
 
 
 def _gather(array: Array, sample_axis: int, channel_axes: list[int]) -> Array:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
-from fcmseg.arrays import Array, Floats, Mask
-from fcmseg.image import Image
+from fcmseg.arrays import Array, Floats
+from fcmseg.image import Image, full_scale
 from fcmseg.io import pixels
 from fcmseg.io.metadata import MICROMETRE, Tag, metadata_of, with_metadata, with_spacing
 
@@ -59,15 +59,15 @@ def alpha_index(page: Any) -> int | None:
     return next((place - len(extras) for place, kind in enumerate(extras) if kind in _ALPHAS), None)
 
 
-def split_alpha(array: Array, page: Any, index: int) -> tuple[Array, Mask | None]:
-    """Return the samples other than alpha, no longer premultiplied, and where alpha is not 0."""
-    colours, valid = pixels.split_alpha(array, index)
+def split_alpha(array: Array, page: Any, index: int) -> tuple[Array, Array]:
+    """Return the samples other than alpha, no longer premultiplied, and alpha."""
+    colours, alpha = pixels.split_alpha(array, index)
     if page.extrasamples and page.extrasamples[index] == EXTRASAMPLE.ASSOCALPHA:
-        alpha, opaque = array[..., index], pixels.full_scale(array.dtype)
+        opaque = full_scale(array.dtype)
         partial = (alpha > 0) & (alpha < opaque)
         values = colours[partial] * (opaque / alpha[partial, np.newaxis])
         colours[partial] = values if array.dtype.kind == "f" else np.rint(values).clip(max=opaque)
-    return colours, valid
+    return colours, alpha
 
 
 def shown_colours(

@@ -40,6 +40,8 @@ _deflate: Any = partial(imagecodecs.deflate_encode, level=1)
 class TiffWriter(Writer):
     """Writes strips for an image in memory, and tiles as they come for one in windows."""
 
+    holds_alpha = True
+
     def configure(self) -> None:
         header, layer, tiling = self.header, self.layer, self.tiling
         self._palette = layer.palette
@@ -48,10 +50,10 @@ class TiffWriter(Writer):
         self._icc = matching_profile(header, layer.channels) if is_segmented else None
         # Memberships are noise to a compressor, which would only cost time.
         self._is_deflated = layer.kind != "memberships"
-        marked = layer.with_nodata(self.source.nodata)
+        marked = None if layer.has_alpha else layer.with_nodata(self.source.nodata)
         self._nodata_tags = [(NODATA_TAG, 2, 0, repr(marked.fill.item()), True)] if marked else []
         # Where the classes leave no value for nodata, alpha marks the gaps.
-        self._has_alpha = layer.has_gaps and not marked
+        self._has_alpha = layer.has_alpha or (layer.has_gaps and not marked)
         if self._has_alpha:
             marked = replace(layer, palette=with_alpha(layer.palette))
         self.layer = marked or layer

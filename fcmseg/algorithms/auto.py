@@ -1,0 +1,144 @@
+"""Chooses `--clusters auto` and `-m auto`, on a summary of the samples."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fcmseg.arrays import Array, Floats
+from fcmseg.core.problem import Problem
+from fcmseg.core.rules.fuzzy import FuzzyRule
+from fcmseg.core.rules.hard import HardRule, nearest_center
+from fcmseg.core.samples import Samples
+from fcmseg.core.seeding import plus_plus_seeds
+from fcmseg.core.solver import Update, advance, center_distances
+from fcmseg.core.space import choose_space
+from fcmseg.core.summary import Summary
+from fcmseg.options import AUTO_CLUSTERS, USUAL_FUZZINESS, Options
+
+# The k-means runs that score each candidate of `--clusters auto`.
+STARTS, TRIALS, STEPS = 4, 4, 12
+# Unused centers wait here, beyond any sample, so that all candidates advance in one call.
+PARKED = 2.0**50
+# A direction in which classes vary less than this share of their widest counts as that wide.
+RIDGE = 0.1
+# Where values form a continuum, the score peaks near this count, with at least this weight in nats.
+USUAL_COUNT, PRIOR_WEIGHT = 3.5, 0.5
+# Classes are distinct if they beat one class by this many nats a pixel.
+PROMINENCE = 0.15
+
+# In d channels, noise draws centers together from m = d / (d - 2), so three are always safe at 2.
+MAX_SAFE_CHANNELS = 3
+FUZZINESS_LADDER = USUAL_FUZZINESS, 1.7, 1.5, 1.35, 1.25, 1.15, 1.1, 1.05, 1.02, 1.01
+# Centers are drawn together if they are nearer than this share of their classes' means.
+MIN_GAP_SHARE = 0.7
+
+
+class Count(NamedTuple):
+    """The outcome of `--clusters auto`."""
+
+    best: int
+    scores: dict[int, float | None]  # None for more classes than there are values
+    is_distinct: bool  # whether any count beats one class, by the values alone
+
+
+def choose_count(problem: Problem) -> Count:
+    """Return the number of classes that scores best, from 2 up.
+
+    A score is the log likelihood, in nats a pixel, of a k-means partition of the summary as
+    Gaussian classes with one covariance. On a continuum of values it grows without end, as a ln c.
+    So `a` is measured beyond the candidates, and each class must gain its share of it.
+    """
+    summary, largest = problem.coarse, AUTO_CLUSTERS[-1]
+    counts = np.array([c for c in (1, *AUTO_CLUSTERS, 2 * largest) if c <= len(summary.points)])
+    likelihood = _likelihoods(problem, counts)
+    growth = 0.0
+    if counts[-1] > largest:
+        growth = max((likelihood[-1] - likelihood[-2]) / math.log(2), 0)
+        counts, likelihood = counts[:-1], likelihood[:-1]
+    gains = likelihood - growth * (counts - 1) / USUAL_COUNT
+    totals = gains + PRIOR_WEIGHT * (np.log(counts) - (counts - 1) / USUAL_COUNT)
+    scores = dict(zip(counts[1:].tolist(), totals[1:].tolist(), strict=True))
+    best = max(scores, key=scores.__getitem__, default=AUTO_CLUSTERS[0])
+    return Count(best, {c: scores.get(c) for c in AUTO_CLUSTERS}, bool(gains.max() > PROMINENCE))
+
+
+def is_one_class(samples: Samples) -> bool:
+    """Return whether no number of classes describes the samples' values better than one."""
+    options = Options(clusters="auto", metric="diagonal")
+    samples, space = choose_space(samples, options)
+    problem = Problem(
+        samples, space, options, HardRule(), lambda *_: np.empty(0), options.max_classes
+    )
+    return not choose_count(problem).is_distinct
+
+
+def _likelihoods(problem: Problem, counts: Array) -> Floats:
+    """Return the classification log likelihood a pixel for each count, less that of one class."""
+    summary, space = problem.coarse, problem.space
+    shares = summary.weights / summary.weights.sum()
+    centered = summary.points - shares @ summary.points
+    # Class means span no more directions than there are classes. Grey saved as colour has one.
+    _, sizes, directions = np.linalg.svd(centered * np.sqrt(shares)[:, None], full_matrices=False)
+    rank = min(max(1, np.count_nonzero(sizes > 1e-5 * sizes[0])), AUTO_CLUSTERS[-1])
+    points = centered @ directions[:rank].T
+    # The summary hides the variance inside its cells, whole numbers that inside a level, and
+    # float32 any that is smaller still. Only flat classes have as few levels as that.
+    is_rounded = problem.samples.extent.low.dtype.kind in "ui" and space.map.whitening is None
+    level = space.map.scale.min() * is_rounded * (len(points) > AUTO_CLUSTERS[-1])
+    hidden = max(summary.cell_width, level) ** 2 / 12 + (1e-6 * space.span) ** 2
+    mixing, variances = [], []
+    for centers in _partitions(summary, counts, problem.rng):
+        labels = nearest_center(summary.loaded, centers)
+        members = (labels == np.unique(labels)[:, np.newaxis]) * shares
+        weights = members.sum(axis=1)
+        residuals = points - (members > 0).T @ (members @ points / weights[:, np.newaxis])
+        mixing.append(weights @ np.log(weights))
+        variances.append(
+            np.linalg.eigvalsh((residuals.T * shares) @ residuals).clip(min=0) + hidden
+        )
+    ridge = RIDGE * variances[min(len(counts), AUTO_CLUSTERS[-1]) - 1][-1]
+    likelihood = np.array(mixing) - np.log(np.array(variances) + ridge).sum(axis=1) / 2
+    return np.asarray(likelihood - likelihood[0])
+
+
+def _partitions(summary: Summary, counts: Array, rng: np.random.Generator) -> Floats:
+    """Return the best k-means centers for each count, padded with parked ones."""
+    # The first seeds of a k-means++ start are a start too.
+    largest = int(counts[-1])
+    seeds = plus_plus_seeds(summary.points, summary.weights, largest, STARTS, TRIALS, rng)
+    used = np.arange(largest) < counts[:, None]
+    starts = np.where(used[:, None, :, None], seeds, PARKED)
+    centers, errors = advance(
+        Update(summary.loaded.sums, HardRule()), np.concatenate(starts), STEPS
+    )
+    winners = errors.reshape(len(counts), STARTS).argmin(axis=1)
+    return np.asarray(centers.reshape(starts.shape)[np.arange(len(counts)), winners])
+
+
+def choose_fuzziness(problem: Problem) -> float:
+    """Return 2, or the highest m below it at which the summary's fuzzy centers stay apart."""
+    if problem.channels <= MAX_SAFE_CHANNELS or problem.clusters < 2:
+        return USUAL_FUZZINESS
+    summary, clusters = problem.fine, problem.clusters
+    if len(summary.points) <= clusters:
+        return USUAL_FUZZINESS
+    # Its own random numbers, so that the fit is the one that naming this m would give.
+    coarse, random = problem.coarse, np.random.default_rng(problem.options.seed)
+    seeds = plus_plus_seeds(coarse.points, coarse.weights, clusters, 1, 2, random)
+    hard = Update(summary.loaded.sums, HardRule())
+    start = advance(hard, seeds, STEPS // 2)[0]
+    for m in FUZZINESS_LADDER:
+        centers = advance(replace(hard, rule=FuzzyRule(m)), start, 2 * STEPS)[0]
+        means, _, sizes = hard(centers)
+        if sizes.all() and (_gaps(centers[0]) >= MIN_GAP_SHARE * _gaps(means[0])).all():
+            break
+    return m
+
+
+def _gaps(centers: Floats) -> Floats:
+    """Return each center's distance from its nearest neighbour."""
+    return np.asarray(
+        (center_distances(centers) + np.diag(np.full(len(centers), np.inf))).min(axis=1)
+    )

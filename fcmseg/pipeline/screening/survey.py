@@ -1,0 +1,169 @@
+"""One look at some rasters: their samples, and the counts that screening starts from."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from fcmseg.arrays import Array
+from fcmseg.backends.protocol import Backend
+from fcmseg.core.chunks import Chunk, Held
+from fcmseg.core.features import pixel_rows
+from fcmseg.core.samples import Samples, collect
+from fcmseg.errors import InputError
+from fcmseg.image import Image, Window, across_channels, full_scale
+from fcmseg.model import PixelType
+from fcmseg.pipeline.devices import RoamingBackend
+from fcmseg.pipeline.passes import Machine, Raster, WindowChunks
+from fcmseg.pipeline.screening.planes import in_planes, plane_axes, solid_range, widest
+from fcmseg.threads import Threads, cached_property
+
+Part = TypeVar("Part")
+
+# The census looks at this many rows of a plane at least, and at one in so many at least.
+SKETCH_ROWS, MAX_SKETCH_STEP = 8, 64
+
+
+class Census(NamedTuple):
+    """Counts of pixels, which add up over windows."""
+
+    valid: int
+    gaps: Array  # for each band, how many valid pixels lack it
+    incomplete: int  # those that lack any
+    translucent: int
+    has_alpha: bool
+    negative: int  # among all pixels, where some are left out
+    solid: Array | None  # a range that is no wider than the `solid_range`
+
+    @classmethod
+    def of(cls, image: Image, axes: tuple[int, ...], gray: bool) -> Self:
+        """Count a window. `axes` are the whole image's `plane_axes`."""
+        valid, alpha, gaps = image.valid, image.alpha, image.gaps
+        count = image.pixels[..., 0].size if valid is None else np.count_nonzero(valid)
+        lacking, incomplete, translucent = np.zeros(image.channels, int), 0, 0
+        if gaps is not None:
+            rows = Chunk.of_pixels(gaps, valid).compacted().values
+            lacking = rows.sum(axis=0, dtype=int)
+            incomplete = int(np.count_nonzero(across_channels(np.maximum, rows)))
+        if alpha is not None:
+            shown = alpha if valid is None else alpha[valid]
+            translucent = int(np.count_nonzero(shown < full_scale(alpha.dtype)))
+        may_be_signed = valid is not None and image.pixels.dtype.kind in "if"
+        negative = int(np.count_nonzero(image.pixels[..., 0] < 0)) if may_be_signed else 0
+        solid = None
+        if axes and gaps is None:
+            step = min(image.shape[axes[0]] // SKETCH_ROWS + 1, MAX_SKETCH_STEP)
+            solid = solid_range(in_planes(image, axes), gray, step)
+        has_alpha = alpha is not None
+        return cls(int(count), lacking, incomplete, translucent, has_alpha, negative, solid)
+
+    def plus(self, other: "Census") -> "Census":
+        """Return the census of both."""
+        return Census(
+            self.valid + other.valid,
+            self.gaps + other.gaps,
+            self.incomplete + other.incomplete,
+            self.translucent + other.translucent,
+            self.has_alpha or other.has_alpha,
+            self.negative + other.negative,
+            widest([self.solid, other.solid]),
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The samples and the census of some rasters, each found when first used."""
+
+    rasters: Sequence[Raster]
+    gray: bool
+    machine: Machine
+    home: Backend
+
+    @property
+    def header(self) -> Image:
+        return self.rasters[0].header
+
+    def mapped(self, change: Callable[[Image], Image]) -> "Survey":
+        """Return the survey of the rasters with `change` made to each window."""
+        return replace(self, rasters=[raster.mapped(change) for raster in self.rasters])
+
+    @cached_property
+    def pixels(self) -> Chunk | None:
+        """A row for each pixel, if the one raster is in memory."""
+        return (
+            weighted_rows(self.header, self.gray, self.home.threads)
+            if self.rasters[0].is_held
+            else None
+        )
+
+    @cached_property
+    def samples(self) -> Samples:
+        machine, home = self.machine, self.home
+        if self.pixels is not None:
+            return collect(Held([self.pixels]), home, machine.max_distinct)
+        return collect(self._chunks, RoamingBackend(machine.device, home), machine.max_distinct)
+
+    @cached_property
+    def census(self) -> Census:
+        if self.rasters[0].is_held:
+            return Census.of(self.header, plane_axes(self.header), self.gray)
+        _ = self.samples.extent  # By now a pass has gone through every window.
+        return reduce(Census.plus, self._chunks.counted)
+
+    @cached_property
+    def _chunks(self) -> "_CountedChunks":
+        to_chunk = partial(_window_rows, PixelType.of(self.header.pixels), self.gray)
+        return _CountedChunks(self.machine, self.rasters, to_chunk, self.gray)
+
+
+def weighted_rows(image: Image, gray: bool, threads: Threads) -> Chunk:
+    """Return a row for each pixel. Its weight, like its visible error, is its alpha squared."""
+    rows, alpha = pixel_rows(image.pixels, image.valid, gray, threads), image.alpha
+    if alpha is None or not np.any((alpha > 0) & (alpha < full_scale(alpha.dtype))):
+        return rows
+    weights = np.divide(alpha.reshape(-1), full_scale(alpha.dtype), dtype=np.float64)
+    return rows._replace(weights=np.square(weights, out=weights))
+
+
+@dataclass(frozen=True)
+class _CountedChunks(WindowChunks):
+    """These chunks take each window's census on the way, until a pass has seen them all."""
+
+    gray: bool
+    counted: list[Census] = field(default_factory=list)
+
+    def map(self, work: Callable[[Chunk], Part]) -> Iterator[Part]:
+        if len(self.counted) == sum(len(raster.windows) for raster in self.rasters):
+            yield from super().map(work)
+            return
+        self.counted.clear()
+        # The windows of inputs that differ in rank are counted without their neighbours.
+        axes = {plane_axes(raster.header) for raster in self.rasters}
+        both = partial(
+            _work_and_count, self.to_chunk, work, axes.pop() if len(axes) == 1 else (), self.gray
+        )
+        for part, census in self.machine.run("fitting", self.rasters, both):
+            self.counted.append(census)
+            yield part
+
+
+def _work_and_count(
+    to_chunk: Callable[[Image], Chunk],
+    work: Callable[[Chunk], Part],
+    axes: tuple[int, ...],
+    gray: bool,
+    image: Image,
+    _: Window,
+) -> tuple[Part, Census]:
+    return work(to_chunk(image)), Census.of(image, axes, gray)
+
+
+def _window_rows(pixel_type: PixelType, gray: bool, image: Image) -> Chunk:
+    if (found := PixelType.of(image.pixels)) != pixel_type:
+        raise InputError(
+            f"--joint needs images of one kind, but one has {pixel_type} and another "
+            f"{found}. Fit each kind on its own."
+        )
+    return weighted_rows(image, gray, Threads(1))
