@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 
+import dask.array
 import imageio.v3 as iio
 import numpy as np
 import pytest
@@ -188,3 +189,37 @@ def test_a_gpu_without_pycuda_hands_auto_to_the_cpu(cuda, command, tmp_path):
     run = command("auto", [sys.executable, "-c", script])
     (warning,) = assert_like_the_cpu(run, tmp_path, "cpu")
     assert "PyCUDA is not installed" in warning
+
+
+@pytest.mark.parametrize("shape", [(6, 40, 40), (3, 30, 50), (20, 20, 98), (400, 5)])
+def test_an_array_that_may_have_bands_is_not_read_as_grey_in_silence(shape, tmp_path):
+    array = np.random.default_rng(0).random(shape)
+    (warning,) = fcmseg.segment(array, 2).warnings
+    assert " x ".join(map(str, shape)) in warning
+    assert "channel_axis=" in warning
+    assert fcmseg.segment(dask.array.from_array(array), 2).warnings == [warning]
+    np.save(tmp_path / "a.npy", array)
+    assert report(tmp_path / "a.npy", "-c", 2)["warnings"] == [warning]
+    for named in None, 0:
+        assert warning not in fcmseg.segment(array, 2, channel_axis=named).warnings
+
+
+@pytest.mark.parametrize(
+    ("dims", "shape"),
+    [(("band", "y", "x"), (7, 4)), (("y", "x", "Band"), (6, 7)), (("z", "y", "x"), (6, 7, 4))],
+)
+def test_the_names_of_the_axes_say_which_holds_bands(dims, shape):
+    class Named(np.ndarray):
+        pass
+
+    array = np.random.default_rng(0).random((6, 7, 4)).view(Named)
+    array.dims = dims
+    result = fcmseg.segment(array, 2)
+    assert (result.labels.shape, result.warnings) == (shape, [])
+
+
+def test_nodata_is_a_number_auto_or_none():
+    row = np.uint8([[0, 5, 6, 200]])
+    assert fcmseg.segment(row, 2, nodata=200).labels.tolist() == [[1, 2, 2, 0]]
+    with pytest.raises(fcmseg.OptionError, match="nodata must be"):
+        fcmseg.segment(row, 2, nodata="zero")

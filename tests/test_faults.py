@@ -159,12 +159,12 @@ def test_a_hot_pixel_costs_the_other_classes_no_accuracy(segment, algo):
     hot[0, 0] = 65535
     expected = segment(clean, 3)
     if algo in ("kapur", "firefly", "sfcm"):  # which give no lone pixel a class for being far
-        result = segment(hot, 3)
+        result = segment(hot, 3, outliers="keep")
         assert np.mean(result.labels == expected.labels) > 0.99
         if algo == "sfcm":  # the others' centers are means by definition
             assert result.centers == pytest.approx(expected.centers, abs=0.1)
     else:
-        centers = segment(hot, 4).centers.ravel()
+        centers = segment(hot, 4, outliers="keep").centers.ravel()
         assert centers == pytest.approx([*expected.centers.ravel(), 65535], abs=0.1)
 
 
@@ -260,7 +260,7 @@ def test_labels_rise_with_the_mean_of_the_channels(segment):
 def test_a_signal_keeps_its_classes_beside_a_huge_fill_value(segment):
     truth = stripes(3, (12, 18))
     signal = np.where(truth == 1, -1e9, 10 * truth + np.random.default_rng(0).random(truth.shape))
-    result = segment(signal.astype(np.float32), 3)
+    result = segment(signal.astype(np.float32), 3, nodata=None)
     assert np.array_equal(result.labels, truth)
     assert result.centers[1:, 0] == pytest.approx([20.5, 30.5], abs=0.1)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import fcmseg
-from fcmseg.options import ALGORITHMS, DEFAULTS, flag
+from fcmseg.options import ALGORITHMS, DEFAULTS, SCREENING, flag
 from tests.photos import photo
 
 SWARM = {"init": "firefly", "swarm_iterations": 10}
@@ -44,7 +44,8 @@ def outcome(result):
 
 
 def test_every_option_is_tried():
-    assert {"algo", "clusters", *CHANGES} == set(DEFAULTS)
+    """Those of screening are tried in tests/pipeline/screening."""
+    assert {"algo", "clusters", *CHANGES, *SCREENING} == set(DEFAULTS)
 
 
 @pytest.mark.parametrize("name", CHANGES)

@@ -1,10 +1,11 @@
 """What holds for any array, whatever its shape, type, layout, scale or mask."""
 
+import json
 import os
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -15,6 +16,7 @@ from fcmseg.options import ALGORITHMS, INITS, METRICS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
+UNSCREENED = {"nodata": None, "gaps": "drop", "outliers": "keep", "metric": "euclidean"}
 seeded = settings(
     max_examples=int(os.environ.get("FCMSEG_TEST_EXAMPLES", 60)),
     derandomize=True,
@@ -74,6 +76,7 @@ def _unaligned(image):
 def fit(image, mask, clusters, algo, **options):
     """The result and the valid pixels, once all that holds for every fit is checked."""
     before = image.tobytes()
+    options = UNSCREENED | options
     valid = np.isfinite(image).all(axis=-1) & (True if mask is None else mask)
     if not valid.any():
         with pytest.raises(fcmseg.InputError, match="Every pixel is left out"):
@@ -132,6 +135,27 @@ def test_any_array_is_segmented_soundly(algo, case, clusters):
         assert_nearest(result, rows, labels)
 
 
+@pytest.mark.parametrize("algo", ALGORITHMS)
+@seeded
+@given(images(), st.integers(2, 9) | st.just("auto"))
+def test_any_array_is_screened_soundly(algo, case, clusters):
+    image, mask = case
+    before, has = image.tobytes(), np.isfinite(image)
+    valid = has.any(axis=-1) & (True if mask is None else mask)
+    assume(valid.any())
+    result = fcmseg.segment(image, clusters, algo, mask=mask, channel_axis=-1)
+    assert image.tobytes() == before
+    fill = sum(pixels for each, pixels in result.findings.fills if not each.by_band)
+    assert not result.labels[~valid].any()
+    assert result.counts.sum() == np.count_nonzero(result.labels) == valid.sum() - fill
+    assert (np.isfinite(result.centers) == has[result.labels > 0].any(axis=0)).all()
+    assert result.psnr is None or np.isfinite(result.psnr)
+    stored = fcmseg.Model.from_dict(json.loads(json.dumps(result.model.to_dict())))
+    applied = fcmseg.segment(image, mask=mask, channel_axis=-1, model=stored)
+    assert np.array_equal(applied.labels > 0, result.labels > 0)
+    assert not result.model.by_value or np.array_equal(applied.labels, result.labels)
+
+
 @settings(seeded, max_examples=3 * seeded.max_examples)
 @given(
     images(),
@@ -158,7 +182,7 @@ def test_any_options_give_a_model_that_repeats_the_labels(case, clusters, algo, 
     if options.get("space") != "gray":
         assert_inside(result.centers, image[valid])
     stored = fcmseg.Model.from_dict(result.model.to_dict())
-    again = fcmseg.segment(image, model=stored, mask=mask, channel_axis=-1)
+    again = fcmseg.segment(image, model=stored, mask=mask, channel_axis=-1, **UNSCREENED)
     assert np.array_equal(again.labels, result.labels)
     if algo != "kmeans":
         assert result.memberships().sum(axis=-1) == pytest.approx(valid * 1.0, abs=1e-5)
@@ -171,7 +195,7 @@ def test_the_layout_in_memory_changes_nothing(case, algo):
     result, _ = fit(image, mask, 3, algo)
     if result is not None:
         plain = np.moveaxis(image, -1, 0).astype(image.dtype.newbyteorder("="), order="C")
-        other = fcmseg.segment(plain, 3, algo, mask=mask, channel_axis=0)
+        other = fcmseg.segment(plain, 3, algo, mask=mask, channel_axis=0, **UNSCREENED)
         assert np.array_equal(other.centers, result.centers)
         assert np.array_equal(other.labels, result.labels)
 

@@ -79,7 +79,8 @@ def fit(
                 warnings.append(f"No number of classes stands out; {clusters} scored best.")
             problem = replace(problem, clusters=clusters)
         if options.fuzziness == "auto" and "fuzziness" in options.algorithm.settings:
-            problem = problem.with_options(replace(options, fuzziness=choose_fuzziness(problem)))
+            chosen = replace(options, fuzziness=choose_fuzziness(problem))
+            problem = problem.changed(options=chosen, rule=rule.of(chosen))
         classes: Classes = import_name(f"fcmseg.algorithms.{options.algorithm.fit}")(problem)
     if len(classes.centers) < problem.clusters:
         warnings.append(_why_fewer(problem, classes))

@@ -18,13 +18,13 @@ from fcmseg.core.summary import Summary
 from fcmseg.options import AUTO_CLUSTERS, USUAL_FUZZINESS, Options
 
 # The k-means runs that score each candidate of `--clusters auto`.
-STARTS, TRIALS, STEPS = 4, 4, 12
+STARTS, TRIALS, STEPS, REASSIGNMENTS = 4, 4, 12, 3
 # Unused centers wait here, beyond any sample, so that all candidates advance in one call.
 PARKED = 2.0**50
 # A direction in which classes vary less than this share of their widest counts as that wide.
 RIDGE = 0.1
 # Where values form a continuum, the score peaks near this count, with at least this weight in nats.
-USUAL_COUNT, PRIOR_WEIGHT = 3.5, 0.5
+USUAL_COUNT, PRIOR_WEIGHT = 3.5, 0.8
 # Classes are distinct if they beat one class by this many nats a pixel.
 PROMINENCE = 0.15
 
@@ -50,18 +50,27 @@ def choose_count(problem: Problem) -> Count:
     Gaussian classes with one covariance. On a continuum of values it grows without end, as a ln c.
     So `a` is measured beyond the candidates, and each class must gain its share of it.
     """
-    summary, largest = problem.coarse, AUTO_CLUSTERS[-1]
+    summary, space, largest = problem.coarse, problem.space, AUTO_CLUSTERS[-1]
     counts = np.array([c for c in (1, *AUTO_CLUSTERS, 2 * largest) if c <= len(summary.points)])
-    likelihood = _likelihoods(problem, counts)
-    growth = 0.0
-    if counts[-1] > largest:
-        growth = max((likelihood[-1] - likelihood[-2]) / math.log(2), 0)
-        counts, likelihood = counts[:-1], likelihood[:-1]
-    gains = likelihood - growth * (counts - 1) / USUAL_COUNT
-    totals = gains + PRIOR_WEIGHT * (np.log(counts) - (counts - 1) / USUAL_COUNT)
-    scores = dict(zip(counts[1:].tolist(), totals[1:].tolist(), strict=True))
+    mixing, variances = _class_shapes(problem, counts)
+
+    def gains(resolution: float) -> Floats:
+        # Values hide the variance within their resolution, and float32 any that is smaller still.
+        known = variances + resolution**2 / 12 + (1e-6 * space.span) ** 2
+        likelihood = mixing - np.log(known + RIDGE * known[:largest][-1, -1]).sum(axis=1) / 2
+        growth = (likelihood[-1] - likelihood[:largest][-1]).clip(min=0) / math.log(2)
+        return np.asarray(likelihood - likelihood[0] - growth * (counts - 1) / USUAL_COUNT)[
+            :largest
+        ]
+
+    resolution = max(summary.cell_width, _level(problem))
+    # An image of so few values is flat, unless it turns out to be one class of faint noise.
+    totals = gains(resolution if len(summary.points) > largest else 0)
+    totals += PRIOR_WEIGHT * (np.log(counts) - (counts - 1) / USUAL_COUNT)[:largest]
+    scores = dict(zip(AUTO_CLUSTERS, totals[1:].tolist(), strict=False))
     best = max(scores, key=scores.__getitem__, default=AUTO_CLUSTERS[0])
-    return Count(best, {c: scores.get(c) for c in AUTO_CLUSTERS}, bool(gains.max() > PROMINENCE))
+    is_distinct = bool(gains(resolution).max() > PROMINENCE)
+    return Count(best, {c: scores.get(c) for c in AUTO_CLUSTERS}, is_distinct)
 
 
 def is_one_class(samples: Samples) -> bool:
@@ -74,33 +83,40 @@ def is_one_class(samples: Samples) -> bool:
     return not choose_count(problem).is_distinct
 
 
-def _likelihoods(problem: Problem, counts: Array) -> Floats:
-    """Return the classification log likelihood a pixel for each count, less that of one class."""
-    summary, space = problem.coarse, problem.space
+def _level(problem: Problem) -> float:
+    """Return the step from one value to the next in feature space, or 0 if they are continuous."""
+    summary, features = problem.coarse, problem.space.map
+    if summary.complete and problem.channels == 1 and len(summary.points) > 3:
+        return float(np.diff(np.sort(summary.points[:, 0])).min())
+    is_rounded = problem.samples.extent.low.dtype.kind in "ui" and features.whitening is None
+    return float(features.scale.min()) * is_rounded
+
+
+def _class_shapes(problem: Problem, counts: Array) -> tuple[Floats, Floats]:
+    """Return for each count the sum of p ln p over its classes, and their principal variances."""
+    summary = problem.coarse
     shares = summary.weights / summary.weights.sum()
     centered = summary.points - shares @ summary.points
     # Class means span no more directions than there are classes. Grey saved as colour has one.
     _, sizes, directions = np.linalg.svd(centered * np.sqrt(shares)[:, None], full_matrices=False)
-    rank = min(max(1, np.count_nonzero(sizes > 1e-5 * sizes[0])), AUTO_CLUSTERS[-1])
+    rank = min(max(1, int(np.sum(sizes > 1e-5 * sizes[0]))), AUTO_CLUSTERS[-1])
     points = centered @ directions[:rank].T
-    # The summary hides the variance inside its cells, whole numbers that inside a level, and
-    # float32 any that is smaller still. Only flat classes have as few levels as that.
-    is_rounded = problem.samples.extent.low.dtype.kind in "ui" and space.map.whitening is None
-    level = space.map.scale.min() * is_rounded * (len(points) > AUTO_CLUSTERS[-1])
-    hidden = max(summary.cell_width, level) ** 2 / 12 + (1e-6 * space.span) ** 2
     mixing, variances = [], []
     for centers in _partitions(summary, counts, problem.rng):
         labels = nearest_center(summary.loaded, centers)
-        members = (labels == np.unique(labels)[:, np.newaxis]) * shares
-        weights = members.sum(axis=1)
-        residuals = points - (members > 0).T @ (members @ points / weights[:, np.newaxis])
+        for _ in range(1 + REASSIGNMENTS * (rank > 1)):
+            members = labels == np.flatnonzero(np.bincount(labels))[:, np.newaxis]
+            weights = members @ shares
+            means = (members * shares) @ points / weights[:, np.newaxis]
+            residuals = points - members.T @ means
+            values, vectors = np.linalg.eigh((residuals.T * shares) @ residuals)
+            # K-means takes classes for round, and would miss long ones that lie side by side.
+            precision = vectors / (values + 0.1 * RIDGE * values[-1] + 1e-30) @ vectors.T
+            nearness = points @ (2 * precision @ means.T) - (means @ precision * means).sum(axis=1)
+            labels = nearness.argmax(axis=1)
         mixing.append(weights @ np.log(weights))
-        variances.append(
-            np.linalg.eigvalsh((residuals.T * shares) @ residuals).clip(min=0) + hidden
-        )
-    ridge = RIDGE * variances[min(len(counts), AUTO_CLUSTERS[-1]) - 1][-1]
-    likelihood = np.array(mixing) - np.log(np.array(variances) + ridge).sum(axis=1) / 2
-    return np.asarray(likelihood - likelihood[0])
+        variances.append(values.clip(min=0))
+    return np.array(mixing), np.array(variances)
 
 
 def _partitions(summary: Summary, counts: Array, rng: np.random.Generator) -> Floats:

@@ -43,13 +43,7 @@ def c_means(problem: Problem, penalty: Penalty | None = None) -> Classes:
     if distinct is not None and len(distinct.values) <= problem.clusters:
         return _resolvable(problem, distinct.values.astype(np.float64))
     centers, fit = choose_start(problem)
-    searches = problem.start is None and problem.options.seeding == "auto" and problem.channels > 1
-    state = problem.rule.state(centers)
-    solution = _descend(
-        problem, relocation.on_summary(problem, state) if searches else state, penalty
-    )
-    while searches and (better := relocation.on_samples(problem, solution)) is not None:
-        solution = _descend(problem, better, penalty)
+    solution = _search(problem, problem.rule.state(centers), penalty)
     history = tuple(problem.space.map.in_metric_units(value) for value in solution.history)
     values = problem.to_values(solution.state[:, : problem.channels])
     fit = replace(fit, history=history, converged=solution.converged)
@@ -124,6 +118,25 @@ def _resolvable(problem: Problem, centers: Floats) -> Classes:
     loaded = Summary(features, np.ones(count), problem.samples.threads).loaded
     own = nearest_center(loaded, features) == np.arange(1, count + 1)
     return Classes(classes.rule, classes.centers[own], classes.state[own])
+
+
+def _search(problem: Problem, state: Floats, penalty: Penalty | None) -> Solution:
+    """Descend from a start. Unless the user chose it, move centers to classes that it missed."""
+    options = problem.options
+    if problem.start is not None or options.init != "auto" or not options.accelerate:
+        return _descend(problem, state, penalty)
+    if options.races and problem.channels > 1:  # on one channel, a start was the k-means optimum
+        state = relocation.on_summary(problem, state, relocation.MIN_GAIN)
+    solution = _descend(problem, state, penalty)
+    if not options.races:
+        state = relocation.on_summary(problem, solution.state, relocation.GROSS_GAIN)
+        solution = solution if state is solution.state else _descend(problem, state, penalty)
+    for _ in range(len(state)):
+        if (better := relocation.on_samples(problem, solution)) is None:
+            break
+        problem, state = better
+        solution = _descend(problem, state, penalty)
+    return solution
 
 
 def _descend(problem: Problem, state: Floats, penalty: Penalty | None) -> Solution:

@@ -11,22 +11,23 @@ from fcmseg.arrays import Floats
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import FeatureMap
 from fcmseg.core.problem import Problem
-from fcmseg.core.rules.hard import nearest_center
+from fcmseg.core.rules.hard import nearest_center, partition
 from fcmseg.core.solver import Solution, Update, advance, squared_distances
 from fcmseg.core.summary import Summary
 from fcmseg.threads import CACHE_VALUES, blocks
 
 # So many points are drawn, by their squared error, as places for a center.
 PLACES = 16
-# A move is tried if, with hard classes, it gains more than this share of what it loses, and by this
-# share of the whole error. It is made if it gains that share of the objective after so many steps.
-TRIAL_RATIO, MIN_GAIN, TRIAL_STEPS = 0.75, 0.01, 4
+# The share of the objective that a move must gain. The papers' seedings stand unless far off.
+MIN_GAIN, GROSS_GAIN = 0.01, 0.4
+# A move is tried, for so many steps, if with hard classes it wins back this share of its loss.
+TRIAL_STEPS, TRIAL_RATIO = 4, 0.75
 # A summary has missed a class if the samples' objective is this many times its own.
 MISSED = 1.1
 
 
-def on_summary(problem: Problem, state: Floats) -> Floats:
-    """Return the state after every move that lowers the summary's objective."""
+def on_summary(problem: Problem, state: Floats, min_gain: float) -> Floats:
+    """Return the state after every move that takes that share off the summary's objective."""
     summary = problem.fine
     update = Update(summary.loaded.sums, problem.rule)
     for _ in range(len(state) - 1):
@@ -36,14 +37,17 @@ def on_summary(problem: Problem, state: Floats) -> Floats:
             break
         trials = np.array([state, problem.rule.state(np.vstack([moved, place]))])
         trials, objectives = advance(update, trials, TRIAL_STEPS)
-        if not objectives[1] < (1 - MIN_GAIN) * objectives[0]:
+        if not objectives[1] < (1 - min_gain) * objectives[0]:
             break
         state = trials[1]
     return state
 
 
-def on_samples(problem: Problem, solution: Solution) -> Floats | None:
-    """Return a better state with a center on the worst-served sample, if a draw has missed it."""
+def on_samples(problem: Problem, solution: Solution) -> tuple[Problem, Floats] | None:
+    """Return a better state with a center on the worst-served sample, if a draw has missed that.
+
+    It comes with the problem whose summary has the new class, which would else seem empty.
+    """
     summary, state, rule = problem.fine, solution.state, problem.rule
     # The cells of a grid miss nothing.
     if summary.complete or summary.cell_width or len(state) < 2 or not solution.converged:
@@ -55,7 +59,12 @@ def on_samples(problem: Problem, solution: Solution) -> Floats | None:
     _, place = max(farthest, key=lambda found: found[0])
     trial = rule.state(np.vstack([_least_useful(summary, centers)[2], place]))
     (trial,), (objective,) = advance(Update(problem.full_pass, rule), trial[None], TRIAL_STEPS)
-    return trial if objective < (1 - MIN_GAIN) * solution.history[-1] else None
+    if not objective < (1 - MIN_GAIN) * solution.history[-1]:
+        return None
+    centers = trial[:, : problem.channels]
+    weights = np.append(summary.weights, partition(problem.full_pass, centers)[0][-1])
+    points = np.vstack([summary.points, centers[-1]])
+    return problem.changed(fine=Summary(points, weights, summary.threads)), trial
 
 
 def _least_useful(summary: Summary, centers: Floats) -> tuple[Floats, float, Floats]:

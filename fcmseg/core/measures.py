@@ -20,8 +20,9 @@ class Measures:
     extent: Extent
     scale: float  # what deviations were multiplied by, lest their squares overflow or vanish
     moments: Floats  # (c, 1 + 2d)
-    counts: Array  # of pixels, whatever their weights
-    weights: Floats  # (c, d): of the pixels that have each channel
+    weights: Floats  # (c, d): of the samples that have each channel
+    # The same pixels weighed by their alpha, which the error is taken from, if any is translucent.
+    visible: "Measures | None" = None
 
     @classmethod
     def of(
@@ -33,31 +34,34 @@ class Measures:
         values, weights, _ = samples
         moments = backend.class_moments(values, weights, labels, references, scale)
         totals = moments[:, :1].repeat(references.shape[1], axis=1)
-        return cls(references, extent, scale, moments, moments[:, 0].astype(np.int64), totals)
+        return cls(references, extent, scale, moments, totals)
 
     def without(self, pixels: Chunk, labels: Array, gaps: Mask) -> Self:
         """Return the measures less the values that were put into these (n, d) `gaps`."""
-        moments, weights, (classes, channels) = (
-            self.moments.copy(),
-            self.weights.copy(),
-            self.weights.shape,
-        )
+        weights, (classes, channels) = self.weights.copy(), self.weights.shape
+        moments, references = self.moments.copy(), self.palette * self.scale
         for channel in np.flatnonzero(gaps.any(axis=0)):
             rows = np.flatnonzero(gaps[:, channel] & (labels != 0))
             own = labels[rows].astype(np.intp) - 1
             weight = np.ones(len(rows)) if pixels.weights is None else pixels.weights[rows]
-            deviations = (
-                pixels.values[rows, channel] * np.float64(self.scale)
-                - self.palette[own, channel] * self.scale
-            )
+            values = pixels.values[rows, channel] * np.float64(self.scale)
+            deviations = values - references[own, channel]
             weights[:, channel] -= np.bincount(own, weight, classes)
             moments[:, 1 + channel] -= np.bincount(own, weight * deviations, classes)
             moments[:, 1 + channels + channel] -= np.bincount(own, weight * deviations**2, classes)
-        return replace(self, moments=moments, weights=weights)
+        # Rounding must not leave a band that a class lacks with an error or a weight.
+        has_values = weights > 1e-12 * moments[:, :1]
+        moments[:, 1:] *= np.tile(has_values, 2)
+        return replace(self, moments=moments, weights=weights * has_values)
 
     def __add__(self, other: Self) -> Self:
-        counts, weights = self.counts + other.counts, self.weights + other.weights
-        return replace(self, moments=self.moments + other.moments, counts=counts, weights=weights)
+        moments, weights = self.moments + other.moments, self.weights + other.weights
+        visible = self.visible and other.visible and self.visible + other.visible
+        return replace(self, moments=moments, weights=weights, visible=visible)
+
+    @property
+    def counts(self) -> Array:
+        return self.moments[:, 0].astype(np.int64)
 
     @property
     def means(self) -> Floats:
@@ -70,12 +74,14 @@ class Measures:
 
     @property
     def rmse(self) -> float:
+        if self.visible:
+            return self.visible.rmse
         squares = self.moments[:, -self.palette.shape[1] :].sum(axis=0).mean()
         return math.sqrt(max(squares, 0) / self.weights.sum(axis=0).mean()) / self.scale
 
     @property
     def squared_error(self) -> float:
-        return self.rmse * self.rmse * float(self.weights.sum())
+        return self.rmse * self.rmse * float((self.visible or self).weights.sum())
 
     def default_peak(self, dtype: np.dtype[np.generic]) -> float:
         if dtype.kind in "bu":
@@ -90,5 +96,5 @@ class Measures:
 
     def _averages(self) -> list[Floats]:
         """Return the mean deviations and the mean squares, which are NaN for no values."""
-        weights = np.where(self.weights > 1e-12 * self.moments[:, :1], self.weights, np.nan)
+        weights = np.where(self.weights > 0, self.weights, np.nan)
         return [sums / weights for sums in np.hsplit(self.moments[:, 1:], 2)]

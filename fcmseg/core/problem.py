@@ -1,7 +1,8 @@
 """One fit's samples, settings and feature space, with the views of them that its steps share."""
 
 import math
-from dataclasses import dataclass, replace
+from copy import copy
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -61,10 +62,10 @@ class Problem:
         size = COARSE_POINTS_FOR_MANY if many else COARSE_POINTS
         return self.fine.reduced(self.space, max(size, COARSE_POINTS_PER_CLASS * self.clusters))
 
-    def with_options(self, options: Options) -> "Problem":
-        """Return the problem under the rule of other options, with the summaries made so far."""
-        changed = replace(self, options=options, rule=self.rule.of(options))
-        vars(changed).update(vars(self) | vars(changed))
+    def changed(self, **attributes: object) -> "Problem":
+        """Return the problem with some fields or summaries replaced, and all else kept."""
+        changed = copy(self)
+        vars(changed).update(attributes)
         return changed
 
     def levels(self, max_levels: int) -> Levels:

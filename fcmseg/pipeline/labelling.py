@@ -162,15 +162,10 @@ class Labeller:
         `image` is its window, without which the findings must be plain.
         """
         model, (_, memberships, samples, labels) = self.model, assigned
-        measures = Measures.of(samples, labels, self.palette, self.extent, workspace.backend)
-        if image is not None and not self.findings.is_plain:
-            counts = np.bincount(assigned.labels, minlength=len(self.palette) + 1)[1:]
-            measures = replace(measures, counts=counts)
-            if image.gaps is not None and not model.gray:
-                pixels = weighted_rows(image, False, workspace.backend.threads)
-                measures = measures.without(
-                    pixels, assigned.labels, image.gaps.reshape(pixels.values.shape)
-                )
+        if image is None or self.findings.is_plain:
+            measures = Measures.of(samples, labels, self.palette, self.extent, workspace.backend)
+        else:
+            measures = self._measure_pixels(image, assigned.labels, workspace.backend)
         # A pass would add the least distance that keeps its reciprocals finite.
         is_exact = measures.rmse == 0 and (model.centers == self.palette).all()
         if self.objective is not None or is_exact:
@@ -182,3 +177,16 @@ class Labeller:
             objective = model.features.in_metric_units(model.rule.objective(loaded, model.state))
         sums = memberships.partition_sums() if model.rule.is_fuzzy and not lazy else np.zeros(2)
         return Totals(measures, objective, sums)
+
+    def _measure_pixels(self, image: Image, labels: Array, backend: Backend) -> Measures:
+        """Return the measures of the values that a window has, with its error weighed by alpha."""
+
+        def measure(rows: Chunk) -> Measures:
+            measures = Measures.of(rows, labels, self.palette, self.extent, backend)
+            if image.gaps is None or self.model.gray:
+                return measures
+            return measures.without(rows, labels, image.gaps.reshape(rows.values.shape))
+
+        weighted = weighted_rows(image, self.model.gray, backend.threads)
+        visible = measure(weighted) if self.findings.translucent else None
+        return replace(measure(weighted._replace(weights=None)), visible=visible)

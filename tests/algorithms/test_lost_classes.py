@@ -25,7 +25,9 @@ def blobs(count, channels):
 )
 def test_centers_that_coincide_are_one_class_and_the_remedy_works(algo, count, channels, clusters):
     points, truth = blobs(count, channels)
-    result = fcmseg.segment(points, clusters, algo, channel_axis=-1)
+    result = fcmseg.segment(
+        points, clusters, algo, channel_axis=-1, fuzziness=2, metric="euclidean"
+    )
     assert np.array_equal(result.labels, truth)
     moved, objective = textbook.step(points, result.centers, 2)
     assert result.centers == pytest.approx(moved, abs=1e-3 if algo == "fcm" else 0.01)
@@ -35,7 +37,7 @@ def test_centers_that_coincide_are_one_class_and_the_remedy_works(algo, count, c
     assert f"{count} of the {clusters} classes" in warning
     assert "--algo kmeans" in warning
     m = float(re.search(r"lower -m, such as ([\d.]+),", warning)[1])
-    for remedy in {"algo": algo, "fuzziness": m}, {"algo": "kmeans"}:
+    for remedy in {"algo": algo, "fuzziness": m}, {"algo": algo}, {"algo": "kmeans"}:
         assert len(fcmseg.segment(points, clusters, channel_axis=-1, **remedy).centers) == clusters
 
 
@@ -60,7 +62,7 @@ def test_a_poor_start_loses_no_class(monkeypatch, algo, accelerate, flaw):
 def test_a_fill_value_that_swamps_the_signal_is_named(algo):
     image = continuous("coffee")[::4, ::4].copy()
     image[:20] = np.finfo(np.float32).min
-    result = fcmseg.segment(image, 5, algo)
+    result = fcmseg.segment(image, 5, algo, nodata=None)
     assert result.counts.tolist() == [20 * 150, 80 * 150]
     (warning,) = result.warnings
     assert "--nodata" in warning
@@ -72,7 +74,11 @@ def test_a_fill_value_that_blurs_the_signal_is_named(algo, fill, named):
     image = continuous("camera")[::4, ::4].copy()
     image[:20] = fill
     assert (
-        any("--nodata" in warning for warning in fcmseg.segment(image, 5, algo).warnings) == named
+        any(
+            "--nodata" in warning
+            for warning in fcmseg.segment(image, 5, algo, nodata=None).warnings
+        )
+        == named
     )
 
 

@@ -32,7 +32,12 @@ def check_row(path, row, out_dir):
         assert "left out" in report(path, *arguments, status=1)["error"]
         assert not out_dir.exists()
         return
+    # The table's means take a nodata value in only some bands for a value, as `--gaps keep` does.
     found = report(path, *arguments)
+    assert sum(found["counts"]) == int(row["valid_pixels"])
+    if found["screening"]["incomplete"]:
+        check_means_of_the_bands(path, found)
+        found = report(path, *arguments, "--gaps", "keep", "--force")
     assert "x".join(map(str, found["shape"])) == row["shape"]
     assert (found["channels"], found["dtype"]) == (int(row["channels"]), row["dtype"])
     assert sum(found["counts"]) == int(row["valid_pixels"])
@@ -48,6 +53,16 @@ def check_row(path, row, out_dir):
     check_upper_left(path, row, found, out_dir)
 
 
+def check_means_of_the_bands(path, found):
+    """A class's mean in a band is that of its pixels for which GDAL has a value there."""
+    with rasterio.open(path) as source, rasterio.open(found["outputs"]["labels"]) as written:
+        bands, labels = source.read(masked=True), written.read(1)
+    for each in found["classes"]:
+        assert each["mean"] == pytest.approx(
+            bands[:, labels == each["label"]].mean(axis=1).tolist()
+        )
+
+
 def check_upper_left(path, row, found, out_dir):
     """A mask on that quarter shows that the image was upright."""
     if row["upper_left_mean"] == "-":
@@ -56,7 +71,7 @@ def check_upper_left(path, row, found, out_dir):
     mask = np.zeros(found["shape"], np.uint8)
     mask[..., : height // 2, : width // 2] = 1
     np.save(out_dir / "mask.npy", mask)
-    arguments = "--mask", out_dir / "mask.npy", "--out-dir", out_dir, "--force"
+    arguments = "--mask", out_dir / "mask.npy", "--out-dir", out_dir, "--force", "--gaps", "keep"
     quarter = report(path, "--algo", "kmeans", "-c", 2, *arguments)
     mean = sum(each["share"] * np.mean(each["mean"]) for each in quarter["classes"])
     assert mean == pytest.approx(float(row["upper_left_mean"]), **tolerance(row))
@@ -93,7 +108,7 @@ def test_nibabel_reads_the_outputs_on_the_inputs_grid():
         written = nibabel.load(found["outputs"][kind])
         assert np.array_equal(written.affine, affine)
         assert np.array_equal(written.get_fdata(), values)
-    assert "--nodata none" in found["warnings"][0]
+    assert "--nodata none" in found["notes"][0]
     assert found["size_unit"] == "mm^3"
     assert [each["size"] for each in found["classes"]] == [40 * 6] * 2
     assert report("t1.nii.gz", "-c", 3, "--nodata", "none")["counts"] == [40] * 3
@@ -110,15 +125,16 @@ def test_an_imagej_film_keeps_its_frame_interval_in_chunks(timing, unit):
 
 
 @pytest.mark.parametrize("memory", ["1GB", "40kB"])
-def test_a_fill_value_in_some_bands_is_pointed_out(memory):
+def test_a_fill_value_in_some_bands_is_passed_over(memory):
     bands = np.stack([stripes((120, 180)).astype(np.int16) + 1] * 3, axis=-1)
     bands[0, :5] = bands[1, :4, 0] = bands[-1, -3:, 0] = -9999
     np.save("a.npy", bands)
     arguments = "a.npy", "-c", 2, "--nodata", -9999, "--force", "--memory", memory
     found = report(*arguments)
     assert ("chunks" in found["device"]) == (memory == "40kB")
-    assert found["warnings"][0].startswith("7 pixels have the nodata value -9999")
-    assert report(*arguments, "--bands", "2,3")["warnings"] == []
+    assert found["screening"]["incomplete"] == 7
+    assert np.min(found["centers"]) > 0
+    assert report(*arguments, "--bands", "2,3")["screening"]["incomplete"] == 0
 
 
 @pytest.mark.parametrize("budget", [100, 2])

@@ -82,7 +82,7 @@ def test_an_update_that_is_only_noise_does_not_keep_a_fit_going():
 def test_a_far_fill_value_costs_the_signal_no_accuracy():
     signal = photo("coffee")[::2, ::2]
     filled = np.vstack([signal, np.full_like(signal[:40], -30000, np.int16)])
-    centers = fcmseg.segment(filled, 7).centers
+    centers = fcmseg.segment(filled, 7, nodata=None).centers
     assert centers[0] == pytest.approx(-30000, abs=0.01)
     assert distance_to_fixed_point(signal, centers[1:], 2) < 0.02
 

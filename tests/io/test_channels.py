@@ -17,12 +17,13 @@ def test_bands_count_from_1_and_keep_their_order():
             select_bands(image, [band])
 
 
-def test_a_stack_keeps_every_value_and_only_the_pixels_that_all_have():
+def test_a_stack_keeps_every_value_and_marks_what_each_input_lacks():
     first = Image.from_array(np.uint8([[1, 2, 255]]), mask=[[False, True, True]])
     second = Image.from_array(np.int16([[-4, 5, 600]]), mask=[[True, False, True]])
     stacked = stack([first, second])
     assert stacked.pixels.tolist() == [[[1, -4], [2, 5], [255, 600]]]
-    assert stacked.valid.tolist() == [[False, False, True]]
+    assert stacked.valid is None
+    assert stacked.gaps.tolist() == [[[True, False], [False, True], [False, False]]]
 
 
 def test_a_stack_needs_one_shape():

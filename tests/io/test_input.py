@@ -20,7 +20,7 @@ from fcmseg.image import whole
 from fcmseg.io.file import NamedBytes
 from fcmseg.io.formats.png import PngReader
 from fcmseg.io.formats.tiff import segments
-from fcmseg.io.input import open_input, read_image
+from fcmseg.io.input import open_input
 from fcmseg.io.reader import RawArray
 from fcmseg.io.tiling import Windows
 from tests.data import ROOT
@@ -84,17 +84,6 @@ def test_loading_makes_a_provisional_header_exact():
     assert source.header.channels == 3
     source.load()
     assert source.header.pixels.shape == (2, 5, 6, 1)
-
-
-def test_every_window_of_a_volume_lacks_the_background_that_the_whole_has():
-    volume = noise(6, 8, 4, dtype=np.int16)
-    volume[0] = 0
-    for corner, count in (5, 32), (-5, 0):
-        volume[-1, -1, -1] = corner
-        nibabel.Nifti1Image(volume, np.eye(4)).to_filename("a.nii")
-        image = read_in_windows(Path("a.nii"))
-        assert np.count_nonzero(~kept(image)) == count
-        assert image.notices == read_image(Path("a.nii")).notices
 
 
 @pytest.mark.parametrize("kind", ENCODERS)

@@ -6,6 +6,7 @@ import pytest
 
 from fcmseg.errors import InputError
 from fcmseg.io.input import read_image
+from tests.cli.helpers import report
 from tests.io.helpers import (
     classify,
     memberships_for,
@@ -55,22 +56,26 @@ def test_spacing_is_in_millimetres(tmp_path, brain, unit, scale):
     assert image.spacing == pytest.approx(np.array([1.5, 2, 3]) * scale)
 
 
-def test_zeros_are_background_and_a_notice_says_so(tmp_path, brain):
-    image = read_image(nifti(tmp_path / "a.nii", brain))
-    assert np.array_equal(image.valid, brain != 0)
-    assert "42 voxels" in image.notices[0]
-    assert "--nodata none" in image.notices[0]
+@pytest.mark.parametrize("memory", ["1GB", "2kB"])
+def test_zeros_are_background_and_a_note_says_so(tmp_path, brain, memory):
+    found = report(nifti(tmp_path / "a.nii", brain), "-c", 2, "--memory", memory)
+    assert sum(found["counts"]) == np.count_nonzero(brain)
+    assert "42 pixels" in found["notes"][0]
+    assert "--nodata none" in found["notes"][0]
 
 
-def test_zeros_count_on_request_under_a_mask_or_among_negatives(tmp_path, brain):
-    path = nifti(tmp_path / "a.nii", brain)
-    inside = noise(5, 6, 7) > 99
-    masked = read_image(path, mask=nifti(tmp_path / "mask.nii", inside.astype(np.uint8)))
-    assert np.array_equal(masked.valid, inside)
-    assert not masked.notices
-    assert read_image(path, nodata=None).valid is None
+def test_zeros_count_on_request_under_a_mask_or_inside_negatives(tmp_path, brain):
+    def counted(*arguments):
+        return sum(report(path, "-c", 2, "--force", *arguments)["counts"])
+
+    brain = np.roll(brain, 2, axis=0)
+    brain[2, [0, -1]] = brain[2, :, [0, -1]] = brain[2, ::2] = 500
+    path, inside = nifti(tmp_path / "a.nii", brain), noise(5, 6, 7) > 99
+    assert counted() < brain.size == counted("--nodata", "none") == counted("--nodata", "file")
+    assert counted("--mask", nifti(tmp_path / "mask.nii", inside.astype(np.uint8))) == inside.sum()
     brain[1, 1, 1] = -1
-    assert read_image(nifti(path, brain)).valid is None
+    nifti(path, brain)
+    assert counted() == brain.size
 
 
 def test_a_mirrored_mask_is_refused(tmp_path, brain):

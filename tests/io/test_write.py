@@ -10,7 +10,7 @@ import numpy as np
 import PIL.Image
 import pytest
 import tifffile
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fcmseg.errors import OutputError
@@ -149,6 +149,7 @@ def test_voxel_size_passes_between_formats(tmp_path):
 
 
 @settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@example(shape=[2, 3, 1], channels=1, dtype="u1", suffix=".tif", has_gaps=False)
 @given(
     shape=st.lists(st.integers(1, 5), min_size=1, max_size=5),
     channels=st.integers(1, 5),
@@ -171,7 +172,9 @@ def test_any_shape_and_dtype_reads_back(tmp_path_factory, shape, channels, dtype
     assert np.array_equal(
         output.pixels.reshape(-1, channels)[valid], palette[labels[labels > 0] - 1]
     )
-    assert suffix == ".npy" or np.array_equal(kept(output).ravel(), valid)
+    is_zero = ~output.pixels.any(axis=-1)  # where a format cannot declare a nodata value
+    shown = kept(output) & ~(is_zero & (suffix == ".nii"))
+    assert suffix == ".npy" or np.array_equal(shown.ravel(), valid)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])

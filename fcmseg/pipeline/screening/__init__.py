@@ -122,7 +122,7 @@ class Screened:
 
     @property
     def _threads(self) -> Threads:
-        return self.marked.home.threads if self.marked.rasters[0].is_held else Threads(1)
+        return self.marked.home.threads if self.marked.is_held else Threads(1)
 
 
 def screen(
@@ -169,7 +169,9 @@ def _without_fill(screened: Screened, given: Model | None) -> Screened:
     if known:
         counts = fill.count_fills(screened.marked, known).tolist()
         screened = screened.without([pair for pair in zip(known, counts, strict=True) if pair[1]])
-    for _ in range(MAX_FILLS if fill.may_have_fill(header) else 0):
+    if not fill.may_have_fill(header) or screened.marked.census.has_alpha:
+        return screened
+    for _ in range(MAX_FILLS):
         so_far = tuple(each for each, _ in screened.fills)
         for suspect, count in fill.find_fills(_in_colour(screened.whole), so_far):
             rest = screened.without([(suspect.fill, count)])
@@ -196,7 +198,7 @@ def _in_colour(survey: Survey) -> Survey:
 
 def _is_known_finite(survey: Survey) -> bool:
     """Return whether an image in memory has no NaN or infinity. Its extent is needed anyway."""
-    if not survey.rasters[0].is_held or survey.header.gaps is not None:
+    if not survey.is_held or survey.header.gaps is not None:
         return False
     return bool(np.isfinite([survey.samples.extent.low, survey.samples.extent.high]).all())
 

@@ -23,9 +23,9 @@ from fcmseg.pipeline.screening.survey import Survey
 # A value's gap is its distance from the nearest others, as a share of their range. Both leave out
 # this share of the others. The nearest are no more than that share of the value's own pixels.
 TAIL_SHARE, RIM_SHARE = 0.005, 0.05
-# The least gaps of fill: for a large area at the edge; below the others; above them, where cells
-# saturate; of a sentinel such as -9999; and of one that no instrument could have measured.
-EDGE_GAP, LOW_GAP, HIGH_GAP, SENTINEL_GAP, ABSURD_GAP = 0.04, 0.1, 0.25, 5, 1000
+# The least gaps of fill: for a large area at the edge; for most; where it could be cells that
+# saturate; of a sentinel such as -9999; and of a value that no instrument could have measured.
+EDGE_GAP, LOW_GAP, HIGH_GAP, SENTINEL_GAP, ABSURD_GAP = 0.04, 0.1, 1, 5, 1000
 # A gap counts only if it is this many times the usual step from one level to the next.
 MIN_GAP_LEVELS = 2.5
 # 2 x 2 blocks for each pixel: of a strip, of a patch that is no mere spot, and of a large area.
@@ -118,9 +118,9 @@ def repeated_values(survey: Survey) -> Iterator[Fill]:
     rows, extent = _profile(survey), survey.samples.extent
     values, repeats, channels = rows.values, rows.repeats, len(extent.low)
     commonest = int(repeats.argmax())
-    found = []
+    found = []  # Adding 0 turns -0.0 into 0.0.
     if len(values) > MIN_OTHER_VALUES and repeats[commonest] > 3 * np.partition(repeats, -3)[-3]:
-        found.append(Fill(tuple(values[commonest].tolist())))
+        found.append(Fill(tuple((values[commonest] + 0).tolist())))
     for extreme, band in (extent.low, extent.low.argmin()), (extent.high, extent.high.argmax()):
         value, column = extreme[band], values[:, band]
         is_equal = column == value
@@ -134,7 +134,7 @@ def repeated_values(survey: Survey) -> Iterator[Fill]:
             is_far = max(low - value / 2, value / 2 - high) / SENTINEL_GAP > high - low
             is_common = is_far or (survey.header.subject == "map" and not extreme.any())
         if is_common:
-            found.append(Fill(tuple(extreme.tolist())))
+            found.append(Fill(tuple((extreme + 0).tolist())))
             found += [Fill((value.item(),) * channels, by_band=True)] * (channels > 1)
     yield from dict.fromkeys(sorted(found, key=lambda fill: fill.by_band))
 
@@ -168,10 +168,10 @@ def _is_fill(
     fill, gap, solidity = suspect.fill, suspect.gap, found.blocks / found.pixels
     if gap > SENTINEL_GAP and found.pixels > MAX_SHARE * valid:  # too many to be strays
         return True
-    may_be_spots = suspect.is_above and suspect.may_be_signal and not found.on_edge
-    if solidity < (PATCH if may_be_spots else STRIP):
+    may_be_bright = suspect.is_above and suspect.may_be_signal and header.subject != "map"
+    if solidity < (PATCH if may_be_bright and not found.on_edge else STRIP):
         return False
-    if gap >= (HIGH_GAP if suspect.is_above else LOW_GAP):
+    if gap >= (HIGH_GAP if may_be_bright else LOW_GAP):
         return True
     if not found.on_edge:
         return False
@@ -183,7 +183,7 @@ def _is_fill(
     if is_volume and 2 * found.on_edge > found.edge:
         is_background = header.subject == "anatomy" and fill.scalar == 0
         return is_sharp or suspect.is_between or is_background
-    return is_sharp and gap >= EDGE_GAP and solidity >= AREA
+    return is_sharp and gap >= EDGE_GAP and solidity >= AREA and not may_be_bright
 
 
 def _is_map_zero(fill: Fill, header: Image) -> bool:

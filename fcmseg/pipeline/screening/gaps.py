@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.arrays import Floats, Mask
 from fcmseg.core.chunks import Chunk, in_dtype
 from fcmseg.core.sampling import draw_samples
 from fcmseg.core.seeding import plus_plus_seeds
@@ -32,6 +32,7 @@ class Prototypes(NamedTuple):
 
     values: Floats  # (k, d), in the image's units
     scale: Floats  # what each band's differences are multiplied by
+    penalties: Floats | float = 0.0  # what is added to each one's squared distances
 
     @classmethod
     def of_model(cls, model: Model) -> "Prototypes":
@@ -54,7 +55,8 @@ class Prototypes(NamedTuple):
             own = span.start + np.flatnonzero(across_channels(np.logical_or, gaps[span]))
             values, lacks = rows[own], gaps[own]
             scaled = _scaled(np.where(lacks, offset, values), offset, self.scale)
-            rows[own] = np.where(lacks, table[_nearest(scaled, ~lacks, points)], values)
+            nearest = _costs(scaled, ~lacks, points, self.penalties).argmin(axis=1)
+            rows[own] = np.where(lacks, table[nearest], values)
 
         threads.map(fill, blocks(len(rows), CACHE_VALUES // max(image.channels, len(table))))
         return replace(image, pixels=pixels)
@@ -99,12 +101,19 @@ def find_prototypes(survey: Survey, classes: int, seed: int) -> Prototypes:
 
     count = min(max(2 * classes, MIN_PROTOTYPES), MAX_PROTOTYPES, len(points))
     centers = plus_plus_seeds(points, weights, count, 1, 2, np.random.default_rng(seed))[0]
+    penalties: Floats | float = 0.0
     for _ in range(LLOYD_STEPS):
-        members = (_nearest(points, has, centers) == np.arange(len(centers))[:, None]) * weights
+        nearest = _costs(points, has, centers, penalties).argmin(axis=1)
+        members = (nearest == np.unique(nearest)[:, np.newaxis]) * weights
         seen = members @ has
-        centers = (members @ points / np.where(seen > 0, seen, 1))[seen.any(axis=1)]
-        _borrow_unseen(centers, seen[seen.any(axis=1)] > 0)
-    return Prototypes(2 * (centers / (2 * scale) + offset / 2), scale)
+        centers = members @ points / np.where(seen > 0, seen, 1)
+        errors = np.square(points - (members > 0).T @ centers)
+        _borrow_unseen(centers, seen > 0)
+        # As in a mixture, rare prototypes pay. Otherwise one that joins the bands of two classes
+        # would keep the pixels that have the bands of only one.
+        variance = (weights @ (errors * has)).sum() / seen.sum()
+        penalties = -2 * variance * np.log(members.sum(axis=1) / weights.sum())
+    return Prototypes(2 * (centers / (2 * scale) + offset / 2), scale, penalties)
 
 
 def _borrow_unseen(centers: Floats, seen: Mask) -> None:
@@ -123,9 +132,12 @@ def _scaled(values: Floats, offset: Floats, scale: Floats) -> Floats:
         return np.asarray(((values - offset) * scale).clip(-MAX_SCALED, MAX_SCALED))
 
 
-def _nearest(points: Floats, has: Mask, centers: Floats) -> Array:
-    """Return each point's nearest center over the bands that it has. It must be 0 in the others."""
-    return np.asarray((has @ np.square(centers.T) - points @ (2 * centers.T)).argmin(axis=1))
+def _costs(points: Floats, has: Mask, centers: Floats, penalties: Floats | float) -> Floats:
+    """Return squared distances, but for a constant, over the bands that each point has.
+
+    A point must be 0 in its other bands.
+    """
+    return np.asarray(has @ np.square(centers.T) - points @ (2 * centers.T) + penalties)
 
 
 def _open_rows(image: Image) -> Chunk:

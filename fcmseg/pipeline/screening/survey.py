@@ -85,6 +85,11 @@ class Survey:
     def header(self) -> Image:
         return self.rasters[0].header
 
+    @property
+    def is_held(self) -> bool:
+        """Whether this is of one image in memory."""
+        return len(self.rasters) == 1 and self.rasters[0].is_held
+
     def mapped(self, change: Callable[[Image], Image]) -> "Survey":
         """Return the survey of the rasters with `change` made to each window."""
         return replace(self, rasters=[raster.mapped(change) for raster in self.rasters])
@@ -92,11 +97,7 @@ class Survey:
     @cached_property
     def pixels(self) -> Chunk | None:
         """A row for each pixel, if the one raster is in memory."""
-        return (
-            weighted_rows(self.header, self.gray, self.home.threads)
-            if self.rasters[0].is_held
-            else None
-        )
+        return weighted_rows(self.header, self.gray, self.home.threads) if self.is_held else None
 
     @cached_property
     def samples(self) -> Samples:
@@ -107,7 +108,7 @@ class Survey:
 
     @cached_property
     def census(self) -> Census:
-        if self.rasters[0].is_held:
+        if self.is_held:
             return Census.of(self.header, plane_axes(self.header), self.gray)
         _ = self.samples.extent  # By now a pass has gone through every window.
         return reduce(Census.plus, self._chunks.counted)

@@ -138,6 +138,8 @@ class TiffWriter(Writer):
             "extratags": [*source.geotags, *self._nodata_tags],
             **self._photometric(),
         }
+        if dialect is None and "S" not in axes and self._stored_shape[-1] == 1:
+            tags |= {"planarconfig": "contig", "extrasamples": ()}  # or tifffile drops that axis
         with tifffile.TiffWriter(
             stream, bigtiff=self._is_big, imagej=dialect == "imagej", ome=dialect == "ome"
         ) as tiff:
