@@ -78,8 +78,9 @@ def fit(
             elif not is_distinct:
                 warnings.append(f"No number of classes stands out; {clusters} scored best.")
             problem = replace(problem, clusters=clusters)
-        if options.fuzziness == "auto" and "fuzziness" in options.algorithm.settings:
-            chosen = replace(options, fuzziness=choose_fuzziness(problem))
+        chooses_m = options.fuzziness == "auto" and "fuzziness" in options.algorithm.settings
+        if chooses_m and (m := choose_fuzziness(problem)) != options.m:
+            chosen = replace(options, fuzziness=m)
             problem = problem.changed(options=chosen, rule=rule.of(chosen))
         classes: Classes = import_name(f"fcmseg.algorithms.{options.algorithm.fit}")(problem)
     if len(classes.centers) < problem.clusters:

@@ -18,12 +18,7 @@ class HostSweeps:
         self.threads = threads
 
     def bounds(self, rows: Array) -> Array:
-        def partial(span: slice) -> Array:
-            bounds = rows[span][[0, 0]]
-            _native.widen_bounds(rows[span], bounds)
-            return bounds
-
-        parts = np.array(self.threads.map(partial, _spans(rows)))
+        parts = np.array(self.threads.map(lambda span: bounds(rows[span]), _spans(rows)))
         return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
     def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
@@ -56,6 +51,13 @@ class HostSweeps:
 
 def _spans(rows: Array, max_spans: int = 64) -> list[slice]:
     return split(len(rows), SPAN_VALUES // rows.shape[1], max_spans)
+
+
+def bounds(rows: Array) -> Array:
+    """Return (2, d): each channel's least and greatest value, found on the calling thread."""
+    found = rows[:1].repeat(2, axis=0)
+    _native.widen_bounds(rows, found)
+    return found
 
 
 def hash_rows(rows: Array) -> Array:

@@ -154,7 +154,8 @@ def _fit(screened: Screened, workspace: Workspace) -> tuple[Model, Assignment | 
     features = model.features
     if decided.strays:
         features = safe_for(features, survey.samples.extent, screened.whole.samples.extent)
-    model = replace(model, features=features, metric=options.metric, screen=decided)
+    metric = "euclidean" if options.is_euclidean else options.metric
+    model = replace(model, features=features, metric=metric, screen=decided)
     return model, assigned if survey is screened.open and screened.findings.is_plain else None
 
 

@@ -69,8 +69,8 @@ class Screened:
     @cached_property
     def findings(self) -> Findings:
         census, shape = self.open.census, self.open.header.shape
-        empty = tuple(np.flatnonzero(census.gaps == census.valid).tolist())
         incomplete = census.incomplete
+        empty = tuple(np.flatnonzero(census.gaps == census.valid).tolist()) if incomplete else ()
         if empty:  # which every pixel lacks
             is_kept = ~np.isin(range(len(census.gaps)), empty)
             has_others = census.gaps[is_kept].any()
@@ -102,10 +102,8 @@ class Screened:
                 count = 0
             else:
                 survey = rest
-        if options.metric == "auto":
-            options = replace(
-                options, metric="euclidean" if is_euclidean(survey, options) else "diagonal"
-            )
+        if options.metric == "auto" and not is_euclidean(survey, options):
+            options = replace(options, metric="diagonal")
         fills = tuple(each for each, _ in self.fills)
         return survey, options, Screen(fills, self.findings.empty_bands, count)
 
@@ -149,7 +147,7 @@ def screen(
     # Each input may have a fill of its own, so a sign of any has them looked at one by one.
     headers = [raster.header for raster in rasters]
     has_sign = any(map(fill.may_have_fill, headers)) and any(
-        fill.repeated_values(_in_colour(screened.whole))
+        fill.candidates(_in_colour(screened.whole))
     )
     fills: dict[Fill, int] = {}
     for raster in survey.rasters if has_sign or header.subject == "anatomy" else ():

@@ -15,7 +15,8 @@ def is_euclidean(survey: Survey, options: Options) -> bool:
     """Return whether the channels are compared as they are: on request, or as grey or colours."""
     if options.metric != "auto":
         return options.metric == "euclidean"
-    if survey.header.channels == 1 or options.space != "native" or "metric" in options.unused():
+    has_metric = "metric" in options.algorithm.settings or options.clusters == "auto"
+    if survey.header.channels == 1 or options.space != "native" or not has_metric:
         return True
     subject, extent = survey.header.subject, survey.samples.extent
     low, high, dtype = extent.low, extent.high, survey.header.pixels.dtype

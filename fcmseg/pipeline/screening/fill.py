@@ -34,6 +34,8 @@ STRIP, PATCH, AREA = 0.25, 0.75, 0.98
 MAX_FLAT_SHARE = 0.8
 # A border is sharp if the step across it is this many times that between other neighbours.
 SHARP_STEP = 3
+# A value among the others matters only if this share of the pixels has it.
+COMMON_SHARE = 0.02
 MIN_PIXELS, MIN_OTHER_VALUES, MAX_CHANNELS = 4, 8, 8
 
 
@@ -113,62 +115,103 @@ def may_have_fill(header: Image) -> bool:
     return bool(plane_axes(header)) and not (is_picture and _may_be_picture(header))
 
 
-def repeated_values(survey: Survey) -> Iterator[Fill]:
-    """Yield the commonest value and the extremes, if they are common or far enough to be fill."""
-    rows, extent = _profile(survey), survey.samples.extent
-    values, repeats, channels = rows.values, rows.repeats, len(extent.low)
-    commonest = int(repeats.argmax())
-    found = []  # Adding 0 turns -0.0 into 0.0.
-    if len(values) > MIN_OTHER_VALUES and repeats[commonest] > 3 * np.partition(repeats, -3)[-3]:
-        found.append(Fill(tuple((values[commonest] + 0).tolist())))
-    for extreme, band in (extent.low, extent.low.argmin()), (extent.high, extent.high.argmax()):
-        value, column = extreme[band], values[:, band]
-        is_equal = column == value
-        is_common = repeats[is_equal].sum() >= MIN_PIXELS
-        # A draw can miss a small area, and does not count what it has.
-        if not is_common and values is not getattr(survey.samples.distinct, "values", None):
-            others = np.sort(column[~is_equal][::8]).astype(np.float64) / 2
-            low, high = (
-                others[[len(others) // 100, -1 - len(others) // 100]] if len(others) else (0, 0)
+def candidates(survey: Survey, known: tuple[Fill, ...] = ()) -> list[Fill]:
+    """Return the commonest value and the extremes, unless a quick look shows them to be data."""
+    rows, extent, header = survey.profile, survey.samples.extent, survey.header
+    values, repeats, found = rows.values, rows.repeats, []
+    if len(values) <= MIN_OTHER_VALUES:
+        return []
+    commonest = repeats.argmax()
+    is_common = repeats[commonest] > COMMON_SHARE * extent.weight
+    if is_common and np.count_nonzero(3 * repeats > repeats[commonest]) < 3:
+        is_end = survey.has_levels and commonest in (0, len(values) - 1)
+        found += [values[commonest]] * (not is_end or _is_volume(header))
+    by_band = [Fill(fill.value, by_band=True) for fill in known if fill.scalar is not None]
+    for extreme, is_high in (extent.low, False), (extent.high, True):
+        if header.subject == "map" and not extreme.any():
+            found.append(extreme)
+        elif survey.has_levels:
+            found += [extreme] * _stands_off(values[:, 0], repeats, is_high)
+        else:
+            # A draw can miss a small area, so how far the value lies must tell.
+            band = extreme.argmax() if is_high else extreme.argmin()
+            value, column = extreme[band].item(), values[:, band]
+            is_far, own = _lies_far(column, value), np.flatnonzero(column == value)
+            repeated = repeats[own] @ (values[own] == extreme).all(axis=1) if len(own) else 0
+            found += [extreme] * bool(
+                repeated >= MIN_PIXELS or (is_far and (extreme == value).all())
             )
-            is_far = max(low - value / 2, value / 2 - high) / SENTINEL_GAP > high - low
-            is_common = is_far or (survey.header.subject == "map" and not extreme.any())
-        if is_common:
-            found.append(Fill(tuple((extreme + 0).tolist())))
-            found += [Fill((value.item(),) * channels, by_band=True)] * (channels > 1)
-    yield from dict.fromkeys(sorted(found, key=lambda fill: fill.by_band))
+            # Zeros in one band are often real, unless they fill whole pixels too.
+            by_band += [Fill((value,) * len(extreme), by_band=True)] * (is_far and value != 0)
+    # Adding 0 turns -0.0 into 0.0.
+    fills = [Fill(tuple((row + 0).tolist())) for row in found] + by_band * (header.channels > 1)
+    return [fill for fill in dict.fromkeys(fills) if fill not in known]
+
+
+def _stands_off(levels: Array, counts: Floats, is_high: bool) -> bool:
+    """Return whether the lowest or highest of the levels is repeated, and may have a fill's gap."""
+    if counts[-1 if is_high else 0] < MIN_PIXELS:
+        return False
+    levels, counts = (levels[::-1], counts[::-1]) if is_high else (levels, counts)
+    running = counts[1:].cumsum()
+    others = running[-1].item()
+    rim, tail = RIM_SHARE * counts[0].item(), TAIL_SHARE * others
+    near, first, last = levels[1:][
+        running.searchsorted((min(rim, tail), tail, others - tail))
+    ].tolist()
+    return bool(abs(near - levels[0].item()) >= EDGE_GAP * abs(last - first))
+
+
+def _lies_far(column: Array, value: float) -> bool:
+    """Return whether a value has a sentinel's gap from all the others that were drawn."""
+    others = column[column != value]
+    if not len(others):
+        return False
+    few = np.sort(others[::16])
+    low, high = few[[len(few) // 100, -1 - len(few) // 100]].tolist()
+    gap = others.min().item() - value if value < low else value - others.max().item()
+    return bool(gap > SENTINEL_GAP * (high - low))
 
 
 def find_fills(survey: Survey, known: tuple[Fill, ...]) -> Iterator[tuple[Suspect, int]]:
     """Yield each value of one raster that passes for fill, with its number of pixels."""
     header = survey.header
-    for fill in repeated_values(survey):
-        suspect = _place(_profile(survey), fill)
-        if suspect is None or _is_backdrop(suspect, header, _profile(survey).values):
+    for fill in candidates(survey, known):
+        suspect = _place(survey.profile, fill)
+        if suspect is None or not _is_worth_a_pass(suspect, header, known):
             continue
-        is_volume = sum(length > 1 for length in header.shape) > 2 or header.subject == "anatomy"
-        if fill.by_band:
-            # Zeros in one band are often real, unless they fill whole pixels too.
-            is_sentinel = suspect.gap > SENTINEL_GAP and fill.scalar != 0
-            is_worth_a_look = is_sentinel or (Fill(fill.value) in known and suspect.gap >= LOW_GAP)
-        else:
-            is_worth_a_look = suspect.gap >= EDGE_GAP or is_volume or _is_map_zero(fill, header)
-        if is_worth_a_look:
+        if not _is_backdrop(suspect, header, survey.profile.values):
             parts = map_planes(survey.machine, survey.rasters, partial(_gather, suspect))
             evidence = _Evidence(*np.sum([*parts], axis=0))
-            if _is_fill(suspect, evidence, header, survey.census.valid, is_volume):
+            if _is_fill(suspect, evidence, header, survey.census.valid):
                 yield suspect, int(evidence.pixels)
 
 
-def _is_fill(
-    suspect: Suspect, found: _Evidence, header: Image, valid: int, is_volume: bool
-) -> bool:
+def _is_worth_a_pass(suspect: Suspect, header: Image, known: tuple[Fill, ...]) -> bool:
+    """Return whether a value may be fill, before its place in the image is known."""
+    fill, gap = suspect.fill, suspect.gap
+    if fill.by_band:
+        return gap >= (LOW_GAP if Fill(fill.value) in known else SENTINEL_GAP)
+    least = HIGH_GAP if _may_be_saturation(suspect, header) else EDGE_GAP
+    return gap >= least or _is_volume(header) or _is_map_zero(fill, header)
+
+
+def _may_be_saturation(suspect: Suspect, header: Image) -> bool:
+    return suspect.is_above and suspect.may_be_signal and header.subject != "map"
+
+
+def _is_volume(header: Image) -> bool:
+    """Return whether this is a volume, or a slice of a subject, where a surround is usual."""
+    return sum(length > 1 for length in header.shape) > 2 or header.subject == "anatomy"
+
+
+def _is_fill(suspect: Suspect, found: _Evidence, header: Image, valid: int) -> bool:
     if found.pixels < MIN_PIXELS or not found.flat_pairs < MAX_FLAT_SHARE * found.other_pairs:
         return False
     fill, gap, solidity = suspect.fill, suspect.gap, found.blocks / found.pixels
     if gap > SENTINEL_GAP and found.pixels > MAX_SHARE * valid:  # too many to be strays
         return True
-    may_be_bright = suspect.is_above and suspect.may_be_signal and header.subject != "map"
+    may_be_bright = _may_be_saturation(suspect, header)
     if solidity < (PATCH if may_be_bright and not found.on_edge else STRIP):
         return False
     if gap >= (HIGH_GAP if may_be_bright else LOW_GAP):
@@ -180,7 +223,7 @@ def _is_fill(
     is_sharp = step >= SHARP_STEP
     if _is_map_zero(fill, header):  # but a map of rainfall or height runs smoothly down to 0
         return header.channels > 1 or step >= 1
-    if is_volume and 2 * found.on_edge > found.edge:
+    if _is_volume(header) and 2 * found.on_edge > found.edge:
         is_background = header.subject == "anatomy" and fill.scalar == 0
         return is_sharp or suspect.is_between or is_background
     return is_sharp and gap >= EDGE_GAP and solidity >= AREA and not may_be_bright
@@ -192,8 +235,7 @@ def _is_map_zero(fill: Fill, header: Image) -> bool:
 
 
 def _may_be_picture(header: Image) -> bool:
-    is_grey_volume = header.channels == 1 and sum(length > 1 for length in header.shape) > 2
-    is_scan = is_grey_volume and header.subject != "picture"
+    is_scan = header.channels == 1 and _is_volume(header) and header.subject != "picture"
     return header.channels <= 4 and header.subject not in ("map", "anatomy") and not is_scan
 
 
@@ -205,14 +247,6 @@ def _is_backdrop(suspect: Suspect, header: Image, values: Array) -> bool:
     if header.channels == 3 and suspect.fill.scalar == white and suspect.gap < SENTINEL_GAP:
         return True
     return is_8_bit(np.vstack([values, suspect.fill.row(values.dtype)]))
-
-
-def _profile(survey: Survey) -> Draw:
-    """Return weighted values that stand for the samples: all of them, for one channel of levels."""
-    samples = survey.samples
-    if (rows := samples.distinct) is not None and rows.values.shape[1] == 1:
-        return Draw(rows.values, rows.counts(), rows.counts())
-    return samples.draw
 
 
 def _place(rows: Draw, fill: Fill) -> Suspect | None:
@@ -240,7 +274,7 @@ def _place(rows: Draw, fill: Fill) -> Suspect | None:
     distances = _distances(others[:, varies], value, ranges)
     share = min(TAIL_SHARE, RIM_SHARE * rows.weights[is_own].sum() / weights.sum())
     gap = quantiles(distances[:, np.newaxis], weights, np.array([share])).item()
-    steps = np.diff(np.unique(distances)) if np.isfinite(gap) else ()
+    steps = np.diff(np.unique(distances)) if EDGE_GAP <= gap < np.inf else ()
     if len(steps) and gap < MIN_GAP_LEVELS * np.median(steps):
         gap = 0
     is_between = bool(((low < value) & (value < high)).all())

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from fcmseg.arrays import Array, Mask
-from fcmseg.backends.host import HostSweeps
+from fcmseg.backends import host
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import pixel_rows
 from fcmseg.image import Image, Window
@@ -100,18 +100,28 @@ def solid_range(image: Image, gray: bool, step: int = 1) -> Array | None:
     That is the range of the image's morphological closing and opening, which no lone pixel or thin
     line widens. With a `step`, only some rows are looked at, and the range may be narrower.
     """
-    pixels, valid, sweeps = image.pixels, image.valid, HostSweeps(Threads(1))
-    if min(image.shape[-2:]) < 2:
+    pixels, valid = image.pixels, image.valid
+    if min(pixels.shape[-3:-1]) < 2:
         return None
     if valid is not None:
         valid = over_blocks(np.logical_and, valid[..., np.newaxis], step)
-    ends = []
-    for end, combine in enumerate((np.maximum, np.minimum)):
-        blocks = Chunk.of_pixels(over_blocks(combine, pixels, step), valid).compacted().values
-        if not len(blocks):
+        if not valid.any():
             return None
-        ends.append(sweeps.bounds(blocks)[end])
-    return pixel_rows(np.array(ends), None, gray, sweeps.threads).values
+    if gray and image.channels > 1:
+        rows = pixel_rows(
+            pixels[..., _paired_rows(pixels.shape[-3], step), :, :], None, True, Threads(1)
+        ).values
+        pixels, step = rows.reshape(*pixels.shape[:-3], -1, pixels.shape[-2], 1), min(step, 2)
+    highs, lows = (over_blocks(combine, pixels, step) for combine in (np.maximum, np.minimum))
+    if valid is None and pixels.shape[-1] == 1:  # which spares a small image some overhead
+        return np.array([[highs.min()], [lows.max()]])
+    highs, lows = (Chunk.of_pixels(each, valid).compacted().values for each in (highs, lows))
+    return np.array([host.bounds(highs)[0], host.bounds(lows)[1]])
+
+
+def _paired_rows(count: int, step: int) -> Array | slice:
+    """Return the index of the rows that the blocks in every `step` rows cover."""
+    return slice(None) if step == 1 else (np.arange(0, count - 1, step)[:, None] + [0, 1]).ravel()
 
 
 def widest(ranges: Sequence[Array | None]) -> Array | None:

@@ -3,6 +3,8 @@
 Rare classes that are real, such as a few nuclei, have such blocks and so are never strays.
 """
 
+import math
+import operator
 from dataclasses import replace
 from functools import partial
 
@@ -31,31 +33,35 @@ def find_fence(survey: Survey, shares_scale: bool) -> Floats | None:
     `shares_scale` says that the channels are compared as they are, so that the widest one counts.
     """
     extent = survey.samples.extent
+    # In Python's numbers, which for a few channels are quicker than NumPy's, and do not wrap.
+    least, most = extent.low.tolist(), extent.high.tolist()
+    lows, highs = [math.inf] * len(least), [-math.inf] * len(least)
 
-    def fence(*ranges: Array | None) -> Floats | None:
-        usual = widest(ranges)
-        assert usual is not None
-        low, high = usual.astype(np.float64)
-        with np.errstate(over="ignore"):
-            width = (high - low).clip(min=0)
-            margin = MIN_DISTANCE * (width.max() if shares_scale else width)
-            bounds = np.array([low - margin, high + margin])
-        return bounds if ((extent.low < bounds[0]) | (extent.high > bounds[1])).any() else None
+    def widen(usual: Array | None) -> bool:
+        """Take a (2, d) range as usual too, and return whether any value is still beyond."""
+        if usual is not None:
+            low, high = usual.tolist()
+            lows[:], highs[:] = map(min, lows, low), map(max, highs, high)
+        low, high = fence()
+        return any(map(operator.lt, least, low)) or any(map(operator.gt, most, high))
 
-    # Each look can only widen the range, so an ordinary image is done with after the first.
-    usual = survey.census.solid
-    if usual is not None and fence(usual) is None:
-        return None
-    samples = survey.samples
-    rows = samples.distinct if samples.distinct and len(extent.low) == 1 else None
-    values, weights = (
-        (rows.values, rows.counts()) if rows else (samples.draw.values, samples.draw.weights)
-    )
-    common = quantiles(values, weights, np.array([MAX_SHARE, 1 - MAX_SHARE]))
-    if fence(usual, common) is None:
+    def fence() -> tuple[list[float], list[float]]:
+        widths = [max(high - low, 0) for low, high in zip(lows, highs, strict=True)]
+        widths = [max(widths)] * len(widths) if shares_scale else widths
+        return (
+            [low - MIN_DISTANCE * width for low, width in zip(lows, widths, strict=True)],
+            [high + MIN_DISTANCE * width for high, width in zip(highs, widths, strict=True)],
+        )
+
+    # Each look can only widen the range, so an ordinary image is done with after a quick one.
+    if not widen(survey.sketch):
         return None
     solid = widest([*map_planes(survey.machine, survey.rasters, partial(_solid, survey.gray))])
-    return None if solid is None else fence(solid, common)
+    if solid is None or not widen(solid):
+        return None
+    rows = survey.profile
+    common = quantiles(rows.values, rows.weights, np.array([MAX_SHARE, 1 - MAX_SHARE]))
+    return np.array(fence(), np.float64) if widen(common) else None
 
 
 def without_strays(fence: Floats, gray: bool, image: Image) -> Image:

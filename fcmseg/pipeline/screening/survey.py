@@ -1,5 +1,6 @@
 """One look at some rasters: their samples, and the counts that screening starts from."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -12,6 +13,7 @@ from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held
 from fcmseg.core.features import pixel_rows
 from fcmseg.core.samples import Samples, collect
+from fcmseg.core.sampling import Draw
 from fcmseg.errors import InputError
 from fcmseg.image import Image, Window, across_channels, full_scale
 from fcmseg.model import PixelType
@@ -22,8 +24,8 @@ from fcmseg.threads import Threads, cached_property
 
 Part = TypeVar("Part")
 
-# The census looks at this many rows of a plane at least, and at one in so many at least.
-SKETCH_ROWS, MAX_SKETCH_STEP = 8, 64
+# A sketch looks at this many rows of a window at least, and at one in so many at least.
+SKETCH_ROWS, MAX_SKETCH_STEP = 16, 64
 
 
 class Census(NamedTuple):
@@ -35,13 +37,12 @@ class Census(NamedTuple):
     translucent: int
     has_alpha: bool
     negative: int  # among all pixels, where some are left out
-    solid: Array | None  # a range that is no wider than the `solid_range`
 
     @classmethod
-    def of(cls, image: Image, axes: tuple[int, ...], gray: bool) -> Self:
-        """Count a window. `axes` are the whole image's `plane_axes`."""
+    def of(cls, image: Image) -> Self:
+        """Count the pixels of a window."""
         valid, alpha, gaps = image.valid, image.alpha, image.gaps
-        count = image.pixels[..., 0].size if valid is None else np.count_nonzero(valid)
+        count = image.pixels.size // image.channels if valid is None else np.count_nonzero(valid)
         lacking, incomplete, translucent = np.zeros(image.channels, int), 0, 0
         if gaps is not None:
             rows = Chunk.of_pixels(gaps, valid).compacted().values
@@ -52,12 +53,8 @@ class Census(NamedTuple):
             translucent = int(np.count_nonzero(shown < full_scale(alpha.dtype)))
         may_be_signed = valid is not None and image.pixels.dtype.kind in "if"
         negative = int(np.count_nonzero(image.pixels[..., 0] < 0)) if may_be_signed else 0
-        solid = None
-        if axes and gaps is None:
-            step = min(image.shape[axes[0]] // SKETCH_ROWS + 1, MAX_SKETCH_STEP)
-            solid = solid_range(in_planes(image, axes), gray, step)
         has_alpha = alpha is not None
-        return cls(int(count), lacking, incomplete, translucent, has_alpha, negative, solid)
+        return cls(int(count), lacking, incomplete, translucent, has_alpha, negative)
 
     def plus(self, other: "Census") -> "Census":
         """Return the census of both."""
@@ -68,7 +65,6 @@ class Census(NamedTuple):
             self.translucent + other.translucent,
             self.has_alpha or other.has_alpha,
             self.negative + other.negative,
-            widest([self.solid, other.solid]),
         )
 
 
@@ -106,12 +102,33 @@ class Survey:
             return collect(Held([self.pixels]), home, machine.max_distinct)
         return collect(self._chunks, RoamingBackend(machine.device, home), machine.max_distinct)
 
+    @property
+    def has_levels(self) -> bool:
+        """Whether there is one channel, with few enough values for the profile to have them all."""
+        return self.samples.distinct is not None and self.samples.distinct.values.shape[1] == 1
+
+    @cached_property
+    def profile(self) -> Draw:
+        """Weighted values that stand for the samples. Levels are in rising order."""
+        rows = self.samples.distinct
+        if rows is None or not self.has_levels:
+            return self.samples.draw
+        return Draw(rows.values, rows.counts(), rows.counts())
+
+    @cached_property
+    def sketch(self) -> Array | None:
+        """A range that is no wider than the `solid_range`, from a few rows."""
+        if self.is_held:
+            return _sketch(self.header, plane_axes(self.header), self.gray)
+        _ = self.census
+        return widest([sketch for _, sketch in self._chunks.counted])
+
     @cached_property
     def census(self) -> Census:
         if self.is_held:
-            return Census.of(self.header, plane_axes(self.header), self.gray)
+            return Census.of(self.header)
         _ = self.samples.extent  # By now a pass has gone through every window.
-        return reduce(Census.plus, self._chunks.counted)
+        return reduce(Census.plus, (census for census, _ in self._chunks.counted))
 
     @cached_property
     def _chunks(self) -> "_CountedChunks":
@@ -130,10 +147,10 @@ def weighted_rows(image: Image, gray: bool, threads: Threads) -> Chunk:
 
 @dataclass(frozen=True)
 class _CountedChunks(WindowChunks):
-    """These chunks take each window's census on the way, until a pass has seen them all."""
+    """These chunks take each window's census and sketch, until a pass has seen them all."""
 
     gray: bool
-    counted: list[Census] = field(default_factory=list)
+    counted: list[tuple[Census, Array | None]] = field(default_factory=list)
 
     def map(self, work: Callable[[Chunk], Part]) -> Iterator[Part]:
         if len(self.counted) == sum(len(raster.windows) for raster in self.rasters):
@@ -145,8 +162,8 @@ class _CountedChunks(WindowChunks):
         both = partial(
             _work_and_count, self.to_chunk, work, axes.pop() if len(axes) == 1 else (), self.gray
         )
-        for part, census in self.machine.run("fitting", self.rasters, both):
-            self.counted.append(census)
+        for part, census, sketch in self.machine.run("fitting", self.rasters, both):
+            self.counted.append((census, sketch))
             yield part
 
 
@@ -157,8 +174,17 @@ def _work_and_count(
     gray: bool,
     image: Image,
     _: Window,
-) -> tuple[Part, Census]:
-    return work(to_chunk(image)), Census.of(image, axes, gray)
+) -> tuple[Part, Census, Array | None]:
+    return work(to_chunk(image)), Census.of(image), _sketch(image, axes, gray)
+
+
+def _sketch(image: Image, axes: tuple[int, ...], gray: bool) -> Array | None:
+    """Return the `solid_range` of a few rows of a window. `axes` are its image's `plane_axes`."""
+    if not axes:
+        return None
+    rows = math.prod(image.shape) // image.shape[axes[1]]
+    step = min(rows // SKETCH_ROWS + 1, MAX_SKETCH_STEP)
+    return solid_range(in_planes(image, axes), gray, step)
 
 
 def _window_rows(pixel_type: PixelType, gray: bool, image: Image) -> Chunk:
