@@ -158,7 +158,7 @@ def test_a_hot_pixel_costs_the_other_classes_no_accuracy(segment, algo):
     hot = clean.copy()
     hot[0, 0] = 65535
     expected = segment(clean, 3)
-    if algo in ("kapur", "firefly", "sfcm"):  # which give no lone pixel a class for being far
+    if algo in ("kapur", "sfcm"):  # which give no lone pixel a class for being far
         result = segment(hot, 3, outliers="keep")
         assert np.mean(result.labels == expected.labels) > 0.99
         if algo == "sfcm":  # the others' centers are means by definition

@@ -23,9 +23,10 @@ from fcmseg.pipeline.screening.survey import Survey
 # A value's gap is its distance from the nearest others, as a share of their range. Both leave out
 # this share of the others. The nearest are no more than that share of the value's own pixels.
 TAIL_SHARE, RIM_SHARE = 0.005, 0.05
-# The least gaps of fill: for a large area at the edge; for most; where it could be cells that
-# saturate; of a sentinel such as -9999; and of a value that no instrument could have measured.
-EDGE_GAP, LOW_GAP, HIGH_GAP, SENTINEL_GAP, ABSURD_GAP = 0.04, 0.1, 1, 5, 1000
+# The least gaps of fill: of a large area at the edge, of most, and of a sentinel such as -9999.
+EDGE_GAP, LOW_GAP, SENTINEL_GAP = 0.04, 0.1, 5
+# Above the others, where saturation lies: at a map's edge, elsewhere, and beyond any instrument.
+WHITE_EDGE_GAP, HIGH_GAP, ABSURD_GAP = 0.25, 1, 1000
 # A gap counts only if it is this many times the usual step from one level to the next.
 MIN_GAP_LEVELS = 2.5
 # 2 x 2 blocks for each pixel: of a strip, of a patch that is no mere spot, and of a large area.
@@ -53,6 +54,11 @@ class Suspect(NamedTuple):
     def may_be_signal(self) -> bool:
         """Whether an instrument could have measured the value."""
         return min(self.fill.value) >= 0 and self.gap < ABSURD_GAP
+
+    @property
+    def may_be_saturation(self) -> bool:
+        """Whether the value could be that of cells or clouds that are too bright to measure."""
+        return self.is_above and self.may_be_signal
 
     def is_class_of(self, centers: Floats) -> bool:
         """Return whether one of a model's centers is nearer to the value than to the others."""
@@ -192,12 +198,15 @@ def _is_worth_a_pass(suspect: Suspect, header: Image, known: tuple[Fill, ...]) -
     fill, gap = suspect.fill, suspect.gap
     if fill.by_band:
         return gap >= (LOW_GAP if Fill(fill.value) in known else SENTINEL_GAP)
-    least = HIGH_GAP if _may_be_saturation(suspect, header) else EDGE_GAP
+    least = _least_gap(suspect, header, on_edge=True) if suspect.may_be_saturation else EDGE_GAP
     return gap >= least or _is_volume(header) or _is_map_zero(fill, header)
 
 
-def _may_be_saturation(suspect: Suspect, header: Image) -> bool:
-    return suspect.is_above and suspect.may_be_signal and header.subject != "map"
+def _least_gap(suspect: Suspect, header: Image, *, on_edge: bool) -> float:
+    """Return the gap from which a solid area is fill."""
+    if not suspect.may_be_saturation:
+        return LOW_GAP
+    return WHITE_EDGE_GAP if on_edge and header.subject == "map" else HIGH_GAP
 
 
 def _is_volume(header: Image) -> bool:
@@ -211,10 +220,9 @@ def _is_fill(suspect: Suspect, found: _Evidence, header: Image, valid: int) -> b
     fill, gap, solidity = suspect.fill, suspect.gap, found.blocks / found.pixels
     if gap > SENTINEL_GAP and found.pixels > MAX_SHARE * valid:  # too many to be strays
         return True
-    may_be_bright = _may_be_saturation(suspect, header)
-    if solidity < (PATCH if may_be_bright and not found.on_edge else STRIP):
+    if solidity < (PATCH if suspect.may_be_saturation and not found.on_edge else STRIP):
         return False
-    if gap >= (HIGH_GAP if may_be_bright else LOW_GAP):
+    if gap >= _least_gap(suspect, header, on_edge=found.on_edge > 0):
         return True
     if not found.on_edge:
         return False
@@ -226,7 +234,7 @@ def _is_fill(suspect: Suspect, found: _Evidence, header: Image, valid: int) -> b
     if _is_volume(header) and 2 * found.on_edge > found.edge:
         is_background = header.subject == "anatomy" and fill.scalar == 0
         return is_sharp or suspect.is_between or is_background
-    return is_sharp and gap >= EDGE_GAP and solidity >= AREA and not may_be_bright
+    return is_sharp and gap >= EDGE_GAP and solidity >= AREA and not suspect.may_be_saturation
 
 
 def _is_map_zero(fill: Fill, header: Image) -> bool:

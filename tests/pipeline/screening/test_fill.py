@@ -111,6 +111,15 @@ def test_zeros_around_a_map_are_fill_however_dark_the_scene(dtype, bands, memory
         assert np.array_equal(written.dataset_mask() == 0, edge)
 
 
+def test_white_around_a_map_is_fill_and_a_saturated_cloud_within_it_is_not():
+    pixels, truth = scene([40, 90, 140], 4, "u1")
+    cloudy, cloudy_truth = pixels.copy(), truth.copy()
+    cloudy[HOLE], cloudy_truth[HOLE] = 255, 4
+    command(save_map("cloudy.tif", cloudy), cloudy_truth)
+    pixels[CORNER], truth[CORNER] = 255, 0
+    command(save_map("a.tif", pixels), truth)
+
+
 def test_a_dry_land_on_a_map_of_rainfall_is_data():
     from scipy.ndimage import gaussian_filter
 
