@@ -10,7 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fcmseg.errors import OptionError
-from fcmseg.image import ChannelAxis, Image, checked_mask, full_scale, named_channel_axis
+from fcmseg.image import (
+    ChannelAxis,
+    Image,
+    checked_mask,
+    full_scale,
+    named_channel_axis,
+    split_alpha,
+)
 from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.pipeline.passes import Machine, Raster
@@ -63,7 +70,7 @@ def segment(
     if exclude is not None:
         image = image.only(~checked_mask(exclude, image.shape))
     if channel_axis == "auto" and _has_alpha(image, model):
-        colours, alpha = image.pixels[..., :3], image.pixels[..., 3]
+        colours, alpha = split_alpha(image.pixels)
         gaps = None if image.gaps is None else image.gaps[..., :3]
         image = replace(image, pixels=colours, gaps=gaps, subject="picture").with_alpha(alpha)
     image = _with_nodata(Raster.held(image), nodata).header

@@ -217,6 +217,15 @@ def matching_window(window: Window, shape: tuple[int, ...], other: tuple[int, ..
     return tuple(next(spans) if length > 1 else slice(0, 1) for length in other)
 
 
+def split_alpha(pixels: Array, index: int = -1) -> tuple[Array, Array]:
+    """Return the channels but for alpha, and alpha."""
+    others = np.empty((*pixels.shape[:-1], pixels.shape[-1] - 1), pixels.dtype)
+    # Copying channel by channel is several times faster than np.delete.
+    for place, channel in enumerate(np.delete(np.arange(pixels.shape[-1]), index)):
+        others[..., place] = pixels[..., channel]
+    return others, np.ascontiguousarray(pixels[..., index])
+
+
 def full_scale(dtype: np.dtype[np.generic]) -> float:
     """Return the value of white, and of full opacity, in a dtype."""
     return 1.0 if dtype.kind in "fb" else np.iinfo(dtype.str).max

@@ -50,7 +50,7 @@ class Measures:
             moments[:, 1 + channel] -= np.bincount(own, weight * deviations, classes)
             moments[:, 1 + channels + channel] -= np.bincount(own, weight * deviations**2, classes)
         # Rounding must not leave a band that a class lacks with an error or a weight.
-        has_values = weights > 1e-12 * moments[:, :1]
+        has_values = np.abs(weights) > 1e-12 * np.abs(moments[:, :1])
         moments[:, 1:] *= np.tile(has_values, 2)
         return replace(self, moments=moments, weights=weights * has_values)
 

@@ -39,15 +39,6 @@ def packed(pixels: Array) -> Array:
     return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("="))
 
 
-def split_alpha(pixels: Array, index: int = -1) -> tuple[Array, Array]:
-    """Return the channels but for alpha, and alpha."""
-    others = np.empty((*pixels.shape[:-1], pixels.shape[-1] - 1), pixels.dtype)
-    # Copying channel by channel is several times faster than np.delete.
-    for place, channel in enumerate(np.delete(np.arange(pixels.shape[-1]), index)):
-        others[..., place] = pixels[..., channel]
-    return others, np.ascontiguousarray(pixels[..., index])
-
-
 def with_alpha(palette: Array) -> Array:
     """Return `palette` with a last column that makes every class opaque."""
     return np.pad(palette, ((0, 0), (0, 1)), constant_values=full_scale(palette.dtype))

@@ -20,11 +20,12 @@ from fcmseg.image import (
     placeholder,
     shape_of,
     shifted,
+    split_alpha,
     whole,
 )
 from fcmseg.io.formats import Format
 from fcmseg.io.metadata import Metadata
-from fcmseg.io.pixels import packed, peak_of, split_alpha
+from fcmseg.io.pixels import packed, peak_of
 from fcmseg.io.tiling import Windows
 
 # Both log flaws in a file, which the readers either ignore or find for themselves.

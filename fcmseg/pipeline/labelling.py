@@ -11,15 +11,16 @@ from fcmseg.backends import run_on
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, in_dtype
+from fcmseg.core.features import pixel_rows
 from fcmseg.core.measures import Measures
 from fcmseg.core.samples import Extent
 from fcmseg.core.screen import Findings
 from fcmseg.core.workspace import Workspace
-from fcmseg.image import Image, Window
+from fcmseg.image import Image, Window, full_scale
 from fcmseg.model import Model
 from fcmseg.pipeline.devices import on_worker
 from fcmseg.pipeline.passes import padded, within
-from fcmseg.pipeline.screening.survey import weighted_rows
+from fcmseg.pipeline.screening.survey import alpha_weights, weighted_rows
 from fcmseg.result import Labelled
 from fcmseg.threads import Threads, blocks
 
@@ -181,12 +182,23 @@ class Labeller:
     def _measure_pixels(self, image: Image, labels: Array, backend: Backend) -> Measures:
         """Return the measures of the values that a window has, with its error weighed by alpha."""
 
-        def measure(rows: Chunk) -> Measures:
-            measures = Measures.of(rows, labels, self.palette, self.extent, backend)
-            if image.gaps is None or self.model.gray:
+        def measure(part: Image, part_labels: Array, weights: Floats | None = None) -> Measures:
+            rows = Chunk(
+                pixel_rows(part.pixels, None, self.model.gray, backend.threads).values, weights
+            )
+            measures = Measures.of(rows, part_labels, self.palette, self.extent, backend)
+            if part.gaps is None or self.model.gray:
                 return measures
-            return measures.without(rows, labels, image.gaps.reshape(rows.values.shape))
+            return measures.without(rows, part_labels, part.gaps.reshape(rows.values.shape))
 
-        weighted = weighted_rows(image, self.model.gray, backend.threads)
-        visible = measure(weighted) if self.findings.translucent else None
-        return replace(measure(weighted._replace(weights=None)), visible=visible)
+        plain = measure(image, labels)
+        if not self.findings.translucent:
+            return plain
+        alpha = image.alpha
+        if alpha is None or not (faint := (alpha > 0) & (alpha < full_scale(alpha.dtype))).any():
+            return replace(plain, visible=plain)
+        # Adding each translucent pixel with its weight less 1 leaves it with its weight.
+        gaps = None if image.gaps is None else image.gaps[faint]
+        part = Image(Chunk.of_pixels(image.pixels, faint).compacted().values, "X", gaps=gaps)
+        weights = alpha_weights(alpha[faint]) - 1
+        return replace(plain, visible=plain + measure(part, labels[faint.ravel()], weights))

@@ -23,8 +23,8 @@ PICTURE_ALLOWANCE = 72_000_000
 IMAGE_COPIES = 4
 # A truth is held as it is stored, and as 64-bit numbers.
 TRUTH_BYTES = 16
-# The weights of translucent pixels are held for all the pixels, and for the valid ones.
-WEIGHT_BYTES = 16
+# With translucent pixels, every pixel has a weight, and those pixels are sorted to be counted.
+WEIGHT_BYTES = 24
 # In a smaller budget, the windows of a plane, or of a volume, would be nearly all halo.
 MIN_HALO_BUDGETS = 8_000_000, 24_000_000
 # A thread that counts 24-bit colours has a table of them, and a heap that keeps what it frees.

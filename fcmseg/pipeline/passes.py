@@ -22,6 +22,7 @@ Progress = Callable[[str, int, int], None]
 
 # With this many tasks under way for each thread, a slow one seldom leaves the others idle.
 TASKS_PER_THREAD = 3
+CUT_VALUES = 1 << 20
 
 
 def unwatched(title: str, done: int, total: int) -> None:
@@ -80,9 +81,11 @@ class Raster:
         """Return an image in memory as a single window."""
         return cls(image, [whole(image.shape)], lambda _: Task(lambda: image), is_held=True)
 
-    def cut(self, size: int) -> "Raster":
-        """Return an image in memory as windows of about `size` values, along its first axis."""
-        image = self.header
+    def cut(self) -> "Raster":
+        """Return a large image in memory as several windows, for work that makes copies of them."""
+        image, size = self.header, CUT_VALUES
+        if not self.is_held or image.pixels.size <= size:
+            return self
         spans = blocks(image.shape[0], max(size * image.shape[0] // image.pixels.size, 1))
         windows = [(span, *whole(image.shape[1:])) for span in spans]
         return Raster(image, windows, lambda window: Task(partial(image.crop, window)))

@@ -135,7 +135,7 @@ class Segmentation:
 
             if (pixels := survey.pixels) is not None:
                 (rows,) = survey.samples.source.map(lambda chunk: chunk)
-                if not findings.is_plain:
+                if header.gaps is not None:  # which are now completed from the centers
                     pixels = weighted_rows(header, survey.gray, home.threads)
                     rows = pixels.compacted()
                 window = raster.windows[0]

@@ -83,7 +83,7 @@ class _Evidence(NamedTuple):
 
 def holds(fill: Fill, image: Image) -> Mask:
     """Return where valid pixels hold the fill. Their gaps are not compared."""
-    equal = image.pixels == fill.row(image.pixels.dtype)
+    equal = _equal(fill, image.pixels)
     if fill.by_band:
         found = across_channels(np.logical_or, equal)
     else:
@@ -91,11 +91,16 @@ def holds(fill: Fill, image: Image) -> Mask:
     return found if image.valid is None else found & image.valid
 
 
+def _equal(fill: Fill, pixels: Array) -> Mask:
+    row = fill.row(pixels.dtype)
+    return np.asarray(pixels == (row if fill.scalar is None else row[0]))  # which is far quicker
+
+
 def without_fills(fills: tuple[Fill, ...], image: Image) -> Image:
     """Return the image without the pixels, or the single values, that are fill."""
     for fill in fills:
         if fill.by_band:
-            image = image.lacking(image.pixels == fill.row(image.pixels.dtype))
+            image = image.lacking(_equal(fill, image.pixels))
         else:
             image = image.only(~holds(fill, image))
     return image

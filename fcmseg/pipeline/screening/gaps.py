@@ -20,7 +20,7 @@ from fcmseg.pipeline.passes import WindowChunks
 from fcmseg.pipeline.screening.survey import Survey
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
-DRAW_SIZE, LLOYD_STEPS, DRAWN_VALUES = 4096, 12, 1 << 22
+DRAW_SIZE, LLOYD_STEPS = 4096, 12
 # A fit's pixels are completed from twice as many prototypes as classes, within these limits.
 MIN_PROTOTYPES, MAX_PROTOTYPES = 16, 64
 # Scaled values are clamped here, so that a fill value's square cannot hide the others.
@@ -84,9 +84,7 @@ def without_bands(bands: tuple[int, ...], image: Image) -> Image:
 
 def find_prototypes(survey: Survey, classes: int, seed: int) -> Prototypes:
     """Return k-means centers of a draw of the pixels, by distances over the bands that each has."""
-    # An image in memory is cut into windows too, or its copy in floats would be the peak.
-    rasters = [raster.cut(DRAWN_VALUES) if raster.is_held else raster for raster in survey.rasters]
-    chunks = WindowChunks(survey.machine, rasters, _open_rows)
+    chunks = WindowChunks(survey.machine, [raster.cut() for raster in survey.rasters], _open_rows)
     draw = draw_samples(chunks, DRAW_SIZE, RoamingBackend(survey.machine.device, survey.home))
     values, weights = draw.values.astype(np.float64), draw.weights
     has = np.isfinite(values)

@@ -70,7 +70,7 @@ def map_planes(
         halo = tuple(reach * (axis in axes) for axis in range(len(shape)))
         if axes:
             yield from machine.run(
-                "screening", [raster], partial(_on, work, shape, axes, halo), halo
+                "screening", [raster.cut()], partial(_on, work, shape, axes, halo), halo
             )
 
 

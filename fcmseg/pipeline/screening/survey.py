@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from fcmseg.arrays import Array
+from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held
 from fcmseg.core.features import pixel_rows
@@ -45,9 +45,11 @@ class Census(NamedTuple):
         count = image.pixels.size // image.channels if valid is None else np.count_nonzero(valid)
         lacking, incomplete, translucent = np.zeros(image.channels, int), 0, 0
         if gaps is not None:
-            rows = Chunk.of_pixels(gaps, valid).compacted().values
-            lacking = rows.sum(axis=0, dtype=int)
-            incomplete = int(np.count_nonzero(across_channels(np.maximum, rows)))
+            inside = True if valid is None else valid
+            lacking = np.array(
+                [np.count_nonzero(band & inside) for band in np.moveaxis(gaps, -1, 0)]
+            )
+            incomplete = int(np.count_nonzero(across_channels(np.logical_or, gaps) & inside))
         if alpha is not None:
             shown = alpha if valid is None else alpha[valid]
             translucent = int(np.count_nonzero(shown < full_scale(alpha.dtype)))
@@ -137,12 +139,17 @@ class Survey:
 
 
 def weighted_rows(image: Image, gray: bool, threads: Threads) -> Chunk:
-    """Return a row for each pixel. Its weight, like its visible error, is its alpha squared."""
+    """Return a row for each pixel, with weights if any is translucent."""
     rows, alpha = pixel_rows(image.pixels, image.valid, gray, threads), image.alpha
     if alpha is None or not np.any((alpha > 0) & (alpha < full_scale(alpha.dtype))):
         return rows
-    weights = np.divide(alpha.reshape(-1), full_scale(alpha.dtype), dtype=np.float64)
-    return rows._replace(weights=np.square(weights, out=weights))
+    return rows._replace(weights=alpha_weights(alpha.reshape(-1)))
+
+
+def alpha_weights(alpha: Array) -> Floats:
+    """Return the weights of pixels. Like its visible error, each is its opacity squared."""
+    weights = np.divide(alpha, full_scale(alpha.dtype), dtype=np.float64)
+    return np.square(weights, out=weights)
 
 
 @dataclass(frozen=True)

@@ -215,7 +215,7 @@ class TiffReader(Reader):
             if not (alpha_is_data and may_be_band):
                 band = page.samplesperpixel + self._alpha + 1
                 notices += (_ALPHA_NOTICE.format(band),) if alpha_is_data else ()
-                array, alpha = tags.split_alpha(array, page, self._alpha)
+                array, alpha = tags.separate_alpha(array, page, self._alpha)
         if nodata is not None and tags.changes_values(page, self._table):
             # The value names a stored sample, not a colour.
             valid, nodata = np.asarray((array != nodata).any(axis=-1)), None

@@ -9,7 +9,7 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from fcmseg.arrays import Array, Floats
-from fcmseg.image import Image, full_scale
+from fcmseg.image import Image, full_scale, split_alpha
 from fcmseg.io import pixels
 from fcmseg.io.metadata import MICROMETRE, Tag, metadata_of, with_metadata, with_spacing
 
@@ -59,9 +59,9 @@ def alpha_index(page: Any) -> int | None:
     return next((place - len(extras) for place, kind in enumerate(extras) if kind in _ALPHAS), None)
 
 
-def split_alpha(array: Array, page: Any, index: int) -> tuple[Array, Array]:
+def separate_alpha(array: Array, page: Any, index: int) -> tuple[Array, Array]:
     """Return the samples other than alpha, no longer premultiplied, and alpha."""
-    colours, alpha = pixels.split_alpha(array, index)
+    colours, alpha = split_alpha(array, index)
     if page.extrasamples and page.extrasamples[index] == EXTRASAMPLE.ASSOCALPHA:
         opaque = full_scale(array.dtype)
         partial = (alpha > 0) & (alpha < opaque)
