@@ -15,6 +15,7 @@ from fcmseg.image import (
     Image,
     checked_mask,
     full_scale,
+    header_of,
     named_channel_axis,
     split_alpha,
 )
@@ -25,8 +26,10 @@ from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.result import Result
 from fcmseg.threads import FORK_LOCK, import_name
 
-# A fourth channel is alpha if this share of it is exactly clear or opaque, and some is opaque.
-MIN_ALPHA_SHARE = 0.5
+# Alpha is opaque on most pixels. Or else it is on this share of those that are not clear, and is
+# clear on that share of all.
+MIN_OPAQUE_SHARE, MIN_CLEAR_SHARE = 0.1, 0.05
+ALPHA_NOTICE = "The fourth channel was taken for alpha. If it is a band, give channel_axis=-1."
 
 
 def segment(
@@ -64,15 +67,17 @@ def segment(
         with FORK_LOCK:
             from fcmseg.pipeline.dask_arrays import as_raster, segment_lazily
 
-        raster = _with_nodata(as_raster(array, channel_axis, mask, exclude), nodata)
-        return segment_lazily(raster, settings, model, device, threads)
+        raster = as_raster(array, channel_axis, mask, exclude)
+        if channel_axis == "auto" and _has_alpha(array, raster.header, model):
+            corner = _with_alpha(header_of(raster.header, (1,) * len(raster.header.shape)))
+            header = replace(header_of(corner, raster.header.shape), alpha=array[..., 3])
+            raster = replace(raster.mapped(_with_alpha), header=header)
+        return segment_lazily(_with_nodata(raster, nodata), settings, model, device, threads)
     image = Image.from_array(array, channel_axis, mask)
     if exclude is not None:
         image = image.only(~checked_mask(exclude, image.shape))
-    if channel_axis == "auto" and _has_alpha(image, model):
-        colours, alpha = split_alpha(image.pixels)
-        gaps = None if image.gaps is None else image.gaps[..., :3]
-        image = replace(image, pixels=colours, gaps=gaps, subject="picture").with_alpha(alpha)
+    if channel_axis == "auto" and _has_alpha(image.pixels, image, model):
+        image = _with_alpha(image)
     image = _with_nodata(Raster.held(image), nodata).header
     return segment_image(image, settings, model=model, device=device, threads=threads)
 
@@ -100,14 +105,26 @@ def _with_nodata(raster: Raster, nodata: float | str | None) -> Raster:
     return raster.mapped(methodcaller("without", None if nodata == "none" else nodata))
 
 
-def _has_alpha(image: Image, model: Model | None) -> bool:
-    """Return whether an array is RGBA, and not four bands or the input of a model of four."""
-    if image.channels != 4 or (model and model.pixel_type.channels == 4):
+def _has_alpha(array: Any, header: Image, model: Model | None) -> bool:
+    """Return whether a NumPy or Dask array is RGBA, and not four bands or a model's four."""
+    dtype = header.pixels.dtype
+    if header.channels != 4 or dtype.kind not in "uf" or (model and model.pixel_type.channels == 4):
         return False
-    fourth, opaque = image.pixels[..., 3], full_scale(image.pixels.dtype)
-    if fourth.dtype.kind not in "uf" or fourth.min() < 0 or fourth.max() != opaque:
-        return False
-    solid, clear = np.count_nonzero(fourth == opaque), np.count_nonzero(fourth == 0)
+    fourth, opaque = array[..., 3], full_scale(dtype)
+    tests = fourth == opaque, fourth == 0, (fourth >= 0) & (fourth <= opaque)
+    solid, clear, inside = np.asarray(np.stack([test.sum() for test in tests])) / fourth.size
     # Alpha that is all opaque does no harm as a channel, and the centers keep their four values.
-    is_needed = solid < fourth.size or model is not None
-    return bool(is_needed and solid + clear >= MIN_ALPHA_SHARE * fourth.size)
+    if inside < 1 or (solid == 1 and model is None):
+        return False
+    return bool(
+        solid > 0.5 or (solid > MIN_OPAQUE_SHARE * (1 - clear) and clear >= MIN_CLEAR_SHARE)
+    )
+
+
+def _with_alpha(image: Image) -> Image:
+    """Return an RGBA image as its colours, with their opacity."""
+    colours, alpha = split_alpha(image.pixels)
+    gaps = None if image.gaps is None else image.gaps[..., :3]
+    return replace(
+        image, pixels=colours, gaps=gaps, subject="picture", notices=(ALPHA_NOTICE,)
+    ).with_alpha(alpha)

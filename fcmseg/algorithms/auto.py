@@ -12,7 +12,7 @@ from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.core.rules.hard import HardRule, nearest_center
 from fcmseg.core.samples import Samples
 from fcmseg.core.seeding import plus_plus_seeds
-from fcmseg.core.solver import Update, advance, center_distances
+from fcmseg.core.solver import Update, advance, center_distances, least_gap
 from fcmseg.core.space import choose_space
 from fcmseg.core.summary import Summary
 from fcmseg.options import AUTO_CLUSTERS, USUAL_FUZZINESS, Options
@@ -27,6 +27,8 @@ RIDGE = 0.1
 USUAL_COUNT, PRIOR_WEIGHT = 3.5, 0.8
 # Classes are distinct if they beat one class by this many nats a pixel.
 PROMINENCE = 0.15
+# Classes need no prior if all are so many deviations apart. A flat continuum's parts are 3.46.
+MIN_SEPARATION = 3.6
 
 # In d channels, noise draws centers together from m = d / (d - 2), so three are always safe at 2.
 MAX_SAFE_CHANNELS = 3
@@ -52,24 +54,29 @@ def choose_count(problem: Problem) -> Count:
     """
     summary, space, largest = problem.coarse, problem.space, AUTO_CLUSTERS[-1]
     counts = np.array([c for c in (1, *AUTO_CLUSTERS, 2 * largest) if c <= len(summary.points)])
-    mixing, variances = _class_shapes(problem, counts)
+    mixing, variances, means = _class_shapes(problem, counts)
+    steps = (counts[:largest] - 1) / USUAL_COUNT
 
-    def gains(resolution: float) -> Floats:
+    def gains(resolution: float) -> tuple[Floats, bool]:
+        """Return what each candidate gains beyond a continuum, and whether the best lies apart."""
         # Values hide the variance within their resolution, and float32 any that is smaller still.
         known = variances + resolution**2 / 12 + (1e-6 * space.span) ** 2
-        likelihood = mixing - np.log(known + RIDGE * known[:largest][-1, -1]).sum(axis=1) / 2
-        growth = (likelihood[-1] - likelihood[:largest][-1]).clip(min=0) / math.log(2)
-        return np.asarray(likelihood - likelihood[0] - growth * (counts - 1) / USUAL_COUNT)[
-            :largest
-        ]
+        known += RIDGE * known[:largest][-1, -1]
+        likelihood = mixing - np.log(known).sum(axis=1) / 2
+        own = likelihood[:largest] - likelihood[0]
+        growth = max(likelihood[-1] - likelihood[:largest][-1], 0) / math.log(2)
+        peak = own.argmax()
+        is_apart = peak > 0 and least_gap(means[peak] / np.sqrt(known[peak])) > MIN_SEPARATION
+        return own - growth * steps, bool(is_apart)
 
     resolution = max(summary.cell_width, _level(problem))
     # An image of so few values is flat, unless it turns out to be one class of faint noise.
-    totals = gains(resolution if len(summary.points) > largest else 0)
-    totals += PRIOR_WEIGHT * (np.log(counts) - (counts - 1) / USUAL_COUNT)[:largest]
+    totals, is_apart = gains(resolution if len(summary.points) > largest else 0)
+    if not is_apart:
+        totals += PRIOR_WEIGHT * (np.log(counts[:largest]) - steps)
     scores = dict(zip(AUTO_CLUSTERS, totals[1:].tolist(), strict=False))
     best = max(scores, key=scores.__getitem__, default=AUTO_CLUSTERS[0])
-    is_distinct = bool(gains(resolution).max() > PROMINENCE)
+    is_distinct = bool(gains(resolution)[0].max() > PROMINENCE)
     return Count(best, {c: scores.get(c) for c in AUTO_CLUSTERS}, is_distinct)
 
 
@@ -92,8 +99,8 @@ def _level(problem: Problem) -> float:
     return float(features.scale.min()) * is_rounded
 
 
-def _class_shapes(problem: Problem, counts: Array) -> tuple[Floats, Floats]:
-    """Return for each count the sum of p ln p over its classes, and their principal variances."""
+def _class_shapes(problem: Problem, counts: Array) -> tuple[Floats, Floats, list[Floats]]:
+    """Return each count's sum of p ln p, and its classes' variances and means on their own axes."""
     summary = problem.coarse
     shares = summary.weights / summary.weights.sum()
     centered = summary.points - shares @ summary.points
@@ -101,7 +108,7 @@ def _class_shapes(problem: Problem, counts: Array) -> tuple[Floats, Floats]:
     _, sizes, directions = np.linalg.svd(centered * np.sqrt(shares)[:, None], full_matrices=False)
     rank = min(max(1, int(np.sum(sizes > 1e-5 * sizes[0]))), AUTO_CLUSTERS[-1])
     points = centered @ directions[:rank].T
-    mixing, variances = [], []
+    mixing, variances, all_means = [], [], []
     for centers in _partitions(summary, counts, problem.rng):
         labels = nearest_center(summary.loaded, centers)
         for _ in range(1 + REASSIGNMENTS * (rank > 1)):
@@ -116,7 +123,8 @@ def _class_shapes(problem: Problem, counts: Array) -> tuple[Floats, Floats]:
             labels = nearness.argmax(axis=1)
         mixing.append(weights @ np.log(weights))
         variances.append(values.clip(min=0))
-    return np.array(mixing), np.array(variances)
+        all_means.append(means @ vectors)
+    return np.array(mixing), np.array(variances), all_means
 
 
 def _partitions(summary: Summary, counts: Array, rng: np.random.Generator) -> Floats:

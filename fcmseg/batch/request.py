@@ -47,7 +47,14 @@ class Reading:
 def _mask(role: str, text: str) -> SideName:
     """Return the file and the values in FILE=V,V. A file's own name may end like that too."""
     found = re.fullmatch(r"(.+)=(-?\d+(?:,-?\d+)*)", text, re.DOTALL)
-    if found is None or os.path.lexists(text):
+    if os.path.lexists(text):
+        return SideName(role, text)
+    if found is None:
+        name, _, values = text.rpartition("=")
+        if os.path.lexists(name):
+            raise OptionError(
+                f"--{role} takes whole numbers after =, such as 4,5,6, not {values!r}."
+            )
         return SideName(role, text)
     return SideName(role, found[1], tuple(map(int, found[2].split(","))))
 

@@ -24,7 +24,7 @@ def print_result(console: Console, report: Report, device: str) -> None:
     channels = count(report["channels"], "channel")
     say(console, (name, "bold"), f"  {shape}, {channels} of {report['dtype']}")
     console.line()
-    if "cluster_scores" in report:
+    if "cluster_scores" in report and report["clusters"] > 1:
         console.print(_score_table(report))
         console.line()
     console.print(_class_table(report, swatches=console.color_system is not None))

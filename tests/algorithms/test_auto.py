@@ -121,3 +121,10 @@ def test_m_stays_2_for_grey_colour_and_distinct_bands():
 def test_whitened_bands_keep_their_classes():
     pixels, _ = scene(np.random.default_rng(0).normal(0, 9, (4, 12)), 1, "f4")
     assert len(fcmseg.segment(pixels, 4, channel_axis=-1, metric="mahalanobis").centers) == 4
+
+
+@pytest.mark.parametrize("count", [7, 10, 12])
+@pytest.mark.parametrize("gap", [4, 6])
+def test_many_evenly_spaced_classes_are_all_found(count, gap):
+    pixels, _ = scene(np.arange(count) * gap, 1, "f4", (128, 128))
+    assert len(fcmseg.segment(pixels, "auto").centers) == count

@@ -38,6 +38,11 @@ def test_a_pixel_counts_if_every_mask_has_it_and_no_exclusion(arguments, expecte
     assert np.array_equal(load(found["outputs"]["labels"]) > 0, expected)
 
 
+def test_values_that_are_not_whole_numbers_are_refused():
+    photo("a.png")
+    assert "whole numbers" in segment("a.png", "--mask", "a.png=4-6", status=2).stderr
+
+
 def test_the_api_excludes_too():
     pixels = photo("a.png")
     result = fcmseg.segment(pixels, 2, mask=ROWS, exclude=COLUMNS == 4)

@@ -12,7 +12,6 @@ from functools import partial
 
 import numpy as np
 
-from fcmseg.algorithms.auto import is_one_class
 from fcmseg.arrays import Floats, Mask
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.screen import Fill, Findings, Screen
@@ -21,14 +20,14 @@ from fcmseg.image import Image
 from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.pipeline.passes import Machine, Raster
-from fcmseg.pipeline.screening import fill, gaps, strays
-from fcmseg.pipeline.screening.blank import is_featureless
+from fcmseg.pipeline.screening import fill, gaps, strays, suspects
+from fcmseg.pipeline.screening.blank import is_blank
 from fcmseg.pipeline.screening.colours import is_euclidean
 from fcmseg.pipeline.screening.survey import Survey
 from fcmseg.threads import Threads, cached_property
 
 MAX_FILLS = 4
-# With `--clusters auto`, strays on a blank image are a class of their own only from this share.
+# Strays may be the lines of a drawing if they are this share of its pixels.
 MIN_CLASS_SHARE = 0.002
 # An image is signed, as a CT is, if this share of it is negative.
 SIGNED_SHARE = 0.05
@@ -67,6 +66,19 @@ class Screened:
         return survey.mapped(partial(prototypes.complete, self._threads))
 
     @cached_property
+    def usual(self) -> Survey:
+        """The `whole` pixels without any strays, unless the options keep those."""
+        survey, options = self.whole, self.options
+        if options.outliers == "keep" or options.clip:
+            return survey
+        fence = strays.find_fence(survey, is_euclidean(survey, options))
+        return (
+            survey
+            if fence is None
+            else survey.mapped(partial(strays.without_strays, fence, survey.gray))
+        )
+
+    @cached_property
     def findings(self) -> Findings:
         census, shape = self.open.census, self.open.header.shape
         incomplete = census.incomplete
@@ -90,33 +102,31 @@ class Screened:
 
     def for_fit(self) -> tuple[Survey, Options, Screen]:
         """Return the pixels to fit, the options with their metric chosen, and what was decided."""
-        survey, options, count = self.whole, self.options, 0
-        is_wanted = options.outliers == "ignore" and not options.clip
-        if (
-            is_wanted
-            and (fence := strays.find_fence(survey, is_euclidean(survey, options))) is not None
-        ):
-            rest = survey.mapped(partial(strays.without_strays, fence, survey.gray))
-            count = survey.census.valid - rest.census.valid
-            if self._are_a_class(count / survey.census.valid, rest):
-                count = 0
-            else:
-                survey = rest
+        survey, options, count = self.usual, self.options, 0
+        if survey is not self.whole:
+            count = self.whole.census.valid - survey.census.valid
+            if self._are_a_class(count / self.whole.census.valid):
+                survey, count = self.whole, 0
         if options.metric == "auto" and not is_euclidean(survey, options):
             options = replace(options, metric="diagonal")
         fills = tuple(each for each, _ in self.fills)
         return survey, options, Screen(fills, self.findings.empty_bands, count)
 
-    def is_blank(self, survey: Survey) -> bool:
-        """Return whether a survey's pixels are one class of noise."""
-        return is_featureless(survey) and is_one_class(survey.samples)
-
-    def _are_a_class(self, share: float, rest: Survey) -> bool:
-        """Return whether strays are what there is to find, such as thin lines on plain paper."""
-        clusters, distinct = self.options.clusters, rest.samples.distinct
+    def _are_a_class(self, share: float) -> bool:
+        """Return whether strays are what there is to find, such as the thin lines of a drawing."""
+        clusters, distinct, header = (
+            self.options.clusters,
+            self.usual.samples.distinct,
+            self.usual.header,
+        )
         if distinct is not None and len(distinct.values) < (2 if clusters == "auto" else clusters):
             return True
-        return (clusters != "auto" or share >= MIN_CLASS_SHARE) and self.is_blank(rest)
+        if share < MIN_CLASS_SHARE:
+            return clusters == 2 and is_blank(self.usual)
+        is_drawing = (
+            header.channels == 3 and header.pixels.dtype == np.uint8 and header.subject != "map"
+        )
+        return is_drawing or is_blank(self.usual)
 
     @property
     def _threads(self) -> Threads:
@@ -145,19 +155,22 @@ def screen(
     if len(rasters) == 1:
         return _without_fill(screened, given)
     # Each input may have a fill of its own, so a sign of any has them looked at one by one.
-    headers = [raster.header for raster in rasters]
-    has_sign = any(map(fill.may_have_fill, headers)) and any(
-        fill.candidates(_in_colour(screened.whole))
-    )
+    has_sign = header.subject == "anatomy"
+    if not has_sign and any(suspects.may_have_fill(raster.header) for raster in rasters):
+        pooled = _in_colour(screened.whole)
+        has_sign = suspects.has_repeated_extreme(pooled) or bool(suspects.candidates(pooled))
+    if not has_sign:
+        return screened
     fills: dict[Fill, int] = {}
-    for raster in survey.rasters if has_sign or header.subject == "anatomy" else ():
+    for raster in survey.rasters:
         with suppress(InputError):  # of an input that is left out wholly
             fills |= _without_fill(Screened(replace(survey, rasters=[raster]), options), None).fills
-    return screened.without([*fills.items()])
+    # An input that is all fill shows that only beside the others.
+    return _without_fill(screened.without([*fills.items()]), None)
 
 
 def _without_fill(screened: Screened, given: Model | None) -> Screened:
-    """Return one raster without its fill."""
+    """Return the rasters without the fill that they have in common."""
     header, known = screened.marked.header, given.screen.fills if given else ()
     if header.subject == "anatomy" and not header.is_masked:
         # Brain tools put 0 wherever there is no brain. Among negative values it must show as fill.
@@ -167,11 +180,11 @@ def _without_fill(screened: Screened, given: Model | None) -> Screened:
     if known:
         counts = fill.count_fills(screened.marked, known).tolist()
         screened = screened.without([pair for pair in zip(known, counts, strict=True) if pair[1]])
-    if not fill.may_have_fill(header) or screened.marked.census.has_alpha:
+    if not suspects.may_have_fill(header) or screened.marked.census.has_alpha:
         return screened
     for _ in range(MAX_FILLS):
         so_far = tuple(each for each, _ in screened.fills)
-        for suspect, count in fill.find_fills(_in_colour(screened.whole), so_far):
+        for suspect, count in fill.find_fills(_in_colour(screened.usual), so_far):
             rest = screened.without([(suspect.fill, count)])
             if not _is_a_class(suspect, rest, given.centers if given else None):
                 screened = rest
@@ -181,13 +194,13 @@ def _without_fill(screened: Screened, given: Model | None) -> Screened:
     return screened
 
 
-def _is_a_class(suspect: fill.Suspect, rest: Screened, centers: Floats | None) -> bool:
+def _is_a_class(suspect: suspects.Suspect, rest: Screened, centers: Floats | None) -> bool:
     """Return whether a flat value is one of a model's classes, or the only thing beside noise."""
     if centers is not None:
         return suspect.is_class_of(centers)
     is_customary = rest.marked.header.subject in ("map", "anatomy")
     wants_two = rest.options.clusters in (2, "auto")
-    return wants_two and suspect.may_be_signal and not is_customary and rest.is_blank(rest.whole)
+    return wants_two and suspect.may_be_signal and not is_customary and is_blank(rest.usual)
 
 
 def _in_colour(survey: Survey) -> Survey:

@@ -4,23 +4,41 @@ from functools import partial
 
 import numpy as np
 
+from fcmseg.algorithms.auto import is_one_class
 from fcmseg.arrays import Floats
 from fcmseg.pipeline.screening.planes import Planes, map_planes
+from fcmseg.pipeline.screening.strays import common_range, exact_solid_range
 from fcmseg.pipeline.screening.survey import Survey
 
 # Noise differs about as much over the far lag as over the near one. Objects differ more.
 NEAR, FAR, MAX_GROWTH = 2, 12, 1.6
+# No block of noise lies beyond the common values by this many times their range.
+MAX_REACH = 1
 MAX_CHANNELS = 16
 
 
+def is_blank(survey: Survey) -> bool:
+    """Return whether the pixels are one class of noise."""
+    return is_featureless(survey) and is_one_class(survey.samples)
+
+
 def is_featureless(survey: Survey) -> bool:
-    """Return whether, in every band, pixels that lie apart differ little more than near ones."""
+    """Return whether, in every band, pixels that lie apart differ little more than near ones.
+
+    A few small objects change that too little, so no 2 x 2 block may stand out from the noise.
+    """
     scale = survey.samples.extent.scale()
     parts = [*map_planes(survey.machine, survey.rasters, partial(_variogram, scale), FAR)]
     if not parts:
         return False
     near, far = np.sum(parts, axis=0)
-    return bool(far[0] > 0 and (far[1:] * near[0] <= MAX_GROWTH * near[1:] * far[0]).all())
+    if not far[0] or (far[1:] * near[0] > MAX_GROWTH * near[1:] * far[0]).any():
+        return False
+    solid, (low, high) = exact_solid_range(survey), common_range(survey) * scale
+    margin = MAX_REACH * (high - low)
+    return solid is not None and bool(
+        ((solid * scale >= low - margin) & (solid * scale <= high + margin)).all()
+    )
 
 
 def _variogram(scale: float, planes: Planes) -> Floats:

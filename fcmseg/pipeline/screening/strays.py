@@ -4,23 +4,24 @@ Rare classes that are real, such as a few nuclei, have such blocks and so are ne
 """
 
 import math
-import operator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.core.features import FeatureMap, pixel_rows
 from fcmseg.core.samples import Extent
 from fcmseg.core.sampling import quantiles
-from fcmseg.image import Image
+from fcmseg.image import Image, Window
 from fcmseg.pipeline.screening.planes import Planes, map_planes, solid_range, widest
 from fcmseg.pipeline.screening.survey import Survey
 from fcmseg.threads import Threads
 
 # A stray lies this many times the range of the other values beyond that range.
 MIN_DISTANCE = 1.5
+# Each ring around that range is so many times as wide as the last.
+RING_RATIO, RINGS = 3, 32
 # Values that this share of the pixels reach are not rare, whatever their shape.
 MAX_SHARE = 0.05
 # From this many ranges away, float32 could not tell which center is nearest.
@@ -42,35 +43,75 @@ def find_fence(survey: Survey, shares_scale: bool) -> Floats | None:
         if usual is not None:
             low, high = usual.tolist()
             lows[:], highs[:] = map(min, lows, low), map(max, highs, high)
-        low, high = fence()
-        return any(map(operator.lt, least, low)) or any(map(operator.gt, most, high))
+        ends = zip(least, most, lows, highs, widths(), strict=True)
+        return any(max(low - a, b - high) > MIN_DISTANCE * width for a, b, low, high, width in ends)
 
-    def fence() -> tuple[list[float], list[float]]:
-        widths = [max(high - low, 0) for low, high in zip(lows, highs, strict=True)]
-        widths = [max(widths)] * len(widths) if shares_scale else widths
-        return (
-            [low - MIN_DISTANCE * width for low, width in zip(lows, widths, strict=True)],
-            [high + MIN_DISTANCE * width for high, width in zip(highs, widths, strict=True)],
-        )
+    def widths() -> list[float]:
+        own = [max(high - low, 0) for low, high in zip(lows, highs, strict=True)]
+        return [max(own)] * len(own) if shares_scale else own
 
     # Each look can only widen the range, so an ordinary image is done with after a quick one.
     if not widen(survey.sketch):
         return None
-    solid = widest([*map_planes(survey.machine, survey.rasters, partial(_solid, survey.gray))])
-    if solid is None or not widen(solid):
+    if (
+        (solid := exact_solid_range(survey)) is None
+        or not widen(solid)
+        or not widen(common_range(survey))
+    ):
         return None
+    # A heavy tail, as of rainfall, has ever fewer values in each ring around the usual range.
+    usual, width = np.array([lows, highs], np.float64), np.array(widths(), np.float64)
+    count = partial(_count_rings, usual, width, survey.gray)
+    rings = sum(
+        survey.machine.run("screening", [each.cut() for each in survey.rasters], count),
+        np.zeros(RINGS),
+    )
+    beyond = rings[::-1].cumsum()[::-1]
+    if not len(found := np.flatnonzero(beyond[1:] > rings[:-1])):
+        return None
+    return _fence(usual, width, MIN_DISTANCE * RING_RATIO ** float(found[0]))
+
+
+def exact_solid_range(survey: Survey) -> Array | None:
+    """Return the `solid_range` of all the pixels, or None if they have no 2 x 2 block."""
+    return widest([*map_planes(survey.machine, survey.rasters, partial(_solid, survey.gray))])
+
+
+def common_range(survey: Survey) -> Array:
+    """Return (2, d): the values that enough of the pixels reach to be no strays."""
     rows = survey.profile
-    common = quantiles(rows.values, rows.weights, np.array([MAX_SHARE, 1 - MAX_SHARE]))
-    return np.array(fence(), np.float64) if widen(common) else None
+    return quantiles(rows.values, rows.weights, np.array([MAX_SHARE, 1 - MAX_SHARE]))
+
+
+def _fence(usual: Floats, width: Floats, distance: float) -> Floats:
+    with np.errstate(over="ignore"):
+        return usual + np.outer([-distance, distance], width)
+
+
+def _count_rings(usual: Floats, width: Floats, gray: bool, image: Image, _: Window) -> Array:
+    """Return how many pixels lie in each ring. The first ends at the nearest fence."""
+    inner = MIN_DISTANCE / RING_RATIO
+    rows = pixel_rows(image.pixels, image.valid, gray, Threads(1))
+    outside = ~_is_inside(_fence(usual, width, inner), rows.values)
+    values = rows.values[outside if rows.valid is None else outside & rows.valid]
+    with np.errstate(all="ignore"):
+        excess = np.maximum(usual[0] - values, values - usual[1])
+        distances = np.where(excess > 0, excess / width, 0).max(axis=1, initial=inner)
+    rings = np.nan_to_num(np.log(distances / inner) / math.log(RING_RATIO)).clip(0, RINGS - 1)
+    return np.bincount(rings.astype(int), minlength=RINGS)
+
+
+def _is_inside(fence: Floats, values: Array) -> Mask:
+    inside = np.ones(len(values), bool)
+    for column, low, high in zip(values.T, *fence, strict=True):
+        inside &= (column >= low) & (column <= high)
+    return inside
 
 
 def without_strays(fence: Floats, gray: bool, image: Image) -> Image:
     """Return the image without the pixels that have a value beyond the fence."""
     values = pixel_rows(image.pixels, None, gray, Threads(1)).values
-    inside = np.ones(len(values), bool)
-    for column, low, high in zip(values.T, *fence, strict=True):
-        inside &= (column >= low) & (column <= high)
-    return image.only(inside.reshape(image.shape))
+    return image.only(_is_inside(fence, values).reshape(image.shape))
 
 
 def safe_for(features: FeatureMap, fitted: Extent, whole: Extent) -> FeatureMap:

@@ -1,5 +1,6 @@
 """Alpha weighs a pixel in the fit and in the PSNR, and the output keeps it."""
 
+import dask.array
 import imagecodecs
 import numpy as np
 import pytest
@@ -76,6 +77,10 @@ def test_the_api_takes_a_fourth_channel_that_looks_like_alpha_for_that(algo):
     assert_found(result.labels, truth)
     assert np.array_equal(result.image[..., 3], pixels[..., 3])
     assert np.array_equal(fcmseg.segment(pixels, model=result.model).labels, result.labels)
+    assert "channel_axis=-1" in result.warnings[0]
+    lazy = fcmseg.segment(dask.array.from_array(pixels, (60, 100, -1)), 2, algo)
+    assert_found(lazy.labels.compute(), truth)
+    assert np.array_equal(lazy.image[..., 3].compute(), pixels[..., 3])
     assert fcmseg.segment(pixels, 2, algo, channel_axis=-1).centers.shape == (2, 4)
 
 
@@ -83,6 +88,8 @@ def test_four_bands_and_an_opaque_picture_keep_their_four_channels():
     bands = np.random.default_rng(0).integers(0, 256, (30, 30, 4), np.uint8)
     result = fcmseg.segment(bands, 2)
     assert (result.centers.shape, result.metric) == ((2, 4), "diagonal")
+    sparse = np.random.default_rng(0).normal(-0.2, 0.5, (30, 30, 4)).clip(0, 1)
+    assert fcmseg.segment(sparse, 2).labels.all()
     bands[..., 3] = 255
     result = fcmseg.segment(bands, 2)
     assert (result.centers.shape, result.metric) == ((2, 4), "euclidean")

@@ -29,6 +29,15 @@ FILLS = {
     "below": ([5, 9, 14], 0.4, "f8", -9999, CORNER),
     "above": ([5, 9, 14], 0.4, "f4", 9999, HOLE),
     "a few pixels": ([5, 9, 14], 0.4, "f4", -999, np.s_[8:11, 8:11]),
+    "a few bright pixels": ([500, 900, 1400], 40, "i2", 32767, np.s_[8:12, 8:12]),
+    "seams in a grid": (
+        [20, 60, 110],
+        4,
+        "u2",
+        65535,
+        (np.indices((70, 90)) % 25 > 22).any(axis=0),
+    ),
+    "parallel seams": ([20, 60, 110], 4, "u2", 65535, np.arange(70) % 15 > 12),
     "the lowest float": ([-2, 0, 3], 0.2, "f8", np.finfo("f8").min, CORNER),
     "netCDF's": (COLOURS, 50, "f4", 9.96921e36, HOLE),
     "a detector's seam": ([20, 60, 110], 4, "i4", 2**31 - 1, SEAM),
@@ -78,9 +87,13 @@ def test_a_small_fill_in_a_large_image_is_found_though_a_draw_misses_it():
     segment(pixels, truth)
 
 
-def test_two_fills_are_both_left_out():
-    pixels, truth = filled("padding")
-    pixels[HOLE], truth[HOLE] = -32768, 0
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [("padding", -32768), ("below", -9998), ("a seam of -1", -2), ("16 bits", 65534)],
+)
+def test_two_fills_are_both_left_out(name, other):
+    pixels, truth = filled(name)
+    pixels[45:60, 30:50], truth[45:60, 30:50] = other, 0
     assert len(segment(pixels, truth).notes) == 2
 
 
@@ -199,6 +212,48 @@ def test_flat_cells_are_data_where_all_else_is_noise(value):
     assert (
         segment(np.where(truth == 2, value, background).astype("u2")[..., None], truth).notes == []
     )
+
+
+def test_a_fill_is_found_though_strays_lie_beyond_it():
+    pixels, truth = scene([500, 900, 1400], 40, "i2")
+    pixels[5:14, 5:14], truth[5:14, 5:14] = -9999, 0
+    pixels[40, 40], truth[40, 40] = -32768, -1
+    segment(pixels, truth)
+
+
+@pytest.mark.parametrize(("dtype", "top"), [("u2", 4095), ("u2", 65535), ("f4", 1e4)])
+def test_wholly_saturated_cells_are_a_class_beside_others(dtype, top):
+    pixels, truth = scene([300, 700], 20, dtype, (90, 110))
+    inside = np.roll(cells()[0] > 0, 8, axis=0)
+    pixels[inside], truth[inside] = top, 3
+    segment(pixels, truth)
+
+
+@pytest.mark.parametrize(("dtype", "white"), [("u2", 65535), ("f4", 1)])
+@pytest.mark.parametrize("backdrop", [0, 1])
+def test_a_deep_colour_pictures_backdrop_is_a_class(dtype, white, backdrop):
+    pixels, truth = scene(white * np.array([[0.3, 0.6, 0.4], [0.7, 0.3, 0.6]]), white / 50, dtype)
+    pixels[outside(truth.shape)], truth[outside(truth.shape)] = backdrop * white, 3
+    segment(pixels, truth)
+
+
+@pytest.mark.parametrize("fills", [(0, -5), (-9999, -9998)])
+def test_the_fills_of_a_joint_fits_inputs_do_not_hide_each_other(fills):
+    pixels, truth = scene([500, 900, 1400], 40, "i2")
+    truth[CORNER] = 0
+    for value in fills:
+        np.save(f"a{value}.npy", np.where(truth[..., None], pixels, np.int16(value)))
+    for each in reports(".", "--joint", "-c", 3, "--labels"):
+        assert_found(stored(each["outputs"]["labels"]), truth)
+
+
+def test_a_tile_that_is_all_fill_takes_no_class_in_a_joint_fit():
+    pixels, truth = scene([500, 900, 1400], 40, "i2")
+    np.save("a.npy", pixels)
+    np.save("b.npy", np.full_like(pixels, -9999))
+    first, second = reports(".", "--joint", "-c", 3, "--labels", status=1)
+    assert_found(stored(first["outputs"]["labels"]), truth)
+    assert "Every pixel is left out" in second["error"]
 
 
 def test_small_flat_spots_are_a_class():

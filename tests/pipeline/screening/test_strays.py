@@ -115,3 +115,25 @@ def test_a_joint_fit_passes_over_the_strays_of_any_input():
     found = reports(".", "--joint", "-c", 2, "--labels")[1]
     assert_found(stored(found["outputs"]["labels"]), truth)
     assert found["screening"]["strays"] == found["model"]["screen"]["strays"] == 25
+
+
+def test_a_few_cells_in_a_large_well_are_not_noise():
+    pixels, _ = scene([500], 20, "u2", (400, 400))
+    for corner in 30, 130, 330:
+        pixels[corner : corner + 9, 50:59] += 400
+    pixels[HOT] = 65535
+    for clusters in 3, "auto":
+        assert fcmseg.segment(pixels, clusters).centers[-1] == pytest.approx(900, abs=20)
+
+
+def test_the_thin_line_of_a_chart_keeps_its_colour():
+    pixels, truth = scene([[250, 250, 250], [215, 220, 235]], 1, "u1")
+    pixels[30], truth[30] = [220, 20, 20], 3
+    assert segment(pixels, truth).notes == []
+
+
+@pytest.mark.parametrize("hot", [0, 6])
+def test_a_heavy_tail_is_data_and_what_lies_far_beyond_it_is_not(hot):
+    rain = np.random.default_rng(0).lognormal(0, 0.9, (300, 400, 1))
+    rain[range(0, 9 * hot, 9), 7] = 1e5
+    assert fcmseg.segment(rain, 5).model.screen.strays == hot
