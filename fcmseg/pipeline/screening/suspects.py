@@ -147,10 +147,10 @@ def is_backdrop(suspect: Suspect, header: Image, values: Array) -> bool:
     if not _may_be_picture(header):
         return False
     white = full_scale(values.dtype)
-    if header.channels == 3 and suspect.fill.scalar in (0, white) and values.min() >= 0:
-        # Measurements seldom use half of their type's range.
-        if white / 2 < np.quantile(values, 0.98) and values.max() <= white:
-            return True
+    is_plain = header.channels == 3 and suspect.fill.scalar in (0, white) and values.min() >= 0
+    # Measurements seldom use half of their type's range.
+    if is_plain and values.max() <= white and np.quantile(values, 0.98) > white / 2:
+        return True
     return is_8_bit(np.vstack([values, suspect.fill.row(values.dtype)]))
 
 
