@@ -13,6 +13,7 @@ from fcmseg.errors import OptionError
 from fcmseg.image import (
     ChannelAxis,
     Image,
+    checked_marks,
     checked_mask,
     full_scale,
     header_of,
@@ -39,6 +40,7 @@ def segment(
     *,
     mask: ArrayLike | None = None,
     exclude: ArrayLike | None = None,
+    train: ArrayLike | None = None,
     nodata: float | Literal["auto", "none"] | None = "auto",
     channel_axis: ChannelAxis = "auto",
     model: Model | None = None,
@@ -52,6 +54,7 @@ def segment(
     "auto" finds any fill, and None keeps every value. NaN and infinity are always no data.
     `channel_axis="auto"` goes by the axes' names if there are any, and otherwise takes the last of
     three or more if it has at most four entries. A fourth that looks like alpha is taken for that.
+    `train` marks a few pixels with their class's number, and is 0 elsewhere.
     `model`, from an earlier result, is applied without fitting.
     `device` is "auto", "cpu", "cuda" or "cuda:N", and by default $FCMSEG_DEVICE or "auto".
     `options` are the fields of `fcmseg.options.Options`, which are the command's options.
@@ -59,6 +62,7 @@ def segment(
     """
     import_name("numpy.ma")  # or NumPy would import it in mid-fit, where a fork can catch it
     settings = Options(clusters=clusters, algo=algo, **options)
+    settings.check_sources(train=train is not None, model=model is not None)
     if not (nodata is None or nodata in ("auto", "none") or isinstance(nodata, Real)):
         raise OptionError(f'nodata must be a number, "auto" or None, not {nodata!r}.')
     if channel_axis == "auto":
@@ -67,7 +71,7 @@ def segment(
         with FORK_LOCK:
             from fcmseg.pipeline.dask_arrays import as_raster, segment_lazily
 
-        raster = as_raster(array, channel_axis, mask, exclude)
+        raster = as_raster(array, channel_axis, mask, exclude, train)
         if channel_axis == "auto" and _has_alpha(array, raster.header, model):
             corner = _with_alpha(header_of(raster.header, (1,) * len(raster.header.shape)))
             header = replace(header_of(corner, raster.header.shape), alpha=array[..., 3])
@@ -76,6 +80,8 @@ def segment(
     image = Image.from_array(array, channel_axis, mask)
     if exclude is not None:
         image = image.only(~checked_mask(exclude, image.shape))
+    if train is not None:
+        image = replace(image, marks=checked_marks(train, image.shape))
     if channel_axis == "auto" and _has_alpha(image.pixels, image, model):
         image = _with_alpha(image)
     image = _with_nodata(Raster.held(image), nodata).header

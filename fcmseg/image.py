@@ -53,6 +53,8 @@ class Image:
     # Whether to look for fill that the file does not declare, and whether the user gave a mask.
     finds_fill: bool = True
     is_masked: bool = False
+    # For training: the number of each marked pixel's class, and 0 elsewhere.
+    marks: Array | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -64,7 +66,7 @@ class Image:
 
     def crop(self, window: Window) -> Self:
         """Return a window of the image, without copying it."""
-        maps = {name: getattr(self, name) for name in ("pixels", "valid", "gaps", "alpha")}
+        maps = {name: getattr(self, name) for name in ("pixels", "valid", "gaps", "alpha", "marks")}
         return replace(
             self, **{name: each[window] for name, each in maps.items() if each is not None}
         )
@@ -139,6 +141,17 @@ def checked_mask(mask: ArrayLike, shape: tuple[int, ...]) -> Mask:
     return inside
 
 
+def checked_marks(train: ArrayLike, shape: tuple[int, ...]) -> Array:
+    """Return `train` as the marks of an image of this shape. NaN and masked entries mark none."""
+    marks = np.ma.filled(train, 0)
+    if marks.shape != shape or marks.dtype.kind not in "buif":
+        raise InputError(
+            f"train must hold class numbers in the image's shape without its channels, {shape}, "
+            f"but has {marks.dtype} in the shape {marks.shape}."
+        )
+    return np.asarray(np.nan_to_num(marks, nan=0) if marks.dtype.kind == "f" else marks)
+
+
 def shape_notices(shape: tuple[int, ...]) -> tuple[str, ...]:
     """Return how an array of unnamed axes was read, if it was taken for grey but may have bands."""
     lengths = [length for length in shape if length > 1]
@@ -192,7 +205,8 @@ def placeholder(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 def header_of(image: Image, shape: tuple[int, ...] | None = None) -> Image:
     """Return `image` with placeholder pixels and no masks, in another shape if one is given."""
     pixels = placeholder((*(shape or image.shape), image.channels), image.pixels.dtype)
-    return replace(image, pixels=pixels, valid=None, gaps=None, alpha=None)
+    marks = None if image.marks is None else placeholder(pixels.shape[:-1], np.uint16)
+    return replace(image, pixels=pixels, valid=None, gaps=None, alpha=None, marks=marks)
 
 
 def whole(shape: tuple[int, ...]) -> Window:

@@ -10,6 +10,7 @@ import numpy as np
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends import host
 from fcmseg.backends.host import has_keys, key_bits, rows_of
+from fcmseg.backends.protocol import label_dtype
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import FeatureMap, finite_array
 from fcmseg.core.rules import Rule
@@ -17,7 +18,7 @@ from fcmseg.core.rules.thresholds import ThresholdRule
 from fcmseg.core.screen import Screen
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
-from fcmseg.options import ALGORITHMS, MAX_SMOOTHING, Options
+from fcmseg.options import ALGORITHMS, MAX_NUMBER, MAX_SMOOTHING, Options
 from fcmseg.threads import import_name
 
 # Up to this many classes, measuring a colour's distances is quicker than a look-up in 2^24 entries.
@@ -53,57 +54,98 @@ class Fit:
     entropy_thresholds: Array | None = None  # and where
     scores: dict[int, float | None] | None = None  # of each candidate for `clusters="auto"`
     warnings: tuple[str, ...] = ()
-    strength: float = 0.0  # of the neighbour term
 
 
 class ClassHistograms(NamedTuple):
-    """The likelihood term of `sfcm`, in feature space and label order."""
+    """The likelihood of `sfcm` under noise, in feature space and label order."""
 
     levels: Floats  # (channels, bins), rising; the last level in use is repeated to fill a row
     counts: Array  # (channels, classes, bins)
     redundancy: Floats  # what each channel's log-likelihood is divided by
-    filters: int  # the denoising passes that the first classes need
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the histograms in JSON's types, with their tables compressed and in Base64."""
+        return {
+            "bins": self.levels.shape[1],
+            "levels": _pack(self.levels, "<f8"),
+            "counts": _pack(self.counts, "<i8"),
+            "redundancy": self.redundancy.tolist(),
+        }
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], classes: int, channels: int) -> "ClassHistograms":
+        bins = int(stored["bins"])
+        if not 2 <= bins <= MAX_BINS or bins.bit_count() != 1:
+            raise ValueError(f"its histograms have {bins} bins")
+        levels = _unpack(stored["levels"], "<f8", (channels, bins))
+        counts = _unpack(stored["counts"], "<i8", (channels, classes, bins))
+        redundancy = finite_array(stored["redundancy"], (channels,))
+        if np.diff(levels).min() < 0 or counts.min() < 0 or redundancy.min() < 1:
+            raise ValueError("its histograms hold impossible numbers")
+        return cls(levels, counts, redundancy)
+
+
+class ClassSpreads(NamedTuple):
+    """The likelihood of `sfcm` without heavy noise: a round Gaussian at each center."""
+
+    variances: Floats  # in feature space
+    weights: Floats
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"variances": self.variances.tolist(), "weights": self.weights.tolist()}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any], classes: int) -> "ClassSpreads":
+        spreads = cls(*(finite_array(stored[name], (classes,)) for name in cls._fields))
+        if np.min(spreads) <= 0:
+            raise ValueError("its variances or its weights are not positive")
+        return spreads
 
 
 class SpatialTerm(NamedTuple):
-    """What a model needs beside its centers, where neighbours have a say in a pixel's class."""
+    """What a model needs beside its centers, where neighbours have a say in a pixel's class.
+
+    A mixture's likelihood is its rule's. Reports of 0.1.0 have none: each image then gives its own.
+    """
 
     strength: float  # of the Potts prior, in nats
-    bias: bool  # whether each image's own bias field is divided out
-    # None where only the centers were stored, as by 0.1.0: each image then gives its own.
+    bias: bool  # whether each image's own bias field is removed
+    filters: int = 0  # the denoising passes that the first classes need
     histograms: ClassHistograms | None = None
+    spreads: ClassSpreads | None = None
+    # Classes in the image's units, to whose brightness a bias field brings each image.
+    reference: Floats | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the term in JSON's types, with its tables compressed and in Base64."""
-        stored: dict[str, Any] = {"strength": self.strength, "bias": self.bias}
-        if (tables := self.histograms) is not None:
-            stored["histograms"] = {
-                "bins": tables.levels.shape[1],
-                "levels": _pack(tables.levels, "<f8"),
-                "counts": _pack(tables.counts, "<i8"),
-                "redundancy": tables.redundancy.tolist(),
-                "filters": tables.filters,
-            }
-        return stored
+        """Return the term in JSON's types."""
+        stored: dict[str, Any] = {
+            "strength": self.strength,
+            "bias": self.bias,
+            "filters": self.filters,
+        }
+        if self.reference is not None:
+            stored["reference"] = self.reference.tolist()
+        likelihoods = {"histograms": self.histograms, "spreads": self.spreads}
+        return stored | {name: each.to_dict() for name, each in likelihoods.items() if each}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], classes: int, channels: int) -> "SpatialTerm":
+    def from_dict(
+        cls, stored: dict[str, Any], classes: int, channels: int, features: int
+    ) -> "SpatialTerm":
         """Return what `to_dict` stored, or raise KeyError, TypeError or ValueError."""
-        strength, bias = float(stored["strength"]), stored["bias"]
+        strength, bias, filters = float(stored["strength"]), stored["bias"], int(stored["filters"])
         if not (isinstance(bias, bool) and 0 <= strength < MAX_SMOOTHING and (strength or bias)):
             raise ValueError(f"its spatial term has the strength {strength} and the bias {bias!r}")
-        if "histograms" not in stored:
-            return cls(strength, bias)
-        tables = stored["histograms"]
-        bins, filters = int(tables["bins"]), int(tables["filters"])
-        if not 2 <= bins <= MAX_BINS or bins.bit_count() != 1 or filters < 0:
-            raise ValueError(f"its histograms have {bins} bins and {filters} filters")
-        levels = _unpack(tables["levels"], "<f8", (channels, bins))
-        counts = _unpack(tables["counts"], "<i8", (channels, classes, bins))
-        redundancy = finite_array(tables["redundancy"], (channels,))
-        if np.diff(levels).min() < 0 or counts.min() < 0 or redundancy.min() < 1:
-            raise ValueError("its histograms hold impossible numbers")
-        return cls(strength, bias, ClassHistograms(levels, counts, redundancy, filters))
+        if filters < 0:
+            raise ValueError(f"its spatial term has {filters} filters")
+        histograms, spreads, reference = None, None, None
+        if "histograms" in stored:
+            histograms = ClassHistograms.from_dict(stored["histograms"], classes, features)
+        if "spreads" in stored:
+            spreads = ClassSpreads.from_dict(stored["spreads"], classes)
+        if "reference" in stored:
+            reference = finite_array(stored["reference"], (len(stored["reference"]) or 1, channels))
+        return cls(strength, bias, filters, histograms, spreads, reference)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -118,6 +160,8 @@ class Model:
     centers: Floats  # in the image's units
     feature_centers: Floats
     spatial: SpatialTerm | None = None
+    # The classes' rising numbers, if the user gave the classes. No step may then move or sort them.
+    numbers: tuple[int, ...] | None = None
     metric: str | None = None  # None where a report does not say
     screen: Screen = field(default_factory=Screen)
     fit: Fit | None = None  # None once stored
@@ -132,7 +176,21 @@ class Model:
         """The boundaries between the classes of one channel."""
         if self.centers.shape[1] != 1 or not self.by_value:
             return None
+        if self.numbers and (self.centers[1:] <= self.centers[:-1]).any():
+            return None
         return self.rule.boundaries(self.centers[:, 0])
+
+    @property
+    def class_numbers(self) -> tuple[int, ...]:
+        """The number that outputs give to each class."""
+        return self.numbers or tuple(range(1, len(self.centers) + 1))
+
+    @property
+    def renumbering(self) -> Array | None:
+        """The output's number for each label from 0, or None if that is the label itself."""
+        if self.numbers is None or self.numbers[-1] == len(self.numbers):
+            return None
+        return np.array([0, *self.numbers], label_dtype(self.numbers[-1]))
 
     @property
     def state(self) -> Floats:
@@ -198,9 +256,16 @@ class Model:
             "feature_centers": self.feature_centers.tolist(),
             "metric": self.metric,
             "screen": self.screen.to_dict(),
-            **self.rule.to_dict(),
+            **self._stored_rule(),
             **({"spatial": self.spatial.to_dict()} if self.spatial else {}),
         }
+
+    def _stored_rule(self) -> dict[str, Any]:
+        """Return the rule's keys. Numbers rename it, so that a version without them refuses it."""
+        stored = self.rule.to_dict()
+        if self.numbers is None:
+            return stored
+        return stored | {"rule": f"numbered {stored['rule']}", "numbers": list(self.numbers)}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -216,26 +281,41 @@ class Model:
         pixel_type = PixelType(np.dtype(stored["dtype"]).name, int(stored["channels"]))
         shape = len(stored["centers"]), 1 if stored["gray"] else pixel_type.channels
         algo = Options(algo=stored["algo"], clusters=max(shape[0], 2)).algo  # which checks both
-        rule = rule_type(algo).from_dict(stored, shape)
-        if stored["rule"] != rule.to_dict()["rule"]:
+        mapped = shape[0], min(shape[1], ALGORITHMS[algo].max_features or shape[1])
+        rule = rule_type(algo).from_dict(stored, mapped)
+        numbers = _numbers(stored["numbers"], shape[0]) if "numbers" in stored else None
+        if stored["rule"] != "numbered " * bool(numbers) + rule.to_dict()["rule"]:
             raise ValueError(f"its rule is {stored['rule']!r}")
-        if "spatial" in stored and not ALGORITHMS[algo].spatial:
+        if "spatial" in stored and "smoothing" not in ALGORITHMS[algo].settings:
             raise ValueError(f"{algo} has no spatial term")
-        spatial = SpatialTerm.from_dict(stored["spatial"], *shape) if "spatial" in stored else None
+        spatial = (
+            SpatialTerm.from_dict(stored["spatial"], *shape, mapped[1])
+            if "spatial" in stored
+            else None
+        )
         return cls(
             algo=algo,
             rule=rule,
             pixel_type=pixel_type,
             gray=bool(stored["gray"]),
-            features=FeatureMap.from_dict(stored["features"], shape[1]),
+            features=FeatureMap.from_dict(stored["features"], shape[1], mapped[1]),
             centers=finite_array(stored["centers"], shape),
-            feature_centers=finite_array(stored["feature_centers"], shape),
+            feature_centers=finite_array(stored["feature_centers"], mapped),
             spatial=spatial,
+            numbers=numbers,
             metric=Options(metric=stored["metric"]).metric if stored.get("metric") else None,
             screen=Screen.from_dict(stored["screen"], *pixel_type)
             if "screen" in stored
             else Screen(),
         )
+
+
+def _numbers(stored: object, classes: int) -> tuple[int, ...]:
+    """Return stored class numbers, or raise ValueError."""
+    numbers = finite_array(stored, (classes,))
+    if (np.diff([0, *numbers, MAX_NUMBER + 1]) < 1).any() or (numbers % 1).any():
+        raise ValueError(f"its numbers do not rise from 1 to at most {MAX_NUMBER}")
+    return tuple(map(int, numbers))
 
 
 def rule_type(algo: str) -> type[Rule]:

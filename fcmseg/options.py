@@ -5,9 +5,10 @@ Loads no NumPy, so that `--help` and completion stay quick.
 
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
-from typing import Literal
+from typing import Any, Literal
 
 from fcmseg.errors import OptionError
 
@@ -22,11 +23,16 @@ SCREENING = {
 }
 USUAL_FUZZINESS = 2.0
 MAX_CLUSTERS = 1024
+# The highest number that `--train` can give a class: labels have 16 bits.
+MAX_NUMBER = 65_535
 # Far beyond any strength that changes a label, and far below one that overflows the kernels.
 MAX_SMOOTHING = 1_000_000
 AUTO_CLUSTERS = range(2, 13)
 # A membership's power can be as small as c^-m, which float32 must hold after rescaling.
 MAX_WEIGHT_BITS = 180
+
+# A value in each channel, or a colour such as "#ff8000", which suits an image of any depth.
+Center = tuple[float, ...] | str
 
 
 @dataclass(frozen=True)
@@ -38,10 +44,13 @@ class Algorithm:
     settings: tuple[str, ...] = ()  # those that it reads, beside the ones that all do
     init: str = "auto"  # what `init="auto"` stands for
     has_memberships: bool = False
-    spatial: bool = False  # whether neighbours have a say; `fit` is then for images where none do
+    max_features: int | None = None  # more channels give way to this many principal components
+    smoothing: float | Literal["auto"] = "auto"  # what `smoothing=None` stands for
 
 
-_SOLVER = ("init", "max_iter", "tol", "accelerate", "metric", "space")
+_SEARCH = ("init", "max_iter", "tol", "accelerate", "metric", "space")
+_SOLVER = (*_SEARCH, "centers", "fixed")
+_SPATIAL = ("smoothing", "bias")
 _FCM = Algorithm("cmeans:c_means", "fuzzy:FuzzyRule", (*_SOLVER, "fuzziness"), has_memberships=True)
 _KMEANS = Algorithm("cmeans:k_means", "hard:HardRule", _SOLVER)
 ALGORITHMS = {
@@ -53,9 +62,17 @@ ALGORITHMS = {
         init="distance",
     ),
     "kmeans": _KMEANS,
-    "firefly": replace(_KMEANS, init="firefly"),
+    "firefly": replace(_KMEANS, settings=_SEARCH, init="firefly"),
     "kapur": Algorithm("thresholds:kapur", "thresholds:ThresholdRule"),
-    "sfcm": replace(_FCM, settings=(*_FCM.settings, "smoothing", "bias"), spatial=True),
+    "sfcm": replace(_FCM, settings=(*_FCM.settings, *_SPATIAL)),
+    "gmm": Algorithm(
+        "mixture:gaussian_mixture",
+        "gaussian:GaussianRule",
+        (*_SOLVER, *_SPATIAL),
+        has_memberships=True,
+        max_features=8,
+        smoothing=0.0,
+    ),
 }
 CHOICES = {"algo": tuple(ALGORITHMS), "init": INITS, "space": SPACES, "metric": METRICS}
 CHOICES |= SCREENING
@@ -73,6 +90,8 @@ class Options:
     algo: str = "fcm"
     clusters: int | Literal["auto"] = 8
     init: str = "auto"
+    centers: tuple[Center, ...] | None = None
+    fixed: bool = False
     fuzziness: float | Literal["auto"] = "auto"
     tol: float = 1e-5
     max_iter: int = 1000
@@ -80,7 +99,7 @@ class Options:
     accelerate: bool = True
     radius: float = 20.0
     separation: float = 1.0
-    smoothing: float | Literal["auto"] = "auto"
+    smoothing: float | Literal["auto"] | None = None
     bias: bool = False
     space: str = "native"
     metric: str = "auto"
@@ -99,6 +118,10 @@ class Options:
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise OptionError(f"--{name} must be one of {', '.join(choices)}, not {value!r}.")
+        if self.centers is not None:
+            object.__setattr__(self, "centers", centers := _as_centers(self.centers))
+            self.check_count_is(len(centers), "--centers")
+            object.__setattr__(self, "clusters", len(centers))
         if self.clusters != "auto":
             self._check_count("clusters", 2, MAX_CLUSTERS)
         for name, low in ("max_iter", 1), ("seed", 0), ("fireflies", 2), ("swarm_iterations", 1):
@@ -106,7 +129,7 @@ class Options:
         for name in "tol", "radius", "separation", "beta0", "gamma", "alpha":
             self._check_number(name)
         self._check_number("clip", below=50)
-        if self.smoothing != "auto":
+        if self.smoothing not in ("auto", None):
             self._check_number("smoothing", MAX_SMOOTHING)
         if self.peak is not None:
             self._check_number("peak")
@@ -143,15 +166,22 @@ class Options:
     def seeding(self) -> str:
         return self.algorithm.init if self.init == "auto" else self.init
 
-    def unused(self, by_value: bool = False) -> list[str]:
-        """Return the names of the settings that the algorithm ignores.
+    @property
+    def strength(self) -> float | Literal["auto"]:
+        """The smoothing that was asked for, or else the algorithm's own."""
+        return self.algorithm.smoothing if self.smoothing is None else self.smoothing
 
-        `by_value` says that the fit used no neighbours, as when sfcm falls back to plain FCM.
-        """
+    @property
+    def is_spatial(self) -> bool:
+        """Whether neighbours or a bias field are to have a say in a pixel's class."""
+        return "smoothing" in self.algorithm.settings and (self.strength != 0 or self.bias)
+
+    def unused(self) -> list[str]:
+        """Return the names of the settings that the algorithm ignores."""
         used = {"algo", "clusters", "clip", "peak", *SCREENING, *self.algorithm.settings}
-        if self.algorithm.spatial and not by_value and (self.smoothing != 0 or self.bias):
-            used = used - {"tol", "accelerate"} | {"seed"}
-        elif "init" in used:
+        if self.is_spatial:
+            used.add("seed")
+        if "init" in used:
             used.update(_SEEDING_SETTINGS.get(self.seeding, ["seed"]))
         if self.clusters == "auto":
             used |= {"seed", "metric", "space"}
@@ -159,20 +189,41 @@ class Options:
             used.add("space")
         return [name for name in DEFAULTS if name not in used]
 
-    def warnings(self, by_value: bool = True) -> list[str]:
-        """Return a warning for each setting that was changed to no effect.
-
-        Pass the fitted model's `by_value`. The default gives those that are certain before a fit.
-        """
+    def warnings(self) -> list[str]:
+        """Return a warning for each setting that was changed to no effect."""
         return [
             f"{flag(name)} has no effect with --algo {self.algo}."
-            for name in self.unused(by_value)
-            if getattr(self, name) != DEFAULTS[name]
+            for name in self.unused()
+            if getattr(self, name) not in (DEFAULTS[name], "auto")
         ]
 
     def unconverged(self) -> str:
         """Return the warning of a fit that ran out of iterations."""
         return f"Not converged after {self.max_iter} iterations. Raise --max-iter."
+
+    def check_sources(
+        self, centers: bool = False, train: bool = False, model: bool = False
+    ) -> None:
+        """Raise OptionError unless the classes can come from the options that are given."""
+        given = {"--centers": centers or self.centers, "--train": train, "--model": model}
+        first, *others = [name for name in given if given[name]] or [""]
+        if others:
+            raise OptionError(f"{first} and {others[0]} both give the classes. Give one of them.")
+        if not first and self.fixed:
+            raise OptionError("--fixed holds the centers that --centers gives. Give those too.")
+        if first and not model and "centers" not in self.algorithm.settings:
+            raise OptionError(
+                f"{self.algo} searches for thresholds, so it takes no {first}. "
+                "Use --algo kmeans or gmm."
+            )
+
+    def check_count_is(self, count: int, option: str) -> None:
+        """Raise OptionError if `--clusters` asks for another count than this option gives."""
+        if self.clusters not in (count, "auto", Options.clusters):
+            raise OptionError(
+                f"{option} gives {count} classes, and --clusters asks for {self.clusters}. "
+                "Leave out --clusters."
+            )
 
     def _check_count(self, name: str, low: int, high: float = math.inf) -> None:
         value = getattr(self, name)
@@ -204,6 +255,32 @@ class Options:
 
 
 DEFAULTS = {field.name: field.default for field in fields(Options)}
+
+
+def _as_centers(given: Any) -> tuple[Center, ...]:
+    """Return rows of numbers, single numbers or hex colours as centers, or raise OptionError."""
+
+    def center(row: Any) -> Center:
+        if isinstance(row, str):
+            if not re.fullmatch(r"#[0-9a-fA-F]{6}", row):
+                raise ValueError
+            return row.lower()
+        values = tuple(map(float, row if isinstance(row, Iterable) else [row]))
+        if not all(map(math.isfinite, values)):
+            raise ValueError
+        return values
+
+    try:
+        centers = tuple(map(center, given))
+    except (TypeError, ValueError):
+        raise OptionError(
+            'Each of --centers must be a finite number, a row of them, or a colour like "#ff8000".'
+        ) from None
+    if not 2 <= len(centers) <= MAX_CLUSTERS:
+        raise OptionError(f"--centers must give 2 to {MAX_CLUSTERS} classes, not {len(centers)}.")
+    if len(set(centers)) < len(centers):
+        raise OptionError("Two of --centers are the same. Give each class its own.")
+    return centers
 
 
 def flag(name: str) -> str:

@@ -12,7 +12,7 @@ from fcmseg.core.measures import Measures
 from fcmseg.core.screen import Findings, stray_note
 from fcmseg.core.solver import least_gap
 from fcmseg.errors import OptionError
-from fcmseg.image import Image, Window, full_scale, shape_of, stored_value
+from fcmseg.image import Image, Window, full_scale, shape_of, shifted, stored_value, whole
 from fcmseg.model import Model
 from fcmseg.options import USUAL_FUZZINESS, Options
 from fcmseg.threads import CACHE_VALUES, blocks, cached_property
@@ -28,6 +28,9 @@ class Maps(Protocol):
 
     def painted(self, table: Array) -> Any:
         """Return `table[labels]`, where the table has a row for each label from 0."""
+
+    def corrected(self) -> Any:
+        """Return every pixel's values without its bias, along a last axis of channels."""
 
     def memberships(self) -> Any:
         """Return every pixel's memberships, along a last axis of classes."""
@@ -45,6 +48,8 @@ class Labelled:
     labels: Array
     # Takes flat indices within the window. Its rows are 0 for pixels that are left out.
     memberships_at: Callable[[slice | Array], Array]
+    # Takes some pixels and their window in the image, and returns them without their bias.
+    correct: Callable[[Image, Window], Array]
 
     def painted(self, table: Array) -> Array:
         """Return `table[labels]`, where the table has a row for each label from 0."""
@@ -53,6 +58,14 @@ class Labelled:
         for span in blocks(len(labels), CACHE_VALUES):
             table.take(labels[span], axis=0, out=painted[span], mode="clip")
         return painted.reshape(*self.labels.shape, -1)
+
+    def corrected(self, part: Window | None = None) -> Array:
+        """Return the values of the window, or of a part of it, as float32 without their bias."""
+        part = part or whole(self.labels.shape)
+        values = self.correct(self.image.crop(part), shifted(part, self.window))
+        return np.where(self.labels[part][..., np.newaxis] != 0, values, 0).astype(
+            np.float32, copy=False
+        )
 
     def alpha(self, part: Window) -> Array:
         """Return the input's opacity in a part of the window."""
@@ -73,7 +86,7 @@ class Labelled:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
-    """Classes are numbered from 1 by rising brightness; label 0 marks a pixel that is left out."""
+    """Classes are numbered from 1 by rising brightness, unless the user has given them."""
 
     header: Image
     options: Options
@@ -93,10 +106,16 @@ class Result:
         classes = len(self.centers)
         return f"<Result of {self.model.algo}: {classes} classes, shape {self.header.shape}>"
 
-    @property
+    @cached_property
     def labels(self) -> Array:
-        """The class of each pixel, and 0 where it is left out."""
-        return cast(Array, self._maps().labels)
+        """The number of each pixel's class, and 0 where it is left out."""
+        maps, table = self._maps(), self.model.renumbering
+        return cast(Array, maps.labels if table is None else maps.painted(table[:, None])[..., 0])
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """The number of each class in `labels`: 1 to c, unless `train` gave others."""
+        return self.model.class_numbers
 
     @property
     def centers(self) -> Floats:
@@ -194,10 +213,16 @@ class Result:
         painted: Array = self._maps().painted(table)
         if (alpha := self.header.alpha) is not None:
             return np.concatenate([painted, (alpha * (self.labels != 0))[..., np.newaxis]], axis=-1)
-        axis, channels = self.header.channel_axis, painted.shape[-1]
-        if axis is None or channels < self.header.channels:
-            return painted if channels > 1 else painted[..., 0]
-        return np.moveaxis(painted, -1, axis)
+        return self._in_input_layout(painted)
+
+    def corrected(self) -> Array:
+        """Return the input as float32 without its bias field, and 0 where it is left out."""
+        if not (
+            (self.options.bias and self.options.is_spatial)
+            or (self.model.spatial and self.model.spatial.bias)
+        ):
+            raise OptionError("A corrected image needs --bias, with --algo sfcm or gmm.")
+        return self._in_input_layout(self._maps().corrected())
 
     @cached_property
     def validity(self) -> dict[str, float | None] | None:
@@ -207,7 +232,7 @@ class Result:
         squares, entropy = map(float, self.partition_sums())
         model, pixels = self.model, self.measures.extent.weight
         gap = model.features.in_metric_units(least_gap(model.feature_centers) ** 2)
-        has_gap = model.by_value and 0 < gap < np.inf
+        has_gap = model.by_value and model.rule.has_distances and 0 < gap < np.inf
         return {
             "partition_coefficient": squares / pixels,
             "partition_entropy": max(0.0, entropy / pixels),
@@ -223,6 +248,13 @@ class Result:
         spans = blocks(math.prod(self.header.shape), PIECE_VALUES // len(self.centers))
         return map(self._fuzzy_maps().memberships_at, spans)
 
+    def _in_input_layout(self, values: Array) -> Array:
+        """Return values whose channels are last with those where the input had them."""
+        axis, channels = self.header.channel_axis, values.shape[-1]
+        if axis is None or channels < self.header.channels:
+            return values if channels > 1 else values[..., 0]
+        return np.moveaxis(values, -1, axis)
+
     def _maps(self) -> Maps:
         assert self.maps is not None
         return self.maps
@@ -230,6 +262,6 @@ class Result:
     def _fuzzy_maps(self) -> Maps:
         if not self.model.rule.is_fuzzy:
             raise OptionError(
-                f"--algo {self.model.algo} has hard classes and no memberships. Use fcm or ifcm."
+                f"--algo {self.model.algo} has hard classes and no memberships. Use fcm or gmm."
             )
         return self._maps()

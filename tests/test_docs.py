@@ -41,8 +41,10 @@ def example_files(tmp_path, monkeypatch):
     for folder in "photos", "study", "week1", "week2":
         photo(f"{folder}/a.png")
     save("study/a_mask.png", (stripes() > 0).astype(np.uint8))
-    for band in range(3):
-        tifffile.imwrite(f"b{band + 2}.tif", pixels[..., band])
+    photo("rock.png")
+    save("marks.png", (np.eye(12, 18) * (stripes() + 1)).astype(np.uint8))
+    for band in 2, 3, 4, 8, 11:
+        tifffile.imwrite(f"b{band}.tif", pixels[..., band % 3])
     volume = 50 + 60 * stripes((8, 9, 12)) + np.random.default_rng(0).normal(0, 9, (8, 9, 12))
     Path("scans").mkdir()
     for names, voxels in (

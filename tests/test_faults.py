@@ -95,8 +95,11 @@ def test_close_floats_keep_their_own_classes(segment):
 def test_tight_classes_have_their_true_objective(segment, algo):
     result = segment(row([-1.0001, -0.9999, 0.9999, 1.0001], np.float64), 2)
     assert result.labels.tolist() == [[1, 1, 2, 2]]
-    separation = 4e-10 * (algo == "ifcm")
-    assert result.objective == pytest.approx(4e-8 - separation, rel=2e-3, abs=0)
+    objective = 4e-8 - 4e-10 * (algo == "ifcm")
+    if algo == "gmm":  # each pixel is one deviation from its mean, in a class of weight 1/2
+        deviation = 1e-4 * result.model.features.scale[0]
+        objective = 4 * (np.log(2 * np.sqrt(2 * np.pi) * deviation) + 0.5)
+    assert result.objective == pytest.approx(objective, rel=2e-3, abs=0)
 
 
 @every_algorithm
@@ -158,8 +161,8 @@ def test_a_hot_pixel_costs_the_other_classes_no_accuracy(segment, algo):
     hot = clean.copy()
     hot[0, 0] = 65535
     expected = segment(clean, 3)
-    if algo in ("kapur", "sfcm"):  # which give no lone pixel a class for being far
-        result = segment(hot, 3, outliers="keep")
+    if algo in ("kapur", "sfcm"):  # which are to give no lone pixel a class
+        result = segment(hot, 3, outliers="keep" if algo == "kapur" else "ignore")
         assert np.mean(result.labels == expected.labels) > 0.99
         if algo == "sfcm":  # the others' centers are means by definition
             assert result.centers == pytest.approx(expected.centers, abs=0.1)
@@ -203,7 +206,12 @@ def test_a_16_bit_ramp_takes_few_passes_and_little_memory(algo):
     tracemalloc.stop()
     assert peak < 40e6
     assert result.iterations <= 30
-    assert result.centers.ravel() / 65536 == pytest.approx((np.arange(6) + 0.5) / 6, abs=0.02)
+    centers = result.centers.ravel() / 65536
+    if algo == "gmm":  # whose outer classes are narrower, to follow the ramp's ends
+        assert centers == pytest.approx(1 - centers[::-1], abs=0.002)
+        assert result.counts.min() > 65536 / 10
+    else:
+        assert centers == pytest.approx((np.arange(6) + 0.5) / 6, abs=0.02)
 
 
 @every_algorithm

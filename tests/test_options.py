@@ -44,15 +44,16 @@ def outcome(result):
 
 
 def test_every_option_is_tried():
-    """Those of screening are tried in tests/pipeline/screening."""
-    assert {"algo", "clusters", *CHANGES, *SCREENING} == set(DEFAULTS)
+    """Those of screening are tried in tests/pipeline/screening, and centers in test_given.py."""
+    assert {"algo", "clusters", "centers", "fixed", *CHANGES, *SCREENING} == set(DEFAULTS)
 
 
 @pytest.mark.parametrize("name", CHANGES)
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_an_option_has_an_effect_or_warns(noisy, algo, name):
     value, settings = CHANGES[name]
-    image = noisy.astype(np.uint8)
+    shading = np.linspace(0.5, 1, len(noisy))[:, None, None] if name == "bias" else 1
+    image = (noisy * shading).astype(np.uint8)
     usual = fcmseg.segment(image, 7, algo, **settings)
     changed = fcmseg.segment(image, 7, algo, **settings, **{name: value})
     warns = f"{flag(name)} has no effect with --algo {algo}." in changed.warnings
@@ -61,10 +62,12 @@ def test_an_option_has_an_effect_or_warns(noisy, algo, name):
 
 @pytest.mark.parametrize("settings", [{"tol": 0.2}, {"accelerate": False}], ids=str)
 @pytest.mark.parametrize("smoothing", [0, "auto"])
-def test_sfcm_uses_the_solvers_options_where_it_falls_back(smoothing, settings):
+def test_sfcm_fits_by_value_with_the_solvers_options(smoothing, settings):
     clean = photo("coffee")[::9, ::9].repeat(8, axis=0).repeat(8, axis=1)
     result = fcmseg.segment(clean, 5, "sfcm", smoothing=smoothing, **settings)
-    assert outcome(result) == outcome(fcmseg.segment(clean, 5, "fcm", **settings))
+    plain = fcmseg.segment(clean, 5, "fcm", **settings)
+    assert result.model.fit == plain.model.fit
+    assert smoothing or outcome(result) == outcome(plain)
     assert result.warnings == []
 
 

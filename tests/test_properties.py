@@ -131,6 +131,11 @@ def test_any_array_is_segmented_soundly(algo, case, clusters):
             assert np.array_equal(
                 labels, cuts.numbers[(keys[:, None] > cuts.thresholds).sum(axis=1)]
             )
+    elif algo == "gmm":
+        memberships = result.memberships()[valid]
+        assert np.array_equal(
+            memberships[np.arange(len(rows)), labels - 1], memberships.max(axis=1)
+        )
     elif algo != "sfcm":
         assert_nearest(result, rows, labels)
 
@@ -160,7 +165,7 @@ def test_any_array_is_screened_soundly(algo, case, clusters):
 @given(
     images(),
     st.integers(2, 9) | st.just("auto"),
-    st.sampled_from(["fcm", "ifcm", "kmeans"]),
+    st.sampled_from(["fcm", "ifcm", "kmeans", "gmm"]),
     st.fixed_dictionaries(
         {},
         optional={

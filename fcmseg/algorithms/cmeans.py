@@ -39,6 +39,8 @@ SWARM_LEVELS = 256
 
 def c_means(problem: Problem, penalty: Penalty | None = None) -> Classes:
     """Return the classes at the fixed point of the problem's rule that its start leads to."""
+    if problem.options.fixed and problem.start is not None:
+        return Classes(problem.rule, problem.to_values(problem.start), problem.start)
     distinct = problem.samples.distinct
     if distinct is not None and len(distinct.values) <= problem.clusters:
         return _resolvable(problem, distinct.values.astype(np.float64))

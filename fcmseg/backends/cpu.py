@@ -168,21 +168,13 @@ class CpuDevice:
         return self.download(planes).take(sites, axis=1)
 
     def sweep(self, name: str, arguments: bytes, sites: int) -> None:
-        self._run(name, arguments, sites, 0)
-
-    def update(self, arguments: bytes, sites: int, clusters: int, slots: int) -> Array:
-        first, *rest = self._run("update", arguments, sites, slots)
-        return sum(rest, first)
-
-    def _run(self, name: str, arguments: bytes, sites: int, slots: int) -> list[Array]:
         row = _native.ROW_ALIGNMENT
 
-        def partial(span: slice) -> Array:
-            sums = np.zeros(slots, np.int64)
-            start, stop = span.start * row, span.stop * row
-            _native.spatial_pass(self._isa, name, arguments, start, stop, sums)
-            return sums
+        def run(span: slice) -> None:
+            _native.spatial_pass(self._isa, name, arguments, span.start * row, span.stop * row)
 
-        min_rows = max(SPAN_SITES, slots) // row
-        spans = split(sites // row, min_rows, SPANS_PER_THREAD * self._threads.count)
-        return self._threads.map(partial, spans)
+        spans = split(sites // row, SPAN_SITES // row, SPANS_PER_THREAD * self._threads.count)
+        self._threads.map(run, spans)
+
+    def update(self, arguments: bytes, sites: int, clusters: int) -> None:
+        self.sweep("update", arguments, sites)

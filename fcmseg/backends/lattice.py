@@ -83,17 +83,13 @@ class Lattice:
     def sites(self) -> int:
         return math.prod(self.padded) + 2 * self.margin * self.pitch
 
-    def by_row(self, table: Array, fill: float) -> Array:
-        """Return a table of the image's rows with an entry for each padded row, `fill` if new."""
-        rows = np.full((self.sites // self.pitch, table.shape[-1]), fill, table.dtype)
-        inner = rows[self.margin : -self.margin].reshape(*self.padded[:-1], -1)
-        inner[tuple(slice(extent) for extent in self.shape[:-1])] = table
-        return rows
-
     def row_starts(self) -> Array:
         """Return each padded row's first pixel in an arranged image, or -1 for padding."""
-        starts = np.arange(0, math.prod(self.shape), self.shape[-1], dtype=np.int64)
-        return self.by_row(starts.reshape(*self.shape[:-1], 1), -1)
+        starts = np.arange(0, math.prod(self.shape), self.shape[-1]).reshape(self.shape[:-1])
+        rows = np.full(self.sites // self.pitch, -1, np.int64)
+        inner = rows[self.margin : -self.margin].reshape(self.padded[:-1])
+        inner[tuple(slice(extent) for extent in self.shape[:-1])] = starts
+        return rows
 
     def arrange(self, array: Array) -> Array:
         """Return an array that starts with the image's axes, made to start with `shape`."""

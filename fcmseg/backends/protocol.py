@@ -78,8 +78,8 @@ class SpatialDevice(Protocol):
     def sweep(self, name: str, arguments: bytes, sites: int) -> None:
         """Run a pass over every site."""
 
-    def update(self, arguments: bytes, sites: int, clusters: int, slots: int) -> Array:
-        """Run the update pass over every site, and return its `slots` sums."""
+    def update(self, arguments: bytes, sites: int, clusters: int) -> None:
+        """Run the mean-field update over every site."""
 
 
 class Backend(Protocol):

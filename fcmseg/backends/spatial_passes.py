@@ -2,36 +2,17 @@
 
 import math
 import struct
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array, Floats, Mask
-from fcmseg.backends._native import MAX_PAIRS, WHOLE_MEMBERSHIP
+from fcmseg.backends._native import MAX_COST, MAX_PAIRS, WHOLE_MEMBERSHIP
 from fcmseg.backends.lattice import Lattice, Stencil
 from fcmseg.backends.protocol import KERNEL_DTYPES, Buffer, SpatialDevice
 
 # A value's own weight in a blur, as a share of its neighbours'.
 OWN_WEIGHT = 1 / 3
-
-
-@dataclass(frozen=True, eq=False)
-class GainTerms:
-    """A gain field whose binary logarithm is `rows @ columns`."""
-
-    rows: Floats  # broadcasts to (*lattice.shape[:-1], terms)
-    columns: Floats  # (terms, width)
-    black: Floats  # the features that no gain changes
-
-
-@dataclass(frozen=True, eq=False)
-class Tally:
-    """The sums of one mean-field update."""
-
-    counts: Array  # (channels, clusters, bins): each class's pixels in each bin
-    changed: int
-    potts_penalty: float  # the neighbours' membership of other classes than a pixel's own, summed
 
 
 class Planes:
@@ -79,57 +60,53 @@ class Planes:
         """Write the weighted mean of each value and its valid neighbours to `target`."""
         self._sweep("blur", *self._filter(stencil, source, target), OWN_WEIGHT * stencil.total)
 
-    def encode(
-        self, features: Buffer, edges: Floats, gain: GainTerms | None, codes: Buffer
-    ) -> None:
-        """Write the bin of each feature, with the gain divided out, to `codes`.
+    def encode(self, features: Buffer, edges: Floats) -> Buffer:
+        """Return planes of each feature's bin.
 
         `edges`, channels by a power of two, are where the bins start; the first is not read.
         """
+        codes, table = self.zeros(len(edges), np.uint16), self._upload(edges)
+        self._sweep("encode", self.lattice.sites, *edges.shape, self.valid, features, table, codes)
+        return codes
+
+    def costs(self, kind: str, source: Buffer, parameters: Floats, cap: float) -> Buffer:
+        """Return a byte for each class: how much less likely it is than the best, up to `cap` nats.
+
+        `kind` names a pass of kernels/spatial/costs.cuh, which says what it reads.
+        """
+        clusters, columns = parameters.shape[-2:]
+        costs = self.zeros(clusters, np.uint8)
         self._sweep(
-            "encode",
-            self.lattice.sites,
-            self.lattice.pitch,
-            *edges.shape,
-            self.valid,
-            features,
-            self._upload(edges),
-            *((0, 0, 0, 0) if gain is None else self._gain(gain)),
-            codes,
+            f"{kind}_costs",
+            *(self.lattice.sites, source.shape[0], clusters, columns),
+            *(self.valid, source, self._upload(parameters), costs),
+            MAX_COST / cap,
         )
+        return costs
 
     def update(
         self,
         stencil: Stencil,
         strength: float,
-        costs: Floats,
-        codes: Buffer,
+        costs: Buffer,
+        cap: float,
         previous: Buffer,
         memberships: Buffer,
         classes: Buffer,
-    ) -> Tally:
-        """Take a mean-field step. `strength` and the (channels, c, bins) `costs` are in nats."""
-        channels, clusters, bins = costs.shape
-        full_support = stencil.total * WHOLE_MEMBERSHIP
-        table = self._upload(costs / math.log(2))
+    ) -> None:
+        """Take a mean-field step. `strength`, and the `cap` that is the top cost, are in nats."""
+        clusters, sites = costs.shape
         arguments = _pack(
             *_stencil_fields(stencil),
-            *(self.lattice.sites, channels, bins, clusters),
-            *(self.valid, codes, table, previous, memberships, classes),
-            strength / math.log(2) / full_support,
+            *(sites, clusters, self.valid, costs, previous, memberships, classes),
+            strength / math.log(2) / (stencil.total * WHOLE_MEMBERSHIP),
+            cap / math.log(2) / MAX_COST,
         )
-        sums = self.device.update(arguments, self.lattice.sites, clusters, costs.size + 2)
-        return Tally(sums[:-2].reshape(costs.shape), int(sums[-2]), int(sums[-1]) / full_support)
+        self.device.update(arguments, sites, clusters)
 
     def _filter(self, stencil: Stencil, source: Buffer, target: Buffer) -> list[int | Buffer]:
         channels, sites = source.shape
         return [*_stencil_fields(stencil), sites, channels, self.valid, source, target]
-
-    def _gain(self, gain: GainTerms) -> tuple[int, Buffer, Buffer, Buffer]:
-        terms, width = gain.columns.shape
-        rows = self.lattice.by_row(gain.rows.astype(np.float32), 0)
-        columns = np.pad(gain.columns, ((0, 0), (0, self.lattice.pitch - width)))
-        return terms, self._upload(rows), self._upload(columns), self._upload(gain.black)
 
     def _upload(self, array: Array, dtype: DTypeLike = np.float32) -> Buffer:
         return self.device.upload(np.ascontiguousarray(array, dtype))
@@ -145,6 +122,7 @@ def _stencil_fields(stencil: Stencil) -> list[int]:
 
 
 def _pack(*fields: int | float | Buffer) -> bytes:
-    """Return a pass's struct, whose members are 64-bit integers and pointers, or a last float."""
+    """Return a pass's struct, whose members are 64-bit integers and pointers, and then floats."""
     values = [field.address if isinstance(field, Buffer) else field for field in fields]
-    return struct.pack("".join("f4x" if isinstance(v, float) else "q" for v in values), *values)
+    layout = "".join("f" if isinstance(value, float) else "q" for value in values)
+    return struct.pack(layout + "0q", *values)  # padded as the compiler pads it

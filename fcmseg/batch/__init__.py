@@ -20,6 +20,7 @@ OUTPUTS = {
     "image": Output("", None, "layer"),
     "labels": Output("_labels", None, "layer", "the label map: 1 to c, and 0 where left out"),
     "memberships": Output("_memberships", None, "layer", "the membership maps, as float32"),
+    "corrected": Output("_corrected", None, "layer", "the image without its --bias, as float32"),
     "preview": Output("_preview", ".png", "preview", "an 8-bit PNG in distinct colours"),
     "html": Output("", ".html", "page", "a visual report, and an index for a batch"),
 }

@@ -17,7 +17,7 @@ from fcmseg.options import ALGORITHMS
 
 Warn = Callable[[str], None]
 
-_RUN_ENDING = re.compile(rf"_(?:{'|'.join(ALGORITHMS)})(?:[2-9]|[1-9]\d+|auto)$")
+_RUN_ENDING = re.compile(rf"_(?:{'|'.join(ALGORITHMS)})(?:[2-9]|[1-9]\d+|auto|trained)$")
 _EXTRA_ENDING = re.compile(f"(?:{'|'.join(EXTRAS.values())})$")
 
 

@@ -13,8 +13,10 @@ from fcmseg.batch.inputs import Source, stamp
 from fcmseg.batch.names import Names
 from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
 from fcmseg.batch.request import MASK_ROLES, Reading, Request
-from fcmseg.errors import InputError
+from fcmseg.core.marks import check_numbers
+from fcmseg.errors import FcmsegError, InputError
 from fcmseg.image import Image
+from fcmseg.io.centers import read_centers
 from fcmseg.io.file import NamedBytes, Selection, Side
 from fcmseg.io.formats import requested_suffix
 from fcmseg.io.input import Input, open_input
@@ -28,7 +30,7 @@ from fcmseg.pipeline.memory import Layout, plan_layout
 from fcmseg.report.document import Report, plain
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
-_FILE_SETTINGS = *SIDE_INPUTS, "model"
+_FILE_SETTINGS = *SIDE_INPUTS, "model", "centers_file"
 _OLD_DEFAULTS = {"fuzziness": 2, "metric": "euclidean"}
 
 
@@ -74,8 +76,21 @@ class Job:
 
     def side_files(self) -> list[Path]:
         """Return the files that are read besides the sources."""
-        model = self.request.model
-        return self.side_paths() + ([Path(model)] if model else [])
+        model, centers = self.request.model, self.request.reading.centers_file
+        tables = [model and Path(model), centers and self.sources[0].fill(centers)]
+        return self.side_paths() + [path for path in tables if path]
+
+    def with_own_centers(self) -> "Job":
+        """Return the job with the centers of its input's own file, if --centers names one."""
+        request, (first, *others) = self.request, self.sources
+        template = request.reading.centers_file
+        if template is None or request.options.centers is not None or first.problem:
+            return self
+        try:
+            options = replace(request.options, centers=read_centers(first.fill(template)))
+        except FcmsegError as error:  # it fails in its turn
+            return replace(self, sources=(replace(first, problem=str(error)), *others))
+        return replace(self, request=replace(request, options=options))
 
     def fingerprint(self) -> str:
         """Return a digest that changes when any file that shapes the result does."""
@@ -86,6 +101,7 @@ class Job:
         """Return the report's `options`."""
         request = self.request
         settings = asdict(request.options) | asdict(request.reading)
+        settings["smoothing"] = request.options.strength
         for role in SIDE_INPUTS:
             names = [str(path) for path in self.side_paths(role)]
             settings[role] = names if len(names) > 1 else next(iter(names), None)
@@ -124,7 +140,17 @@ class Job:
 
     def layout(self, opened: Input, memory: int) -> Layout:
         """Return how the input is cut to fit `memory`, or raise `TooLargeError`."""
-        request, header = self.request, opened.header
+        request = self.request
+        layout = self._layout(opened, memory, request)
+        if not request.reading.train:
+            return layout
+        # The marks tell the number of classes, and may be read only once they are known to fit.
+        count = len(self.model.centers) if self.model else _count_marks(opened, layout.tiling)
+        options = replace(request.options, clusters=max(count, 2))
+        return self._layout(opened, memory, replace(request, options=options))
+
+    def _layout(self, opened: Input, memory: int, request: Request) -> Layout:
+        header = opened.header
         channels = 1 if request.options.space == "gray" else header.channels
         palette = np.empty((request.options.max_classes, channels), header.pixels.dtype)
         # Left-out pixels need alpha. A held image counts its mask among its bytes.
@@ -154,7 +180,9 @@ class Job:
             request.options,
             memory,
             fits=request.model is None,
-            pixel_bytes=12 * request.membership_maps,  # as made, as stored, and as bytes
+            # Floats as made, as stored, and as bytes.
+            pixel_bytes=12
+            * (request.membership_maps + channels * ("corrected" in request.writing.extras)),
             output_bytes=output_bytes,
         )
 
@@ -214,6 +242,15 @@ class Job:
         outputs = current["outputs"]
         has_all = {"image", *self.request.writing.extras} <= outputs.keys()
         return has_all and self.names.chosen in (None, Path(outputs["image"]))
+
+
+def _count_marks(opened: Input, tiling: Tiling) -> int:
+    """Return how many classes --train marks, or raise InputError if they are no classes."""
+    numbers = np.empty(0, np.int64)
+    for window in tiling.windows:
+        marks = opened.read_side("train", window).values
+        check_numbers(numbers := np.union1d(numbers, marks[marks != 0]))
+    return len(numbers)
 
 
 def _has_settings(stored: Report, settings: Report) -> bool:

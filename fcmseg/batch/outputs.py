@@ -52,9 +52,14 @@ class Destination:
 
 
 def layer(kind: str, path: Path, to: Destination) -> Collector:
-    """Write the segmented image, the labels or the memberships, in the format of `path`."""
+    """Write a layer, such as the segmented image or the labels, in the format of `path`."""
     palette, has_gaps = to.labeller.palette, to.labeller.extent.weight < math.prod(to.header.shape)
-    colours = class_colours(len(palette)) if kind == "labels" else None
+    colours, numbers = None, None
+    if kind == "labels":
+        colours, numbers = class_colours(len(palette)), to.labeller.model.renumbering
+        if numbers is not None:  # the file's tables then have a row for every number
+            rows = numbers[1:].searchsorted(np.arange(numbers[-1]) + 1)
+            palette, colours = palette[rows], colours[rows]
     drawn, header, found = (
         Layer(cast(Kind, kind), palette, has_gaps, colours),
         to.header,
@@ -68,7 +73,7 @@ def layer(kind: str, path: Path, to: Destination) -> Collector:
         if metadata_of(header).nodata is None:
             header = with_metadata(header, nodata=found.nodata)
     sink = to.closing.enter_context(writer_for(path, header, drawn, to.tiling).open(to.stage))
-    return Collector(partial(_encode, sink.encode, kind), sink.put)
+    return Collector(partial(_encode, sink.encode, kind, numbers), sink.put)
 
 
 def preview(kind: str, path: Path, to: Destination) -> Collector:
@@ -169,9 +174,14 @@ class _Gathered(dict[str | int, Array]):
             self[name][window] = values
 
 
-def _encode(encode: Callable[..., Any], kind: str, labelled: Labelled) -> Any:
-    details = labelled.alpha if kind == "image" else labelled.memberships
-    return encode(labelled.window, labelled.labels, details)
+def _encode(
+    encode: Callable[..., Any], kind: str, numbers: Array | None, labelled: Labelled
+) -> Any:
+    details = {"image": labelled.alpha, "corrected": labelled.corrected}.get(
+        kind, labelled.memberships
+    )
+    labels = labelled.labels if numbers is None else numbers[labelled.labels]
+    return encode(labelled.window, labels, details)
 
 
 def _labels_on(grid: Grid, labelled: Labelled) -> tuple[Window, dict[str, Array]]:

@@ -46,7 +46,7 @@ def make_plan(
     groups = _group(sources, request)
     names = settle_names([group[0] for group in groups], request)
     jobs = [
-        Job(request=request, sources=group, names=own, model=model)
+        Job(request=request, sources=group, names=own, model=model).with_own_centers()
         for group, own in zip(groups, names, strict=True)
     ]
     _refuse_reread_pipes(jobs, request.joint)
@@ -93,7 +93,7 @@ def _refuse_reread_pipes(jobs: Sequence[Job], joint: bool) -> None:
     reads = Counter(path for job in jobs for path in job.side_paths())
     reread = [path for path, times in reads.items() if times > 1]
     for job in jobs if joint else ():
-        reread += job.side_paths(*MASK_ROLES)
+        reread += job.side_paths(*MASK_ROLES, "train")
         reread += (source.path for source in job.sources if source.content is None)
     for path in reread:
         with suppress(OSError):  # reported when the job runs

@@ -31,6 +31,9 @@ class Reading:
     exclude: tuple[str, ...] = ()
     truth: str | None = None
     truth_as: str = "auto"
+    train: str | None = None
+    # The file that the options' centers come from. If it is each input's own, so are the options.
+    centers_file: str | None = None
     nodata: float | Literal["auto", "file"] | None = "auto"
     bands: tuple[int, ...] | None = None
     stack: bool = False
@@ -41,7 +44,8 @@ class Reading:
     def sides(self) -> list[SideName]:
         """The files that are read beside each input."""
         masks = [_mask(role, text) for role in MASK_ROLES for text in getattr(self, role)]
-        return masks + ([SideName("truth", self.truth)] if self.truth else [])
+        maps = {"truth": self.truth, "train": self.train}
+        return masks + [SideName(role, name) for role, name in maps.items() if name]
 
 
 def _mask(role: str, text: str) -> SideName:
@@ -106,8 +110,16 @@ class Request:
         algo = self.options.algo
         if self.joint and self.model is not None:
             raise OptionError("--joint fits centers, and --model brings them. Give one of them.")
+        reading, options = self.reading, self.options
+        options.check_sources(bool(reading.centers_file), bool(reading.train), bool(self.model))
+        if self.joint and reading.centers_file and options.centers is None:
+            raise OptionError("--joint fits one set of centers. Give --centers one file for all.")
         if "memberships" in self.writing.extras and not self.options.algorithm.has_memberships:
             raise OptionError(f"{algo} has hard classes and no --memberships. Use --algo fcm.")
+        if "corrected" in self.writing.extras and not (
+            self.options.bias and self.options.is_spatial
+        ):
+            raise OptionError("--corrected needs --bias, with --algo sfcm or gmm.")
 
     @property
     def membership_maps(self) -> int:
@@ -118,7 +130,9 @@ class Request:
     def run_name(self) -> str:
         """The part of the outputs' names that describes this run, such as `ifcm8`."""
         tag = f"_{self.writing.tag}" if self.writing.tag else ""
-        return f"{self.options.algo}{self.options.clusters}{tag}"
+        return (
+            f"{self.options.algo}{'trained' if self.reading.train else self.options.clusters}{tag}"
+        )
 
 
 def default_budget(root: Path = Path("/")) -> int:

@@ -5,6 +5,7 @@ SUITES = {
     "speed": ("papers:speed", "textbook FCM against ifcm, on each device"),
     "quality": ("papers:quality", "the firefly paper's methods against the optimum"),
     "noise": ("noise:run", "sfcm against FCM and a median filter, on noisy phantoms"),
+    "accuracy": ("accuracy:run", "every algorithm and the peers, on your images and --truth"),
     "peers": ("peers:run", "other libraries, where they are installed"),
     "kernels": ("kernels:run", "the GPU against its own limit, CuPy, PyTorch and the CPU"),
     "scaling": ("scaling:run", "many sizes, kinds of data and options; takes minutes"),

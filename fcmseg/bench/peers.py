@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from importlib import import_module
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,12 +33,12 @@ KMEANS_NOTE = (
 
 
 class Library(NamedTuple):
-    """Another library, called as its documentation shows, from pixels to centers and labels."""
+    """Another library, called as its documentation shows."""
 
     name: str
     module: str
-    # (module, points, clusters), and for FCM the number of iterations
-    call: Callable[..., Clusters]
+    # Takes the module first. Here it goes on (points, clusters), and for FCM the iterations.
+    call: Callable[..., Any]
     install: str = "pip install 'fcmseg[bench]'"
 
 

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
-from fcmseg.arrays import Array
+from fcmseg.arrays import Array, Mask
 from fcmseg.bench import phantoms, textbook
 from fcmseg.core.chunks import Chunk, merge
 from fcmseg.core.rules.fuzzy import FuzzyRule
-from fcmseg.image import Image
-from fcmseg.io.input import read_image
+from fcmseg.image import Image, whole
+from fcmseg.io.file import Selection
+from fcmseg.io.input import open_input, read_image
 from fcmseg.result import Result
 from fcmseg.threads import Threads, blocks, cached_property
 
@@ -63,6 +64,21 @@ class Picture:
                 objective += weights @ distances.min(axis=1)
         psnr = 20 * math.log10(peak / math.sqrt(error / self.points.size)) if error else None
         return {"objective": float(objective), "psnr": psnr}
+
+
+@dataclass(frozen=True)
+class LabelledPicture:
+    """A labelled picture names an image and its truth, which are read when their turn comes."""
+
+    name: str
+    selection: Selection
+    truth_as: str = "auto"
+
+    def read(self) -> tuple[Image, Array, Mask | None]:
+        """Return the image, its true values, and where those are known if not everywhere."""
+        opened = open_input(self.selection)
+        image = opened.read()
+        return image, *opened.read_side("truth", whole(image.shape))
 
 
 def bundled(name: str) -> Picture:

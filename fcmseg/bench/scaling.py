@@ -19,7 +19,7 @@ MAX_RUNS = 3
 COLUMNS = {"iterations": Column("passes"), "seconds": Column("API")}
 NOTE = "Unless stated, fcm at c = 8. The command reads and writes .npy; the peak is its memory."
 SETTINGS: tuple[Settings, ...] = (
-    *({"algo": algo} for algo in ("ifcm", "kmeans", "firefly", "kapur", "sfcm")),
+    *({"algo": algo} for algo in ("ifcm", "kmeans", "firefly", "kapur", "sfcm", "gmm")),
     *({"clusters": clusters} for clusters in (2, "auto", 64, 256)),
     {"algo": "kmeans", "clusters": 256},
     {"fuzziness": 1.5},

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from tempfile import TemporaryDirectory
 
 import PIL.Image
 
 from fcmseg.bench import peers, pictures
 from fcmseg.bench.pictures import Picture
-from fcmseg.bench.table import Column, Row, Table, show_ratio, show_size
+from fcmseg.bench.table import Column, Row, Table, show_ratio, show_size, with_ratios
 from fcmseg.bench.timing import Setup, peak_bytes, script_command, segment_command
+from fcmseg.options import Options
 
 PHOTO_SIZE, BANDS_SIZE = (4000, 3000), (1600, 1250)
+MIXTURE_SIZE, MIXTURE_TARGET = (2000, 2000), 100
 MAX_DECIBELS_BEHIND = 0.03
 MAX_TIMES_FLOOR = 1.5
 BASE_BYTES, BYTES_PER_IMAGE_BYTE = 200_000_000, 3
@@ -33,6 +37,7 @@ def run(setup: Setup) -> Iterator[Table]:
         yield (table := peers.compare(setup, picture, options, rivals))
         verdict = judge_fit(table.rows, target, len(rivals), by_quality=options is peers.KMEANS)
         fits.append({"work": f"{options.algo}, {picture.name}", **verdict})
+    yield _mixture(setup)
     notes = [
         f"The {large.name} has {len(large.distinct[0]):,} colours. K-means must also come within "
         f"{MAX_DECIBELS_BEHIND} dB of the best peer. A row that lacks a peer is not judged."
@@ -41,6 +46,23 @@ def run(setup: Setup) -> Iterator[Table]:
         notes.append("Targets hold for these images, not yours; --suite peers times yours.")
     yield Table("Targets: fit and label, c = 8", fits, notes, OURS)
     yield from _whole_command(setup, (small, large))
+
+
+def _mixture(setup: Setup) -> Table:
+    """Return the table of gmm against scikit-learn's mixture, each stopping by its own rule."""
+    picture, title = pictures.six_bands(MIXTURE_SIZE), "Targets: a Gaussian mixture, c = 4"
+    ours, _ = setup.time_fit(picture, Options(algo="gmm", clusters=4))
+    rows: list[Row] = [{"seconds": ours}]
+    notes = []
+    try:
+        model = import_module("sklearn.mixture").GaussianMixture(4, random_state=0)
+    except ImportError:
+        notes.append("scikit-learn is not installed: pip install 'fcmseg[bench]'")
+    else:
+        theirs, _ = setup.time("scikit-learn", partial(model.fit_predict, picture.points))
+        rows = with_ratios([*rows, {"method": "scikit-learn", "seconds": theirs}], rows[0])
+    verdict = judge_fit(rows, MIXTURE_TARGET, 1, by_quality=False)
+    return Table(title, [{"work": f"gmm, {picture.name}", **verdict}], notes, OURS)
 
 
 def judge_fit(rows: list[Row], target: int, peer_count: int, *, by_quality: bool) -> Row:

@@ -1,7 +1,9 @@
-"""Bezdek's fuzzy c-means as the books give it: float64, every pixel, a stored membership matrix.
+"""Fuzzy c-means and EM as the books give them: float64, every pixel, a stored membership matrix.
 
 It is the benchmark's baseline and the tests' oracle, so it shares no code with the solver.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,3 +66,33 @@ def _iterate(
     mass = powers.sum(axis=0)[:, None]
     moved = np.divide(powers.T @ points, mass, out=centers.astype(np.float64), where=mass > 0)
     return moved, float((powers * distances).sum()), shares
+
+
+class Mixture(NamedTuple):
+    """A Gaussian mixture's (c, d) means, (c,) weights and (c, d, d) covariances."""
+
+    means: Floats
+    weights: Floats
+    covariances: Floats
+
+    def posteriors(self, points: Array, power: float = 1) -> tuple[Floats, Floats]:
+        """Return each point's (n, c) posteriors and its log likelihood, tempered by a power."""
+        logs = np.empty((len(points), len(self.means)))
+        for index, (mean, weight, covariance) in enumerate(zip(*self, strict=True)):
+            errors = points - mean
+            squares = (errors * np.linalg.solve(covariance, errors.T).T).sum(axis=1)
+            log_volume = np.linalg.slogdet(2 * np.pi * covariance)[1]
+            logs[:, index] = np.log(weight) - (squares + log_volume) / 2
+        likelihoods = np.logaddexp.reduce(power * logs, axis=1)
+        return np.exp(power * logs - likelihoods[:, None]), likelihoods / power
+
+    def step(
+        self, points: Array, counts: Array, power: float, shrinkage: float, ridge: float
+    ) -> "Mixture":
+        """Return the mixture after an EM step that shrinks each covariance toward their average."""
+        shares = (self.posteriors(points, power)[0] * counts[:, None]).T
+        sizes = shares.sum(axis=1)
+        own = np.array([np.atleast_2d(np.cov(points.T, aweights=row, ddof=0)) for row in shares])
+        average = own.mean(axis=0)
+        shrunk = own + shrinkage * (average - own) + ridge * np.diag(average.diagonal())
+        return Mixture(shares @ points / sizes[:, None], sizes / sizes.sum(), shrunk)

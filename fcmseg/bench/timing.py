@@ -18,7 +18,7 @@ import numpy as np
 from fcmseg.api import segment_image
 from fcmseg.backends import choose_backend
 from fcmseg.backends.cuda import probe
-from fcmseg.bench.pictures import Picture
+from fcmseg.bench.pictures import LabelledPicture, Picture
 from fcmseg.bench.table import Timing
 from fcmseg.errors import DeviceError, FcmsegError
 from fcmseg.options import Options, check_device
@@ -37,6 +37,7 @@ class Setup:
     pictures: tuple[Picture, ...] = ()  # the user's; without any, a suite chooses its own
     devices: tuple[str, ...] = ("cpu",)
     runs: int = 5
+    labelled: tuple[LabelledPicture, ...] = ()  # the user's, if they come with a truth
     announce: Callable[[str], object] = lambda _: None
 
     def time(self, doing: str, work: Callable[[], T]) -> tuple[Timing, T]:

@@ -8,7 +8,7 @@ import click
 from fcmseg.bench import DEFAULT_SUITES, SUITES
 from fcmseg.errors import FcmsegError, OptionError
 
-EPILOG = "\b\nSuites:\n" + "\n".join(f"  {name:9}{about}" for name, (_, about) in SUITES.items())
+EPILOG = "\b\nSuites:\n" + "\n".join(f"  {name:10}{about}" for name, (_, about) in SUITES.items())
 
 
 @click.command(epilog=EPILOG, context_settings={"show_default": True})
@@ -23,11 +23,29 @@ EPILOG = "\b\nSuites:\n" + "\n".join(f"  {name:9}{about}" for name, (_, about) i
     help="What to measure. Repeat it for several suites.",
 )
 @click.option(
+    "--truth",
+    metavar="FILE",
+    help="accuracy: each image's label image. Takes {dir} and {stem}.",
+)
+@click.option(
+    "--truth-as",
+    type=click.Choice(["auto", "classes", "objects"]),
+    default="auto",
+    metavar="NAME",
+    help="accuracy: what its values number: auto, classes (its nodata value too) or objects.",
+)
+@click.option(
+    "--mask",
+    metavar="FILE[=V,V]",
+    multiple=True,
+    help="accuracy: use only the pixels where this image is not 0. Takes {dir} and {stem}.",
+)
+@click.option(
     "--runs",
     type=click.IntRange(min=1),
     metavar="N",
     default=5,
-    help="Timed runs, or seeds, for each row. Slow rows stop repeating after 10 s.",
+    help="Timed runs, seeds or draws for each row. Slow rows stop repeating after 10 s.",
 )
 @click.option(
     "--device",

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,14 +17,19 @@ from rich import box
 from rich.console import Console, JustifyMethod
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from fcmseg.batch.inputs import find_sources
+from fcmseg.batch.job import Job
+from fcmseg.batch.request import Reading, Request, Writing
 from fcmseg.bench import SUITES
-from fcmseg.bench.pictures import Picture
+from fcmseg.bench.pictures import LabelledPicture, Picture
 from fcmseg.bench.table import Table, Timing
 from fcmseg.bench.timing import Setup, describe_machine, devices_to_time
 from fcmseg.cli.terminal import open_console, printable, say
 from fcmseg.errors import OptionError, OutputError
+from fcmseg.io.file import Selection
 from fcmseg.io.input import read_image
 from fcmseg.io.staging import staged_outputs
+from fcmseg.options import Options
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,6 +45,9 @@ def run(
     *,
     images: Sequence[Path],
     suites: Sequence[str],
+    truth: str | None,
+    truth_as: str,
+    mask: tuple[str, ...],
     runs: int,
     device: str,
     as_json: bool,
@@ -48,8 +56,12 @@ def run(
 ) -> None:
     output, messages = open_console(), open_console(stderr=True)
     devices, notices = devices_to_time(device)
-    pictures = tuple(Picture(printable(path.name), read_image(path)) for path in images)
-    setup = Setup(pictures, devices, runs)
+    reading = Reading(truth=truth, truth_as=truth_as, mask=mask)
+    labelled = _labelled(images, reading, "accuracy" in suites, partial(say, messages))
+    timed = images if set(suites) != {"accuracy"} else ()
+    pictures = tuple(Picture(printable(path.name), read_image(path)) for path in timed)
+    setup = Setup(pictures, devices, runs, labelled)
+    images = [*images, *(path for each in labelled for path in _files_of(each.selection))]
     if plot:
         _check_chart(plot, images, force=force)
     for notice in notices:
@@ -71,6 +83,39 @@ def run(
         with staged_outputs(partial(_claim, plot, images, force)) as stage, stage.open(plot) as out:
             _chart(tables).savefig(out, format=plot.suffix[1:].lower(), dpi=120)
         say(messages, f"Wrote {plot}")
+
+
+def _labelled(
+    images: Sequence[Path], reading: Reading, is_wanted: bool, warn: Callable[[str], None]
+) -> tuple[LabelledPicture, ...]:
+    """Return the images and the folders' images with their truths, none of which is an image."""
+    if not is_wanted:
+        if reading.sides:
+            raise OptionError(f"--{reading.sides[0].role} is for --suite accuracy. Give that too.")
+        return ()
+    if not images or reading.truth is None:
+        raise OptionError(
+            "--suite accuracy needs images and their labels, such as: "
+            "fcmseg bench scans --suite accuracy --truth '{dir}/{stem}_truth.png'"
+        )
+    request = Request(options=Options(), reading=reading, writing=Writing(), memory=0)
+    sources, _ = find_sources(list(map(str, images)), request, None, warn)
+    truths = {source.fill(reading.truth) for source in sources}
+    jobs = [
+        Job(request=request, sources=(each,), names=None)
+        for each in sources
+        if each.path not in truths
+    ]
+    if not jobs:
+        raise OptionError("--truth names the images themselves. Name their label images.")
+    return tuple(
+        LabelledPicture(printable(job.name), job.open().selection, reading.truth_as) for job in jobs
+    )
+
+
+def _files_of(selection: Selection) -> list[Path]:
+    sources = *selection.sources, *(side.source for side in selection.sides)
+    return [source for source in sources if isinstance(source, Path)]
 
 
 def _check_chart(plot: Path, images: Sequence[Path], *, force: bool) -> None:

@@ -19,6 +19,7 @@ from fcmseg.batch.runner import run_plan
 from fcmseg.cli.display import Display
 from fcmseg.cli.terminal import printable
 from fcmseg.errors import FcmsegError, OptionError
+from fcmseg.io.centers import parse_centers, read_centers
 from fcmseg.options import DEFAULTS, Options, flag
 from fcmseg.report.document import read_model
 
@@ -82,6 +83,7 @@ def _carry_out(plan: Plan, display: Display) -> None:
 
 def _plan(parameters: Parameters, display: Display) -> Plan:
     parameters = parameters | {"accelerate": not parameters["no_accelerate"]}
+    parameters |= _centers(parameters)
     options = Options(**_pick(parameters, DEFAULTS))
     reading, writing = _reading(parameters), _writing(parameters)
     model = None
@@ -106,6 +108,19 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
     inputs = parameters["inputs"]
     stdin = _standard_input() if STREAM in inputs else None
     return make_plan(inputs, request, model, stdin, display.warn)
+
+
+def _centers(parameters: Parameters) -> Parameters:
+    """Return the settings that --centers gives: a list, a file, or a file for each input."""
+    text = parameters["centers"]
+    if text is not None and parameters["model"] is not None:
+        raise OptionError("--centers and --model both give the classes. Give one of them.")
+    listed = None if text is None else parse_centers(text)
+    if text is None or listed:
+        return {"centers": listed, "centers_file": None}
+    if "{dir}" not in text and "{stem}" not in text:
+        return {"centers": read_centers(Path(text)), "centers_file": text}
+    return {"centers": None, "centers_file": text, "clusters": "auto"}
 
 
 def _reading(parameters: Parameters) -> Reading:

@@ -79,6 +79,17 @@ METHOD = under(
     ),
     choice("space", SPACES, "The colour space to cluster in"),
     choice("metric", METRICS, "The distance, which auto makes diagonal for bands"),
+    file(
+        "--train",
+        help="Take the classes from a few pixels that this label image marks with their numbers, "
+        "and 0 elsewhere. Takes {dir} and {stem}.",
+    ),
+    file(
+        "--centers",
+        metavar="LIST|FILE",
+        help="Start from these centers: 10,80,200 or '#402010,#8090c0', or a CSV file's rows.",
+    ),
+    switch("--fixed", help="Do not move those centers, and number the classes in their order."),
     switch("--joint", help="Fit one set of centers to all inputs."),
     file("--model", metavar="REPORT", help="Apply the centers of an earlier report; do not fit."),
 )
@@ -174,7 +185,11 @@ REPORTING = under(
 SOLVER = under(
     "Solver",
     choice("init", INITS, "The starting centers"),
-    setting("tol", "X", "Stop when centers move by less than this share of the data's range."),
+    setting(
+        "tol",
+        "X",
+        "Stop when centers move by less than this share of the range, or gmm gains fewer nats.",
+    ),
     setting("max_iter", "N", "The most iterations."),
     setting("seed", "N", "The seed of all random choices."),
     switch("--no-accelerate", help="Iterate plainly, to count iterations as papers do."),
@@ -187,10 +202,10 @@ TUNING = under(
     setting(
         "smoothing",
         "X",
-        "sfcm: the strength of the neighbour term.",
+        "sfcm, gmm: the strength of the neighbour term. By default auto for sfcm, and 0 for gmm.",
         type=Parsed(float, "a number", ("auto",)),
     ),
-    switch("--bias", help="sfcm: estimate and remove smooth shading."),
+    switch("--bias", help="sfcm, gmm: estimate and remove smooth shading or haze."),
     setting("fireflies", "N", "firefly: the size of the swarm."),
     setting("swarm_iterations", "N", "firefly: the swarm's steps."),
     setting("beta0", "X", "firefly: the attraction at distance 0."),
@@ -235,14 +250,16 @@ PARAMETERS = [INPUTS, *METHOD, *READING, *WRITING, *REPORTING, *SOLVER, *TUNING,
 
 RECIPES = """\
 Recipes:
-  Posterise a folder. Lab k-means keeps a photo's small vivid colours:
+  Posterise a folder. Lab keeps hues apart that RGB would merge:
     fcmseg segment photos --algo kmeans --space lab --out-dir posters
-  Separate stains, and look at the result:
-    fcmseg segment slide.tif --algo kmeans --space lab -c 3 --html
-  Measure tissue volumes inside a brain mask. sfcm suits noisy scans:
-    fcmseg segment t1.nii.gz --mask brain.nii.gz --algo sfcm -c 3 --csv t1.csv
-  Classify satellite bands, whatever their ranges:
-    fcmseg segment b2.tif b3.tif b4.tif --stack -c 5 --labels
+  Map where a slide has one stain, the other, both or none, and look at it:
+    fcmseg segment slide.tif --algo gmm -c 4 --html
+  Measure grey and white matter inside a brain mask:
+    fcmseg segment t1.nii.gz --mask brain.nii.gz --algo gmm -c 3 --csv t1.csv
+  Find land covers in satellite bands. Give the infrared ones too:
+    fcmseg segment b3.tif b4.tif b8.tif b11.tif --stack --algo gmm -c 4 --labels
+  Find your own classes, from a few pixels of each that you have marked:
+    fcmseg segment rock.png --algo gmm --smoothing auto --train marks.png
   Give a study one set of classes, each image with its own mask:
     fcmseg segment study --joint --mask '{dir}/{stem}_mask.png' --csv study.csv
 """

@@ -35,8 +35,13 @@ class FeatureMap:
     unit: float = 1.0  # how long one unit of the metric is in feature space
     clamp: Floats | None = None  # (2, d): the least and the greatest value of each channel
     lab_white: float | None = None  # the value of full intensity, if the space is Lab
-    whitening: Floats | None = None  # (d, d)
+    whitening: Floats | None = None  # (d, size)
     unwhitening: Floats | None = None
+
+    @property
+    def size(self) -> int:
+        """The number of features, which a projection makes fewer than the channels."""
+        return len(self.offset) if self.whitening is None else int(self.whitening.shape[1])
 
     @classmethod
     def identity(cls, channels: int) -> Self:
@@ -78,7 +83,7 @@ class FeatureMap:
         """Return a chunk as the kernels take it, mapped on the host if they cannot do that."""
         values, kernel_map = chunk.values, self
         if not self.runs_in_kernels(values.dtype):
-            values, kernel_map = self._mapped(values, threads), self.identity(len(self.offset))
+            values, kernel_map = self._mapped(values, threads), self.identity(self.size)
         weights = None if chunk.weights is None else chunk.weights.astype(np.float32)
         offset, scale = kernel_map.offset.astype(np.float32), kernel_map.scale.astype(np.float32)
         return Points(values, weights, offset, scale)
@@ -88,7 +93,7 @@ class FeatureMap:
         return {name: np.asarray(value).tolist() for name, value in settings.items()}
 
     @classmethod
-    def from_dict(cls, stored: dict[str, Any], channels: int) -> Self:
+    def from_dict(cls, stored: dict[str, Any], channels: int, size: int) -> Self:
         """Return the map that `to_dict` stored, or raise KeyError, TypeError or ValueError."""
 
         def read(name: str, *shape: int) -> Any:
@@ -99,11 +104,13 @@ class FeatureMap:
         if min(scale.min(), unit) <= 0:
             raise ValueError("its scale is not positive")
         offset, clamp = finite_array(stored["offset"], (channels,)), read("clamp", 2, channels)
-        matrices = (read(name, channels, channels) for name in ("whitening", "unwhitening"))
+        matrices = read("whitening", channels, size), read("unwhitening", size, channels)
+        if size != channels and any(matrix is None for matrix in matrices):
+            raise ValueError("its projection is missing")
         return cls(offset, scale, unit, clamp, read("lab_white"), *matrices)
 
     def _mapped(self, values: Array, threads: Threads) -> Array:
-        features = np.empty(values.shape, np.float32)
+        features = np.empty((len(values), self.size), np.float32)
 
         def convert(span: slice) -> None:
             with np.errstate(invalid="ignore", over="ignore"):  # pixels that are left out

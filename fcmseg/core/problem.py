@@ -9,6 +9,7 @@ import numpy as np
 from fcmseg.arrays import Array, Floats
 from fcmseg.core.features import luma
 from fcmseg.core.levels import Levels, luma_levels
+from fcmseg.core.marks import MarkedClasses
 from fcmseg.core.rules import Rule
 from fcmseg.core.samples import DRAW_SIZE, Samples
 from fcmseg.core.space import FeatureSpace
@@ -39,6 +40,7 @@ class Problem:
     full_pass: Pass  # over all the samples
     clusters: int
     start: Floats | None = None  # the centers that the caller gave, in feature space
+    marked: MarkedClasses | None = None  # whose means are then the start
 
     @property
     def channels(self) -> int:
@@ -101,6 +103,9 @@ def fit_bytes(options: Options, pixels: Array) -> int:
         total += 2 * clusters * levels
     if options.metric == "mahalanobis" or options.clusters == "auto":
         total += 80 * (channels + 1) ** 2  # Gram matrices and eigenvectors
+    if size := options.algorithm.max_features:
+        # The components' eigenvectors, and a vector of each of a pass's sums in a few threads.
+        total += 80 * channels**2 + 512 * clusters * math.comb(min(size, channels) + 2, 2)
     return int(total)
 
 

@@ -69,7 +69,12 @@ def _unclamped_space(samples: Samples, options: Options, peak: float | None) -> 
     corners = np.array([extent.low, extent.high], np.float64)
     base = FeatureMap.identity(corners.shape[1])
     if options.space == "lab" and corners.shape[1] > 1:  # a folder of photos can hold grey ones
-        white = _white(extent.high, peak)
+        if len(extent.high) != 3:
+            raise InputError(
+                f"--space lab needs red, green and blue, but the image has {len(extent.high)} "
+                "channels. Leave the option out, or choose three with --bands."
+            )
+        white = white_of(extent.high, peak)
         base = replace(base, lab_white=white)
         ends = np.stack(np.meshgrid(*corners.T), axis=-1).reshape(-1, 3)
         lab = to_lab(np.concatenate([ends, samples.draw.values]), white)
@@ -86,6 +91,27 @@ def _unclamped_space(samples: Samples, options: Options, peak: float | None) -> 
         corners = np.outer([-2, 2], np.full(len(base.offset), math.sqrt(max(extent.weight, 1))))
     low, middle, high = _bulk(base, samples)
     return _scaled(base, low, middle, high, corners)
+
+
+def principal_space(samples: Samples, space: FeatureSpace, size: int) -> FeatureSpace:
+    """Return the space of the samples' `size` leading principal components, if they have more."""
+    full, draw = space.map, samples.draw
+    if full.size <= size:
+        return space
+    # Whitened features vary alike in all directions, so the components are sought before that.
+    points = replace(full, whitening=None).to_features(draw.values)
+    mean = np.average(points, axis=0, weights=draw.weights)
+    if full.whitening is None or full.unwhitening is None:
+        centered = points - mean
+        directions = np.linalg.eigh((centered.T * draw.weights) @ centered)[1][:, -size:]
+        whitening, unwhitening = directions, directions.T
+    else:
+        whitening, unwhitening = full.whitening[:, -size:], full.unwhitening[-size:]
+    offset = full.offset + mean / full.scale
+    projection = replace(full, offset=offset, whitening=whitening, unwhitening=unwhitening)
+    low, _, high = _bulk(projection, samples)
+    reach = 2 * space.reach * math.sqrt(full.size)
+    return replace(space, map=projection, low=low, high=high, reach=reach)
 
 
 def _bulk(base: FeatureMap, samples: Samples) -> Floats:
@@ -117,13 +143,8 @@ def _power_of_two(size: float) -> float:
     return math.ldexp(1, min(1 - math.frexp(size)[1], 960))
 
 
-def _white(high: Array, peak: float | None) -> float:
+def white_of(high: Array, peak: float | None) -> float:
     """Return the value of full intensity of colours whose channels reach `high`."""
-    if len(high) != 3:
-        raise InputError(
-            f"--space lab needs red, green and blue, but the image has {len(high)} "
-            "channels. Leave the option out, or choose three with --bands."
-        )
     if peak is not None:
         return peak
     if high.dtype.kind == "u" and high.itemsize <= 2:

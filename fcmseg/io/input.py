@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from fcmseg.image import Image, Window, header_of, whole
+from fcmseg.image import Image, Window, header_of, placeholder, whole
 from fcmseg.io.file import InputFile, NamedBytes, Selection, Side, drained
 from fcmseg.io.pixels import select_bands, stack
 from fcmseg.io.sides import Numbers, SideInput, check_placement, other_shape
@@ -58,11 +58,13 @@ class Input:
     @property
     def header(self) -> Image:
         """The image with pixels that take no memory. Exact after `load` or a whole `read`."""
+        is_marked = any(side.role == "train" for side in self.selection.sides)
+        marks = placeholder((), "u2") if is_marked else None
         if self._held is not None:
-            return header_of(self._held)
+            return header_of(replace(self._held, marks=marks))
         headers = [file.header for file in self._sources]
         corner = self._combine([header_of(each, (1,) * len(headers[0].shape)) for each in headers])
-        return header_of(corner, headers[0].shape)
+        return header_of(replace(corner, marks=marks), headers[0].shape)
 
     @property
     def chunk_shape(self) -> tuple[int, ...]:
@@ -119,6 +121,8 @@ class Input:
             if side.role in ("mask", "exclude"):
                 inside = side.numbers(window).values
                 image = image.only(inside if side.role == "mask" else ~inside)
+            elif side.role == "train":
+                image = replace(image, marks=side.numbers(window).values)
         return image
 
     def read_side(self, role: str, window: Window) -> Numbers:

@@ -53,7 +53,12 @@ def _prepare_labels(parts: Iterable[Array], header: Image, name: str) -> _Conver
 
 
 # By the option's name. Each row may look through all the file's `parts` before the work.
-SIDE_INPUTS = {"mask": _prepare_mask, "exclude": _prepare_mask, "truth": _prepare_labels}
+SIDE_INPUTS = {
+    "mask": _prepare_mask,
+    "exclude": _prepare_mask,
+    "truth": _prepare_labels,
+    "train": _prepare_labels,
+}
 
 
 class SideInput(InputFile):

@@ -24,10 +24,12 @@ from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling, Windows
 from fcmseg.threads import cached_property
 
-Kind = Literal["image", "labels", "memberships"]
+Kind = Literal["image", "labels", "memberships", "corrected"]
 # Returns what an output needs beside the labels, for a part of a window that is given relative to
-# it: (*shape, c) float32 memberships, or the alpha of a segmented image that has one.
+# it: float32 memberships or corrected values, or the alpha of a segmented image that has one.
 Details = Callable[[Window], Array]
+# These kinds have the channels of the input.
+_LIKE_THE_INPUT = ("image", "corrected")
 
 # An image in memory is drawn in pieces of this size, which stay in the cache.
 PIECE_BYTES = 1 << 18
@@ -48,8 +50,8 @@ def output_suffix(
     `channels` is the segmented image's count, where that differs from the source's. `requested`
     is the user's suffix, and is refused if it cannot hold the output. A stream takes no folder.
     """
-    dtype = np.dtype({"labels": "uint16", "memberships": "float32"}.get(kind, header.pixels.dtype))
-    count = (channels or header.channels) if kind == "image" else 1
+    dtype = np.dtype({"image": header.pixels.dtype.name, "labels": "uint16"}.get(kind, "float32"))
+    count = (channels or header.channels) if kind in _LIKE_THE_INPUT else 1
 
     def holds(suffix: str) -> bool:
         return OUTPUT_SUFFIXES[suffix].holds(len(header.shape), count, dtype)
@@ -71,7 +73,7 @@ def output_suffix(
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """Says what an output shows of each pixel: its class's value, its label or its memberships."""
+    """Says what an output shows of each pixel: its class's value, its label or some floats."""
 
     kind: Kind
     # The classes' values in the segmented image's dtype, (c, channels). Every kind has them.
@@ -91,7 +93,12 @@ class Layer:
     def channels(self) -> int:
         if self.kind == "labels":
             return 1
-        return int(self.palette.shape[1] if self.kind == "image" else self.palette.shape[0])
+        return int(self.palette.shape[self.kind in _LIKE_THE_INPUT])
+
+    @property
+    def is_detailed(self) -> bool:
+        """Whether the values are floats that the labels do not tell."""
+        return self.kind in ("memberships", "corrected")
 
     @property
     def label_dtype(self) -> np.dtype[Any]:
@@ -209,7 +216,7 @@ class Writer:
 
     def gathered_bytes(self) -> int:
         """Return the memory of the labels that this class's `open_tiled` gathers."""
-        is_gathered = self.tiling.is_tiled and self.layer.kind != "memberships"
+        is_gathered = self.tiling.is_tiled and not self.layer.is_detailed
         size = self.layer.label_dtype.itemsize + self.layer.has_alpha * self.layer.dtype.itemsize
         return is_gathered * math.prod(self.header.shape) * size
 
@@ -226,9 +233,11 @@ class Writer:
 
     @contextmanager
     def open_tiled(self, stage: Stage) -> Iterator[Sink]:
-        """Yield a sink that gathers labels in memory, or memberships on disk, and then writes."""
-        is_fuzzy = self.layer.kind == "memberships"
-        labels = (placeholder if is_fuzzy else np.zeros)(self.header.shape, self.layer.label_dtype)
+        """Yield a sink that gathers labels in memory, or floats on disk, and then writes."""
+        is_detailed = self.layer.is_detailed
+        labels = (placeholder if is_detailed else np.zeros)(
+            self.header.shape, self.layer.label_dtype
+        )
         alpha = (np.zeros if self.layer.has_alpha else placeholder)(labels.shape, self.layer.dtype)
 
         def gather(window: Window, own_labels: Array, own_alpha: Array | None = None) -> None:
@@ -236,16 +245,16 @@ class Writer:
             if own_alpha is not None:
                 alpha[window] = own_alpha
 
-        details = None if is_fuzzy else alpha.__getitem__
+        details = None if is_detailed else alpha.__getitem__
         with stage.open(self.path) as stream, Canvas(self.layer, labels, details) as canvas:
-            put = canvas.spill if is_fuzzy else gather
+            put = canvas.spill if is_detailed else gather
             yield Sink(partial(_encode_for_canvas, self.layer), lambda part: put(*part))
             self.write(stream, canvas)
 
     def array_channel_axis(self) -> int | None:
         """Return the channel axis of a stored array: a segmented array's own, or else the last."""
         layer, axis = self.layer, self.header.channel_axis
-        if layer.kind == "image" and self.source.format.is_array and axis is not None:
+        if layer.kind in _LIKE_THE_INPUT and self.source.format.is_array and axis is not None:
             return axis if layer.channels > 1 or self.header.channels == 1 else None
         has_axis = layer.kind == "memberships" or layer.channels > 1
         return len(self.header.shape) if has_axis else None
@@ -254,15 +263,15 @@ class Writer:
 def _encode_for_canvas(
     layer: Layer, window: Window, labels: Array, details: Details
 ) -> tuple[Window, *tuple[Array, ...]]:
-    """Return a window with what is gathered of it: its memberships, or its labels and any alpha."""
+    """Return a window with what is gathered of it: its floats, or its labels and any alpha."""
     if layer.has_alpha:
         return window, labels, details(whole(labels.shape))
-    return window, layer.draw(labels, details) if layer.kind == "memberships" else labels
+    return window, layer.draw(labels, details) if layer.is_detailed else labels
 
 
 def _piece_bytes(layer: Layer, shape: tuple[int, ...]) -> int:
     """Return the size of the pieces in which a canvas draws a layer."""
-    if layer.kind != "memberships":
+    if not layer.is_detailed:
         return PIECE_BYTES
     share = math.prod(shape) * layer.pixel_bytes // _MEMBERSHIP_PIECES
     return min(max(share, 4 * PIECE_BYTES), _MAX_MEMBERSHIP_BYTES)
@@ -271,7 +280,7 @@ def _piece_bytes(layer: Layer, shape: tuple[int, ...]) -> int:
 class Canvas(ExitStack):
     """Draws any part of a layer, for an image whose labels are all in memory.
 
-    Memberships that are drawn one class at a time pass through a temporary file, which is removed
+    Floats that are drawn one channel at a time pass through a temporary file, which is removed
     when the context ends. Without `details`, the caller must `spill` them all first.
     """
 
@@ -289,7 +298,7 @@ class Canvas(ExitStack):
         """Return one channel of a window."""
         if self.layer.kind == "image" and not self.layer.has_alpha:
             return np.asarray(self.layer.table[:, index][self.labels[window]])
-        if self.layer.kind != "memberships":
+        if not self.layer.is_detailed:
             return self.pixels(window)[..., index]
         if self.details is not None:
             for part in Windows.in_c_order(self.labels.shape, self._piece_pixels):
@@ -298,7 +307,7 @@ class Canvas(ExitStack):
         return np.asarray(self._spilled.read(self._file, (slice(index, index + 1), *window))[0])
 
     def spill(self, window: Window, values: Array) -> None:
-        """Put a window's memberships in the temporary file, one class after another."""
+        """Put a window's floats in the temporary file, one channel after another."""
         for index, plane in enumerate(np.moveaxis(values, -1, 0)):
             self._spilled.write(self._file, (slice(index, index + 1), *window), plane.tobytes())
 

@@ -8,8 +8,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import dask.array as da
@@ -19,13 +20,21 @@ from dask.base import compute
 from fcmseg.arrays import Array
 from fcmseg.backends.protocol import label_dtype
 from fcmseg.errors import InputError
-from fcmseg.image import ChannelAxis, Image, Window, checked_mask, placeholder, shape_of
+from fcmseg.image import (
+    ChannelAxis,
+    Image,
+    Window,
+    checked_marks,
+    checked_mask,
+    placeholder,
+    shape_of,
+)
 from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.passes import Machine, Raster, Scheduler, Task, in_waves, padded, within
 from fcmseg.pipeline.segmentation import Segmentation
-from fcmseg.result import Result
+from fcmseg.result import Labelled, Result
 from fcmseg.threads import Threads, cached_property
 
 
@@ -40,7 +49,9 @@ def segment_lazily(
     return segmentation.result(LazyMaps(segmentation.raster, segmentation.labeller))
 
 
-def as_raster(array: Any, channel_axis: ChannelAxis, mask: Any, exclude: Any = None) -> Raster:
+def as_raster(
+    array: Any, channel_axis: ChannelAxis, mask: Any, exclude: Any = None, train: Any = None
+) -> Raster:
     """Return a Dask array as a raster whose windows are its chunks, each with all channels."""
     if any(map(math.isnan, (*array.shape, *np.shape(mask), *np.shape(exclude)))):
         raise InputError("The array's chunks have unknown sizes. Call compute_chunk_sizes().")
@@ -53,24 +64,33 @@ def as_raster(array: Any, channel_axis: ChannelAxis, mask: Any, exclude: Any = N
     axis = header.channel_axis
     pixels = array[..., np.newaxis] if axis is None else da.moveaxis(array, axis, -1)
     chunks = tuple(tuple(filter(None, lengths)) for lengths in pixels.chunks[:-1])
-    layers = [pixels.rechunk((*chunks, -1)).to_delayed()[..., 0]]
-    if mask is not None:
-        layers.append(da.asarray(mask).rechunk(chunks).to_delayed())
+    layers = {"array": pixels.rechunk((*chunks, -1)).to_delayed()[..., 0]}
+    if train is not None:
+        train = da.asarray(train)
+        header = replace(header, marks=placeholder(header.shape, np.uint16))
+        checked_marks(
+            placeholder(train.shape, bool if train.dtype.kind == "f" else train.dtype), header.shape
+        )
+    for name, layer in ("mask", mask), ("train", train):
+        if layer is not None:
+            layers[name] = da.asarray(layer).rechunk(chunks).to_delayed()
     edges = [np.cumsum([0, *lengths]).tolist() for lengths in chunks]
     spans = [list(itertools.starmap(slice, itertools.pairwise(each))) for each in edges]
 
     return Raster(header, list(itertools.product(*spans)), partial(_reader, layers, spans, edges))
 
 
-def _reader(layers: list[Any], spans: list[list[slice]], edges: list[Any], window: Window) -> Task:
+def _reader(
+    layers: dict[str, Any], spans: list[list[slice]], edges: list[Any], window: Window
+) -> Task:
     """Return the task that joins the blocks which a window touches."""
     touched = tuple(
         slice(bisect_right(each, at.start) - 1, bisect_left(each, at.stop))
         for each, at in zip(edges, window, strict=True)
     )
     places = list(itertools.product(*(own[at] for own, at in zip(spans, touched, strict=True))))
-    blocks = tuple(block for layer in layers for block in layer[touched].flat)
-    return Task(partial(_assemble, window, places), blocks)
+    blocks = tuple(block for layer in layers.values() for block in layer[touched].flat)
+    return Task(partial(_assemble, list(layers), window, places), blocks)
 
 
 @dataclass(frozen=True)
@@ -82,7 +102,7 @@ class LazyMaps:
 
     @cached_property
     def labels(self) -> Any:
-        return self._array((), label_dtype(len(self.labeller.palette)))
+        return self._array(attrgetter("labels"), (), label_dtype(len(self.labeller.palette)))
 
     def painted(self, table: Array) -> Any:
         chunks, rank = (*self.labels.chunks, table.shape[1]), self.labels.ndim
@@ -90,21 +110,24 @@ class LazyMaps:
         return self.labels.map_blocks(paint, chunks=chunks, new_axis=rank, meta=meta)
 
     def memberships(self) -> Any:
-        return self._array((len(self.labeller.palette),), np.float32)
+        return self._array(Labelled.memberships, self.labeller.palette.shape[:1], np.float32)
+
+    def corrected(self) -> Any:
+        return self._array(Labelled.corrected, self.labeller.palette.shape[1:], np.float32)
 
     def memberships_at(self, pixels: slice | Array) -> Array:
         return np.asarray(self.memberships().reshape(-1, len(self.labeller.palette))[pixels])
 
-    def _array(self, classes: tuple[int, ...], dtype: Any) -> Any:
-        """Return the labels, or the memberships if there is to be a last axis of `classes`."""
+    def _array(self, take: Callable[[Labelled], Array], last: tuple[int, ...], dtype: Any) -> Any:
+        """Return what `take` gives of every labelled window, which has the `last` axes too."""
         raster, labeller = self.raster, self.labeller
         grid = [len({span.start for span in spans}) for spans in zip(*raster.windows, strict=True)]
         blocks = np.empty(len(raster.windows), object)
         for index, window in enumerate(raster.windows):
             read, arguments = raster.reader(padded(window, labeller.halo, labeller.shape))
-            task = Task(partial(_label, labeller, read, window, bool(classes)), arguments)
-            blocks[index] = da.from_delayed(task.delayed(), shape_of(window) + classes, dtype)
-        return da.block(blocks.reshape(*grid, *(1,) * len(classes)).tolist())
+            task = Task(partial(_label, labeller, read, window, take), arguments)
+            blocks[index] = da.from_delayed(task.delayed(), shape_of(window) + last, dtype)
+        return da.block(blocks.reshape(*grid, *(1,) * len(last)).tolist())
 
 
 class DaskThreads(Scheduler):
@@ -130,8 +153,8 @@ def _current_scheduler(threads: int | None) -> Scheduler:
     return DaskThreads(Threads(threads).count)
 
 
-def _assemble(window: Window, places: list[Window], *blocks: Array) -> Image:
-    """Return a window as an image, from the blocks at `places`: the pixels', then any mask's."""
+def _assemble(names: list[str], window: Window, places: list[Window], *blocks: Array) -> Image:
+    """Return a window as an image, from the blocks at `places`: each named layer's in turn."""
     layers = []
     for first in range(0, len(blocks), len(places)):
         own = blocks[first : first + len(places)]
@@ -145,11 +168,19 @@ def _assemble(window: Window, places: list[Window], *blocks: Array) -> Image:
             shared = tuple(slice(max(a.start, b.start), min(a.stop, b.stop)) for a, b in pairs)
             layer[within(shared, window)] = block[within(shared, place)]
         layers.append(layer)
-    return Image.from_array(layers[0], -1, *layers[1:])
+    named = dict(zip(names, layers, strict=True))
+    image = Image.from_array(named["array"], -1, named.get("mask"))
+    if "train" in named:
+        return replace(image, marks=checked_marks(named["train"], image.shape))
+    return image
 
 
 def _label(
-    labeller: Labeller, read: Callable[..., Image], window: Window, fuzzy: bool, *blocks: Array
+    labeller: Labeller,
+    read: Callable[..., Image],
+    window: Window,
+    take: Callable[[Labelled], Array],
+    *blocks: Array,
 ) -> Array:
     labelled, _ = labeller.label(read(*blocks), window, measure=False)
-    return labelled.memberships() if fuzzy else labelled.labels
+    return take(labelled)

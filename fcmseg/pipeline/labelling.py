@@ -25,7 +25,7 @@ from fcmseg.result import Labelled
 from fcmseg.threads import Threads, blocks
 
 if TYPE_CHECKING:
-    from fcmseg.algorithms.spatial.windowed import Labeller as Smoother
+    from fcmseg.algorithms.spatial.labeller import Labeller as Smoother
 
 # How many values are turned into features at once, where the kernels cannot do that themselves.
 MAPPED_VALUES = 1 << 24
@@ -132,9 +132,15 @@ class Labeller:
                 has_totals = measure and assigned.labels.any()
                 totals = self.measure(assigned, workspace, own) if has_totals else None
             labels = assigned.labels.reshape(own.shape)
-            return Labelled(own, window, labels, assigned.memberships.at), totals
+            return Labelled(own, window, labels, assigned.memberships.at, self.correct), totals
 
         return on_worker(self.device, work)
+
+    def correct(self, image: Image, window: Window) -> Array:
+        """Return the pixels of a window as the model sees them: without any bias field."""
+        values = weighted_rows(image, self.model.gray, Threads(1)).values.reshape(*image.shape, -1)
+        field = self.smoother and self.smoother.field
+        return field.remove(values, window, Threads(1)) if field else values
 
     def assign(
         self, image: Image, window: Window, pixels: Chunk, samples: Chunk | None, on: Workspace
@@ -169,13 +175,15 @@ class Labeller:
             measures = self._measure_pixels(image, assigned.labels, workspace.backend)
         # A pass would add the least distance that keeps its reciprocals finite.
         is_exact = measures.rmse == 0 and (model.centers == self.palette).all()
-        if self.objective is not None or is_exact:
+        if self.objective is not None or (is_exact and model.rule.has_distances):
             objective = 0.0
         elif model.rule.thresholds is not None:
             objective = measures.squared_error
         else:
             loaded = workspace.load(samples.compacted(), model.features)
-            objective = model.features.in_metric_units(model.rule.objective(loaded, model.state))
+            objective = model.rule.reported(
+                model.rule.objective(loaded, model.state), model.features
+            )
         sums = memberships.partition_sums() if model.rule.is_fuzzy and not lazy else np.zeros(2)
         return Totals(measures, objective, sums)
 

@@ -21,7 +21,7 @@ FIT_ALLOWANCE = 80_000_000
 PICTURE_ALLOWANCE = 72_000_000
 # Work on a whole image holds its pixels, its samples, its labels and an encoder's copy.
 IMAGE_COPIES = 4
-# A truth is held as it is stored, and as 64-bit numbers.
+# A truth, or a map of marks, is held as it is stored, and as 64-bit numbers.
 TRUTH_BYTES = 16
 # With translucent pixels, every pixel has a weight, and those pixels are sorted to be counted.
 WEIGHT_BYTES = 24
@@ -80,14 +80,14 @@ def plan_layout(
         raise _refusal(name, header, need, memory, cause)
     is_held = held >= header.pixels.nbytes
     limit = memory + (PICTURE_ALLOWANCE if is_held else ALLOWANCE)
-    truth = TRUTH_BYTES * any(side.role == "truth" for side in opened.selection.sides)
+    truth = TRUTH_BYTES * sum(side.role in ("truth", "train") for side in opened.selection.sides)
     pixels, halo, fixed, probe = math.prod(header.shape), None, 0, 0
     weights = WEIGHT_BYTES * (opened.has_alpha and options.transparency == "weigh")
     growing, pixel_bytes = (
         pixels * (_whole_bytes(header, options) + truth + weights),
         pixel_bytes + weights,
     )
-    if options.algorithm.spatial:
+    if options.is_spatial:
         from fcmseg.algorithms import spatial
 
         sizes = header.channels, options.max_classes
@@ -133,5 +133,6 @@ def _whole_bytes(header: Image, options: Options) -> int:
     """Return the bytes for each pixel that a fit by value and its labels take in memory."""
     row = header.pixels[(0,) * len(header.shape)][None]
     is_mapped = options.clip or options.space == "lab" or options.metric == "mahalanobis"
+    is_mapped = is_mapped or header.channels > (options.algorithm.max_features or math.inf)
     has_features = not has_keys(row) and (is_mapped or row.dtype not in KERNEL_DTYPES)
     return int(max(IMAGE_COPIES * row.nbytes, 2 * row.nbytes + 4 * row.size * has_features))

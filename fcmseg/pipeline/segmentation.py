@@ -5,12 +5,13 @@ from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from fcmseg import algorithms
 from fcmseg.backends.protocol import Backend
+from fcmseg.core.marks import Marks
 from fcmseg.core.measures import Measures
 from fcmseg.core.solver import center_distances
 from fcmseg.core.workspace import Workspace
@@ -25,6 +26,9 @@ from fcmseg.pipeline.screening.strays import safe_for
 from fcmseg.pipeline.screening.survey import Survey, weighted_rows
 from fcmseg.result import Labelled, Maps, Result
 from fcmseg.threads import FORK_LOCK
+
+if TYPE_CHECKING:
+    from fcmseg.algorithms.spatial.correction import BiasField
 
 Part = TypeVar("Part")
 
@@ -69,7 +73,11 @@ class Segmentation:
         raster, labeller, started = self.raster, self.labeller, perf_counter()
         if held := self._held:
             labels = held.labels.reshape(raster.header.shape)
-            yield use(Labelled(raster.header, raster.windows[0], labels, held.memberships.at))
+            yield use(
+                Labelled(
+                    raster.header, raster.windows[0], labels, held.memberships.at, labeller.correct
+                )
+            )
             return
         work = partial(_label_window, labeller, not self.is_measured, use)
         for part, totals in self._machine.run("labelling", [raster], work, labeller.halo):
@@ -86,7 +94,12 @@ class Segmentation:
         of_devices = {*self._ran.warnings}.union(*(each for _, each in machine.usage))
         warnings = [*sorted(of_devices), *self.raster.header.notices]
         if model.fit:
-            warnings += [*model.fit.warnings, *self._options.warnings(model.by_value)]
+            warnings += [*model.fit.warnings, *self._options.warnings()]
+        if self._given is None and model.spatial and model.numbers is None:
+            empty = np.flatnonzero(totals.measures.counts == 0) + 1
+            warnings += [
+                f"Smoothing has left class {each} empty. Lower --smoothing." for each in empty
+            ]
         if self._given is None:
             warnings += _far_class_warnings(totals.measures)
         device, count = self._ran.device, len(self.raster.windows)
@@ -115,19 +128,19 @@ class Segmentation:
         """
         given, machine = self._given, self._machine
         screened = screen([raster], self._options, given, machine, home)
-        survey, findings, smoothed = screened.whole, screened.findings, None
+        survey, findings, field = screened.whole, screened.findings, None
         with closing(Workspace(survey.samples.backend)) as workspace:
             if (model := given) is None:
-                model, smoothed = _fit(screened, workspace)
+                model, field = _fit(screened, workspace)
             raster, fitted, smoother = screened.for_labelling(model), perf_counter(), None
             header = raster.header
-            if not model.by_value and smoothed is None:
+            if not model.by_value:
                 with FORK_LOCK:
+                    from fcmseg.algorithms.spatial.labeller import Labeller as Smoother
                     from fcmseg.algorithms.spatial.sampling import Input
-                    from fcmseg.algorithms.spatial.windowed import Labeller as Smoother
 
                 source = Input(header, partial(machine.run, "sampling", [raster]))
-                smoother = Smoother(model, source, home)
+                smoother = Smoother(model, source, home, field)
             objective, extent = None if given else _last_objective(model), survey.samples.extent
             labeller = Labeller(
                 model, header.shape, extent, findings, machine.device, objective, smoother
@@ -139,7 +152,7 @@ class Segmentation:
                     pixels = weighted_rows(header, survey.gray, home.threads)
                     rows = pixels.compacted()
                 window = raster.windows[0]
-                self._held = smoothed or labeller.assign(header, window, pixels, rows, workspace)
+                self._held = labeller.assign(header, window, pixels, rows, workspace)
                 self._totals = labeller.measure(self._held, workspace, header, lazy=True)
             elif (distinct := survey.samples.distinct) and model.by_value and findings.is_plain:
                 assigned = labeller.assign_by_value(distinct, distinct, workspace)
@@ -147,38 +160,22 @@ class Segmentation:
         return raster, labeller, fitted
 
 
-def _fit(screened: Screened, workspace: Workspace) -> tuple[Model, Assignment | None]:
-    """Return the rasters' model, and the classes of an image in memory if its fit found them."""
+def _fit(screened: Screened, workspace: Workspace) -> tuple[Model, "BiasField | None"]:
+    """Return the rasters' model, and the first one's bias field if the fit has found it."""
     survey, options, decided = screened.for_fit()
-    model, assigned = _fit_survey(survey, options, workspace)
+    model, field = _fit_survey(survey, options, workspace, screened.whole.marks)
     features = model.features
     if decided.strays:
         features = safe_for(features, survey.samples.extent, screened.whole.samples.extent)
     metric = "euclidean" if options.is_euclidean else options.metric
     model = replace(model, features=features, metric=metric, screen=decided)
-    return model, assigned if survey is screened.open and screened.findings.is_plain else None
+    return model, field
 
 
 def _fit_survey(
-    survey: Survey, options: Options, workspace: Workspace
-) -> tuple[Model, Assignment | None]:
-    header, samples, held = survey.header, survey.samples, survey.pixels
-    if options.algorithm.spatial and held is not None:
-        with FORK_LOCK:
-            from fcmseg.algorithms.spatial.fit import fit_spatially
-
-        if found := fit_spatially(header, held, samples, options, samples.backend):
-            fitted, classes = found
-            return fitted, Assignment(classes.labels, classes, held, classes.labels)
-    elif options.algorithm.spatial:
-        with FORK_LOCK:
-            from fcmseg.algorithms.spatial.sampling import Input
-            from fcmseg.algorithms.spatial.windowed import fit_sampled
-
-        run = survey.machine.run
-        inputs = [Input(each.header, partial(run, "sampling", [each])) for each in survey.rasters]
-        if model := fit_sampled(inputs, options, samples, samples.backend):
-            return model, None
+    survey: Survey, options: Options, workspace: Workspace, marks: Marks | None
+) -> tuple[Model, "BiasField | None"]:
+    header, samples = survey.header, survey.samples
     model = algorithms.fit(
         samples,
         options,
@@ -186,14 +183,24 @@ def _fit_survey(
         peak=header.peak,
         workspace=workspace,
         is_featureless=partial(is_featureless, survey),
+        marks=marks,
     )
-    return model, None
+    if not options.is_spatial:
+        return model, None
+    with FORK_LOCK:
+        from fcmseg.algorithms.spatial.fit import add_spatial_term
+        from fcmseg.algorithms.spatial.sampling import Input
+
+    run = survey.machine.run
+    inputs = [Input(each.header, partial(run, "sampling", [each])) for each in survey.rasters]
+    model, fields = add_spatial_term(model, inputs, samples, options)
+    return model, fields[0]
 
 
 def _last_objective(model: Model) -> float | None:
     """Return the objective at the model's centers, if the last pass of its fit has found it."""
     fit = model.fit
-    return fit.history[-1] if fit and fit.history and (fit.converged or model.spatial) else None
+    return fit.history[-1] if fit and fit.history and fit.converged and model.by_value else None
 
 
 def _far_class_warnings(measures: Measures) -> list[str]:

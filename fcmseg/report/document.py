@@ -56,12 +56,20 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
         "entropy_thresholds": fit and fit.entropy_thresholds,
         "validity": result.validity,
         "cluster_scores": fit and fit.scores,
-        "strength": fit.strength if fit and result.options.algorithm.spatial else None,
+        "strength": _strength(result),
     }
     report |= {key: value for key, value in where_they_apply.items() if value is not None}
     report |= {"device": result.device, "seconds": result.seconds}
     report |= {"notes": result.notes, "warnings": result.warnings}
     return dict(plain(report))
+
+
+def _strength(result: Result) -> float | None:
+    """Return the neighbours' strength in the fit of an algorithm that can heed them."""
+    term = result.model.spatial
+    if result.model.fit is None or "smoothing" not in result.options.algorithm.settings:
+        return None
+    return term.strength if term else 0.0
 
 
 def physical_size(image: Image) -> tuple[float | None, str | None]:
@@ -150,12 +158,12 @@ def read_model(path: Path) -> tuple[Model, Options, tuple[int, ...] | None]:
         # 0.1.0 stored no spatial term, but said beside the model whether there was one.
         strength = report.get("strength")
         if model.by_value and strength is not None and (strength or options.bias):
-            term = {"strength": strength, "bias": options.bias}
+            term = {"strength": strength, "bias": options.bias, "filters": 0}
             model = Model.from_dict(report["model"] | {"spatial": term})
     except (TypeError, ValueError) as error:
         raise InputError(f"Cannot use the model in {path}: {error}") from error
     if len(model.centers) > 1:
-        options = replace(options, clusters=len(model.centers))
+        options = replace(options, clusters=len(model.centers), centers=None)
     return model, options, bands or None
 
 
@@ -182,7 +190,7 @@ def _measure_classes(result: Result, pixel_size: float | None) -> list[Report]:
             "spread": spread,
             "size": None if pixel_size is None else count * pixel_size,
         }
-        for label, (count, mean, spread) in enumerate(
-            zip(counts, result.means, result.spreads, strict=True), start=1
+        for label, count, mean, spread in zip(
+            result.numbers, counts, result.means, result.spreads, strict=True
         )
     ]

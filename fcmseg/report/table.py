@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -41,7 +42,12 @@ def read_entries(table: str) -> list[tuple[str, object]] | None:
     texts = {key for row in records for key, cell in row.items() if cell and isinstance(cell, str)}
     if columns != _columns(channels, has_truth="dice" in columns) or texts - {"file", "size_unit"}:
         return None
-    firsts = (row for row in records if row["class"] == 1)
+    # A trained input need have no class 1.
+    firsts = records[:1] + [
+        row
+        for above, row in itertools.pairwise(records)
+        if row["file"] != above["file"] or row["class"] == 1
+    ]
     return [
         (str(row["file"]), (row["pixels"], row["center_1"], row["psnr"] or None)) for row in firsts
     ]

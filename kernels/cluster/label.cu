@@ -5,7 +5,7 @@
 
 using Label = LABEL;
 
-extern "C" __global__ void __launch_bounds__(kThreads)
+extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks)
     label_samples(const Table* __restrict__ table, const Value* __restrict__ values, Index count,
                   Label* __restrict__ labels) {
   visit_samples(*table, values, count, [&](const Sample& sample, Index item) {

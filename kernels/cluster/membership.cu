@@ -29,9 +29,11 @@ struct SharedSums {
 template <class Sums>
 PER_SAMPLE void add_to_class(Sums& sums, int center, float weight, const Sample& sample) {
   const auto features = [&](int channel) { return sample.feature(channel); };
+  const auto parameters = sample.parameters_of(center);
 #pragma unroll
   for (int column = 0; column < kColumns - 1; ++column) {
-    sums.at(center * kColumns + column) += weight * Metric::statistic(column, kChannels, features);
+    sums.at(center * kColumns + column) +=
+        weight * Metric::statistic(column, kChannels, features, parameters);
   }
   sums.at(center * kColumns + kColumns - 1) += weight;
 }

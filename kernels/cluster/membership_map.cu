@@ -10,7 +10,7 @@ constexpr int kStagedCenters = kClusters < 4 * kCenterTile ? kClusters : 4 * kCe
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kThreads)
+extern "C" __global__ void __launch_bounds__(kThreads, kMinBlocks)
     map_memberships(const Table* __restrict__ table, const Value* __restrict__ values, Index count,
                     float* __restrict__ memberships) {
   // An odd length starts each row in another bank.

@@ -4,6 +4,7 @@
 //
 // A block takes a sample a thread. It stages their weights in a few classes, and a few of their
 // statistics, in shared memory; each thread then adds up the products for one (k, j) pair.
+// Statistics that depend on the class cannot be shared, so their features are staged instead.
 // Also compiled with WEIGHTED. No block may be without samples.
 #include "sample.cuh"
 
@@ -18,13 +19,43 @@ struct alignas(16) Row {
   float samples[kThreads + 4];
 };
 
-PER_SAMPLE float dot(const Row& a, const Row& b) {
+// Returns the sum over the block's samples of weight times statistic(sample).
+template <class Statistic>
+PER_SAMPLE float dot(const Row& weights, Statistic statistic) {
   float sums[4] = {};
 #pragma unroll 32
   for (int sample = 0; sample < kThreads; ++sample) {
-    sums[sample % 4] += a.samples[sample] * b.samples[sample];
+    sums[sample % 4] += weights.samples[sample] * statistic(sample);
   }
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+// Returns what a sample stages in a row, for the columns that start at `first_column`.
+PER_SAMPLE float staged_value(const Sample& sample, int first_column, int row) {
+  if constexpr (Metric::kIsCentered) {
+    static_assert(!Metric::kIsCentered || kChannels <= kStagedColumns);
+    return row < kChannels ? sample.feature(row) : 0.0f;
+  } else {
+    const auto features = [&](int channel) { return sample.read(channel); };
+    const int column = first_column + row;
+    return column < kColumns - 1
+               ? Metric::statistic(column, kChannels, features, sample.parameters_of(0))
+               : 1.0f;
+  }
+}
+
+// Returns the block's sum for one column of a class, from the staged rows.
+template <class Parameter>
+PER_SAMPLE float column_sum(const Row& weights, const Row* rows, int column, Parameter parameters) {
+  if constexpr (Metric::kIsCentered) {
+    if (column == kColumns - 1) return dot(weights, [](int) { return 1.0f; });
+    return dot(weights, [&](int sample) {
+      const auto features = [&](int channel) { return rows[channel].samples[sample]; };
+      return Metric::statistic(column, kChannels, features, parameters);
+    });
+  } else {
+    return dot(weights, [&](int sample) { return rows[column % kStagedColumns].samples[sample]; });
+  }
 }
 
 }  // namespace
@@ -48,7 +79,6 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
     const Sample sample(values + item * kChannels, *table);
     const Rule rule = sample.apply<Rule>(!real ? 0.0f : WEIGHTED ? weights[item] : 1.0f);
     objective += rule.objective();
-    const auto features = [&](int channel) { return sample.read(channel); };
 
     for (int first_center = 0; first_center < kClusters; first_center += kStagedCenters) {
       const int end = min(first_center + kStagedCenters, kClusters);
@@ -61,9 +91,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
       for (int first_column = 0; first_column < kColumns; first_column += kStagedColumns) {
 #pragma unroll
         for (int row = 0; row < kStagedColumns; ++row) {
-          const int column = first_column + row;
-          columns[row].samples[thread] =
-              column < kColumns - 1 ? Metric::statistic(column, kChannels, features) : 1.0f;
+          columns[row].samples[thread] = staged_value(sample, first_column, row);
         }
         __syncthreads();
         const int center = first_center + thread / kStagedColumns;
@@ -71,7 +99,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
         if (center < kClusters && column < kColumns) {
           double& sum = partial[center * kColumns + column];
           sum = (start == first_start ? 0.0 : sum) +
-                dot(class_weights[center - first_center], columns[column - first_column]);
+                column_sum(class_weights[center - first_center], columns, column,
+                           sample.parameters_of(center));
         }
         __syncthreads();
       }

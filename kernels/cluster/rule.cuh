@@ -18,6 +18,11 @@ struct Constants {
 // d = |x - v|^2 for a class whose parameters are its center v. Its sums are x, then 1, weighted.
 // `feature(j)` gives the sample's channel j, and `parameter(i)` the class's parameter i.
 struct Euclidean {
+  // A metric that limits the channels is compiled for each count of them. 0 is no limit.
+  static constexpr int kMaxChannels = 0;
+  // Whether a statistic depends on the class's parameters.
+  static constexpr bool kIsCentered = false;
+
   static PER_SAMPLE constexpr int parameters(int channels) { return channels; }
   static PER_SAMPLE constexpr int columns(int channels) { return channels + 1; }
 
@@ -36,8 +41,8 @@ struct Euclidean {
   }
 
   // What a sample adds, times its weight, to any column but the last, which sums the weights.
-  template <class Feature>
-  static PER_SAMPLE auto statistic(int column, int /*channels*/, Feature feature) {
+  template <class Feature, class Parameter>
+  static PER_SAMPLE auto statistic(int column, int /*channels*/, Feature feature, Parameter) {
     return feature(column);
   }
 };

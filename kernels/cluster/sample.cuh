@@ -32,6 +32,11 @@ constexpr int kPaddedClusters = (kClusters + kCenterTile - 1) / kCenterTile * kC
 // Larger shapes would spill from registers if their tiles were unrolled.
 constexpr int kTileUnroll = kClusters * kChannels <= 96 ? kPaddedClusters : 1;
 
+// Whether a class has more parameters than a center. Told to expect few blocks, the compiler then
+// does not spill them to make room for one more; 0 leaves it the choice.
+constexpr bool kHasMatrix = PARAMETERS > kChannels;
+constexpr int kMinBlocks = kHasMatrix ? 2 : 0;
+
 // One parameter of a tile's classes.
 struct alignas(16) Tile {
   float values[kCenterTile];
@@ -69,9 +74,62 @@ class Sample {
     }
   }
 
+  // Returns the function that gives a class's parameter i.
+  PER_SAMPLE auto parameters_of(int center) const {
+    return [this, center](int i) {
+      return table_.parameters[i][center / kCenterTile].values[center % kCenterTile];
+    };
+  }
+
   // Calls visit(distance, center, 0) for the tile of classes that starts at `first`.
-  template <class AnyRule, class Visit>
+  template <class AnyRule, Keep What = Keep::kNothing, class Visit>
   PER_SAMPLE void visit_tile(int first, Visit visit) const {
+    // A tile of classes with a matrix each would spill. What is kept needs constant indices,
+    // though.
+    if constexpr (kHasMatrix && What == Keep::kNothing) {
+      visit_in_turn<AnyRule>(first, visit);
+    } else {
+      visit_together<AnyRule>(first, visit);
+    }
+  }
+
+  // Returns a rule that has been applied to the sample. Keeping nothing lets any shape fit.
+  template <class AnyRule, Keep What = Keep::kNothing>
+  PER_SAMPLE AnyRule apply(float weight, float* kept = nullptr) const {
+    static_assert(Metric::parameters(kChannels) == PARAMETERS);
+    static_assert(Metric::columns(kChannels) == COLUMNS);
+    static_assert(Metric::kMaxChannels == 0 || kChannels <= Metric::kMaxChannels);
+    AnyRule rule;
+    const auto all = [&](auto visit) {
+#pragma unroll kTileUnroll
+      for (int first = 0; first < kClusters; first += kCenterTile)
+        visit_tile<AnyRule, What>(first, visit);
+    };
+    apply_rule<What, 1>(&rule, kClusters, all, &weight, table_.constants, kept);
+    return rule;
+  }
+
+ private:
+  static constexpr bool kHeld = kChannels <= 48;
+  static constexpr int kChannelUnroll = kHeld ? kChannels : 4;
+
+  template <class AnyRule, class Visit>
+  PER_SAMPLE void visit_in_turn(int first, Visit visit) const {
+    const auto features = [&](int channel) { return feature(channel); };
+#pragma unroll 1
+    for (int center = first; center < min(first + kCenterTile, kClusters); ++center) {
+      const auto parameters = parameters_of(center);
+      float distance = Metric::base_distance(AnyRule::kMinDistance, kChannels, parameters);
+#pragma unroll
+      for (int j = 0; j < kChannels; ++j) {
+        distance = Metric::add_channel(distance, j, kChannels, features, parameters);
+      }
+      visit(distance, center, 0);
+    }
+  }
+
+  template <class AnyRule, class Visit>
+  PER_SAMPLE void visit_together(int first, Visit visit) const {
     const auto features = [&](int channel) { return feature(channel); };
     const auto parameters = [&](int k) {
       return [&, k](int i) {
@@ -97,25 +155,6 @@ class Sample {
       if (first + k < kClusters) visit(distances[k], first + k, 0);
     }
   }
-
-  // Returns a rule that has been applied to the sample. Keeping nothing lets any shape fit.
-  template <class AnyRule, Keep What = Keep::kNothing>
-  PER_SAMPLE AnyRule apply(float weight, float* kept = nullptr) const {
-    static_assert(Metric::parameters(kChannels) == PARAMETERS);
-    static_assert(Metric::columns(kChannels) == COLUMNS);
-    AnyRule rule;
-    const auto all = [&](auto visit) {
-#pragma unroll kTileUnroll
-      for (int first = 0; first < kClusters; first += kCenterTile)
-        visit_tile<AnyRule>(first, visit);
-    };
-    apply_rule<What, 1>(&rule, kClusters, all, &weight, table_.constants, kept);
-    return rule;
-  }
-
- private:
-  static constexpr bool kHeld = kChannels <= 48;
-  static constexpr int kChannelUnroll = kHeld ? kChannels : 4;
 
   const Value* values_;
   const Table& table_;

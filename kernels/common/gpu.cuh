@@ -6,6 +6,7 @@
 #define PER_SAMPLE __device__ __forceinline__
 // An array stays in registers only if the loops that index it are unrolled.
 #define GPU_UNROLL _Pragma("unroll")
+#define UNROLL GPU_UNROLL
 #define EACH_VECTOR(count) for (int v = 0; v < (count); ++v)
 
 namespace {

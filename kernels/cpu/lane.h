@@ -13,6 +13,8 @@
 
 #define PER_SAMPLE inline __attribute__((always_inline))
 #define GPU_UNROLL
+// For a loop of at most eight steps, whose indices must become constants on both devices.
+#define UNROLL _Pragma("GCC unroll 8")
 // Vectors are worked on in groups: their chains are independent, and share each center's load.
 #define EACH_VECTOR(count) _Pragma("GCC unroll 4") for (int v = 0; v < (count); ++v)
 

@@ -59,7 +59,9 @@ struct Kernel {
     while (rule->name != nullptr && name != rule->name) ++rule;
     if (rule->name == nullptr) throw std::invalid_argument("No rule " + name + " was compiled");
     if (rule->parameters(channels) != static_cast<int>(parameters.shape(2)) ||
-        rule->columns(channels) != columns || constants.size() > RULE_CONSTANTS) {
+        rule->columns(channels) != columns ||
+        (rule->max_channels != 0 && channels > rule->max_channels) ||
+        constants.size() > RULE_CONSTANTS) {
       throw std::invalid_argument("The rule " + name + " has another layout");
     }
     std::copy(constants.begin(), constants.end(), classes.constants);
@@ -139,6 +141,7 @@ NB_MODULE(_native, module) {
   module.attr("RULE_CONSTANTS") = RULE_CONSTANTS;
   module.attr("MAX_PAIRS") = kMaxPairs;
   module.attr("WHOLE_MEMBERSHIP") = kWholeMembership;
+  module.attr("MAX_COST") = kMaxCost;
   module.attr("ROW_ALIGNMENT") = kRowAlignment;
 
   nb::class_<Kernel>(module, "Kernel")
@@ -153,17 +156,16 @@ NB_MODULE(_native, module) {
       .def("partition_sums", &Points::partition_sums)
       .def("cell_sums", &Points::cell_sums);
 
-  module.def("spatial_pass",
-             [](const std::string& isa, const std::string& name, const nb::bytes& arguments,
-                Index start, Index stop, Out<Index> sums) {
-               SpatialPass* run = instruction_set(isa).spatial_pass;
-               const char* fields = arguments.c_str();
-               const std::size_t bytes = arguments.size();
-               nb::gil_scoped_release release;
-               if (!run(name.c_str(), fields, bytes, start, stop, sums.data())) {
-                 throw std::invalid_argument("No spatial pass " + name + " takes these arguments");
-               }
-             });
+  module.def("spatial_pass", [](const std::string& isa, const std::string& name,
+                                const nb::bytes& arguments, Index start, Index stop) {
+    SpatialPass* run = instruction_set(isa).spatial_pass;
+    const char* fields = arguments.c_str();
+    const std::size_t bytes = arguments.size();
+    nb::gil_scoped_release release;
+    if (!run(name.c_str(), fields, bytes, start, stop)) {
+      throw std::invalid_argument("No spatial pass " + name + " takes these arguments");
+    }
+  });
 
   bind_counting(module);
   bind_statistics(module);

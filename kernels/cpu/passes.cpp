@@ -8,12 +8,40 @@
 #include "passes.h"
 
 #include <cstdint>
+#include <utility>
 
 #include "../cluster/rule.cuh"
 #include "rules.h"  // CMake lists the headers of cluster/rules/ in it.
 #include "run.h"
 
 namespace {
+
+template <class Visit, int... Indices>
+PER_SAMPLE void visit_each(Visit visit, std::integer_sequence<int, Indices...>) {
+  (visit(Indices), ...);
+}
+
+// Calls visit(i) for each i below `count`, with no loop if the count is known when compiling.
+template <int FixedCount, class Visit>
+PER_SAMPLE void for_each_index(int count, Visit visit) {
+  if constexpr (FixedCount != 0) {
+    visit_each(visit, std::make_integer_sequence<int, FixedCount>{});
+  } else {
+    for (int i = 0; i < count; ++i) visit(i);
+  }
+}
+
+// As `with_channels`, but n is always a constant for a metric that limits the channels.
+template <class Metric, int Count = Metric::kMaxChannels, class Work>
+void with_channels_of(int channels, Work work) {
+  if constexpr (Count == 0) {
+    with_channels(channels, work);
+  } else if (channels == Count) {
+    work(std::integral_constant<int, Count>{});
+  } else if constexpr (Count > 1) {
+    with_channels_of<Metric, Count - 1>(channels, work);
+  }
+}
 
 // A group of vectors from a run, with a rule applied to each.
 template <class Rule, int FixedChannels>
@@ -40,11 +68,11 @@ struct Group {
         const float base = Metric::base_distance(Rule::kMinDistance, channels, parameters);
         Floats distances[kGroup];
         EACH_VECTOR (kGroup) distances[v] = splat<Floats>(base);
-        for (int j = 0; j < channels; ++j) {
+        for_each_index<FixedChannels>(channels, [&](int j) __attribute__((always_inline)) {
           EACH_VECTOR (kGroup) {
             distances[v] = Metric::add_channel(distances[v], j, channels, features(v), parameters);
           }
-        }
+        });
         EACH_VECTOR (kGroup) visit(distances[v], center, v);
       }
     };
@@ -57,12 +85,13 @@ struct Group {
 template <class Metric>
 PER_SAMPLE void scatter(const Run& run, int vector, Ints rows, int channels,
                         double* __restrict sums) {
+  static_assert(!Metric::kIsCentered);
   const int last = Metric::columns(channels) - 1;
   for (int lane = 0, i = vector * kWidth; lane < kWidth; ++lane, ++i) {
     double* row = sums + Index{rows[lane]} * (last + 1);
     const double weight = run.scalars(channels)[i];
     const auto features = [&](int channel) { return run.scalars(channel)[i]; };
-    for (int j = 0; j < last; ++j) row[j] += weight * Metric::statistic(j, channels, features);
+    for (int j = 0; j < last; ++j) row[j] += weight * Metric::statistic(j, channels, features, 0);
     row[last] += weight;
   }
 }
@@ -79,6 +108,7 @@ void sum_run(const Run& run, const float* classes, int clusters, int channels,
              const Constants constants, Floats* __restrict terms, Floats* __restrict slots) {
   using Metric = typename Rule::Metric;
   if (FixedChannels != 0) channels = FixedChannels;
+  constexpr int kFixedLast = Metric::columns(FixedChannels) - 1;
   const int last = Metric::columns(channels) - 1;
   Floats objective{};
   for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
@@ -91,11 +121,15 @@ void sum_run(const Run& run, const float* classes, int clusters, int channels,
         weights[v] = group.rules[v].class_weight(terms[center * kGroup + v], center);
       }
       Floats* row = slots + center * (last + 1);
-      for (int j = 0; j < last; ++j) {
+      const float* own = classes + center * Metric::parameters(channels);
+      const auto parameters = [own](int i) { return own[i]; };
+      for_each_index<kFixedLast>(last, [&](int j) __attribute__((always_inline)) {
         Floats sum = row[j];
-        EACH_VECTOR (kGroup) sum += weights[v] * Metric::statistic(j, channels, group.features(v));
+        EACH_VECTOR (kGroup) {
+          sum += weights[v] * Metric::statistic(j, channels, group.features(v), parameters);
+        }
         row[j] = sum;
-      }
+      });
       // A float32 sum drops the last bits of weights just under 1, and always upwards, which
       // shifts the center. Adding 16 samples a step keeps narrow vectors as exact as the widest.
       for (int v = 0; v < kGroup; v += 16 / kWidth) {
@@ -147,7 +181,7 @@ void sums(const SampleSpan& samples, const Classes& classes, double* all_sums) {
           continue;
         }
       }
-      with_channels(channels, [&](auto fixed) {
+      with_channels_of<typename Rule::Metric>(channels, [&](auto fixed) {
         sum_run<Rule, fixed>(run, set, clusters, channels, constants, terms.data(), slots.data());
       });
       for (Index slot = 0; slot < slot_count; ++slot) {
@@ -178,7 +212,7 @@ void write_labels(const SampleSpan& samples, const Classes& classes, Label* __re
 template <class Metric>
 void labels(const SampleSpan& samples, const Classes& classes, void* labels, int label_bytes) {
   [[maybe_unused]] const FlushDenormals flush;
-  with_channels(samples.channels, [&](auto fixed) {
+  with_channels_of<Metric>(samples.channels, [&](auto fixed) {
     if (label_bytes == 1) {
       write_labels<Metric, fixed>(samples, classes, static_cast<std::uint8_t*>(labels));
     } else {
@@ -274,8 +308,14 @@ void cell_sums(const SampleSpan& samples, const Grid& grid, double* sums) {
 template <class Rule>
 constexpr RulePasses passes_of(const char* name) {
   using Metric = typename Rule::Metric;
-  RulePasses passes{
-      name, Metric::parameters, Metric::columns, sums<Rule>, labels<Metric>, nullptr, nullptr};
+  RulePasses passes{name,
+                    Metric::kMaxChannels,
+                    Metric::parameters,
+                    Metric::columns,
+                    sums<Rule>,
+                    labels<Metric>,
+                    nullptr,
+                    nullptr};
   if constexpr (!Rule::kIsHard) {
     passes.memberships = memberships<Rule>;
     passes.partition_sums = partition_sums<Rule>;

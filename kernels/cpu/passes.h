@@ -37,6 +37,7 @@ struct Grid {
 // The passes of one header in cluster/rules/.
 struct RulePasses {
   const char* name;
+  int max_channels;                 // 0 for no limit.
   int (*parameters)(int channels);  // Of a class.
   int (*columns)(int channels);     // Of a class's sums.
   // Adds to a row for each start: every class's columns, then the objective.

@@ -1,7 +1,8 @@
-// The passes of spatial/planes.cuh and spatial/mean_field.cuh, which give the formulas, as SIMD
-// loops. Compiled once for each instruction set, ISA.
+// The passes in spatial/, whose headers give the formulas, as SIMD loops. Compiled once for each
+// instruction set, ISA.
 #include "spatial_passes.h"
 
+#include "../spatial/costs.cuh"
 #include "../spatial/mean_field.cuh"
 #include "../spatial/planes.cuh"
 #include "lane.h"
@@ -9,41 +10,30 @@
 namespace {
 
 template <class Pass>
-void sweep(const Pass pass, Index start, Index stop, Index*) {
+void sweep(const Pass pass, Index start, Index stop) {
   for (Index site = start; site < stop; site += kWidth) pass.at(site);
 }
 
-void sweep(const Update pass, Index start, Index stop, Index* __restrict sums) {
+void sweep(const Update pass, Index start, Index stop) {
   const Scratch scores(pass.clusters);
-  Index changed = 0, penalty = 0;
   for (Index site = start; site < stop; site += kWidth) {
-    const Outcome outcome = pass.at(site, static_cast<int>(pass.clusters), scores.data());
-    if (!any_lane(outcome.valid != 0)) continue;
-    for (int lane = 0; lane < kWidth; ++lane) {
-      changed += outcome.changed[lane];
-      penalty += outcome.penalty[lane];
-    }
-    for (int lane = 0; lane < kWidth; ++lane) {
-      const int counted = outcome.valid[lane];
-      pass.count_site(site + lane, outcome.winner[lane],
-                      [&](Index slot) { sums[slot] += counted; });
-    }
+    pass.at(site, static_cast<int>(pass.clusters), scores.data());
   }
-  sums[pass.count_slots()] += changed;
-  sums[pass.count_slots() + 1] += penalty;
 }
 
 }  // namespace
 
 bool ISA::spatial_pass(const char* name, const void* arguments, std::size_t bytes, Index start,
-                       Index stop, Index* sums) {
+                       Index stop) {
   [[maybe_unused]] const FlushDenormals flush;
   const auto run = [&](const char* known, auto pass) {
     if (__builtin_strcmp(name, known) != 0 || bytes != sizeof pass) return false;
     __builtin_memcpy(&pass, arguments, sizeof pass);
-    sweep(pass, start, stop, sums);
+    sweep(pass, start, stop);
     return true;
   };
   return run("spread", Spread{}) || run("collect", Collect{}) || run("despeckle", Despeckle{}) ||
-         run("blur", Blur{}) || run("encode", Encode{}) || run("update", Update{});
+         run("blur", Blur{}) || run("encode", Encode{}) || run("update", Update{}) ||
+         run("table_costs", TableCosts{}) || run("sphere_costs", SphereCosts{}) ||
+         run("gaussian_costs", GaussianCosts{});
 }

@@ -5,11 +5,10 @@
 
 #include "passes.h"
 
-// Runs the named pass of sfcm, whose struct is `arguments`, over the sites from `start`
-// to `stop`, both multiples of kRowAlignment. An update adds to `sums`. False if no such pass has
-// that size.
+// Runs the named pass, whose struct is `arguments`, over the sites from `start` to `stop`, both
+// multiples of kRowAlignment. False if no such pass has that size.
 using SpatialPass = bool(const char* name, const void* arguments, std::size_t bytes, Index start,
-                         Index stop, Index* sums);
+                         Index stop);
 
 namespace baseline {
 SpatialPass spatial_pass;

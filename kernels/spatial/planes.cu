@@ -1,5 +1,6 @@
-// target[i] = pass(i) for every site i, for each pass of planes.cuh. They suit any shape.
+// target[i] = pass(i) for every site i, for each pass of planes.cuh and costs.cuh.
 #include "../common/gpu.cuh"
+#include "costs.cuh"
 #include "planes.cuh"
 
 namespace {
@@ -16,6 +17,9 @@ extern "C" __global__ void collect(Collect pass) { sweep(pass, pass.layout.sites
 extern "C" __global__ void despeckle(Despeckle pass) { sweep(pass, pass.sites); }
 extern "C" __global__ void blur(Blur pass) { sweep(pass, pass.sites); }
 extern "C" __global__ void encode(Encode pass) { sweep(pass, pass.sites); }
+extern "C" __global__ void table_costs(TableCosts pass) { sweep(pass, pass.sites); }
+extern "C" __global__ void sphere_costs(SphereCosts pass) { sweep(pass, pass.sites); }
+extern "C" __global__ void gaussian_costs(GaussianCosts pass) { sweep(pass, pass.sites); }
 
 // Copies `count` chosen sites of each plane, whose values have `bytes` bytes.
 extern "C" __global__ void take_sites(const Byte* __restrict__ planes, Index sites, Index bytes,

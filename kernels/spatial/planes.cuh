@@ -3,7 +3,7 @@
 //   Spread:     feature = (value - offset) * scale
 //   Despeckle:  x' = clamp(x, min of the neighbours, max of the neighbours)
 //   Blur:       x' = (own_weight x + sum of weight_n x_n) / (own_weight + sum of weight_n)
-//   Encode:     code = the bin of (x - black) / gain + black
+//   Encode:     code = the bin of x
 //   Collect:    label = numbers[class]
 #pragma once
 
@@ -131,38 +131,21 @@ struct Blur : Filter {
   }
 };
 
-// Divides features by the gain field, if there is one, and finds their bins.
+// Finds the features' bins.
 struct Encode {
   Index sites;
-  Index pitch;
   Index channels;
   Index bins;  // A power of two.
   const Byte* valid;
   const float* features;
   const float* edges;  // Channels by bins: where each bin starts.
-  // The gain's binary logarithm is a sum of `terms` products of a row's and a column's factor.
-  Index terms;
-  const float* row_factors;     // Rows by terms.
-  const float* column_factors;  // Terms by pitch.
-  const float* black;           // The features that no gain changes.
   Code* codes;
-
-  PER_SAMPLE Floats inverse_gain(Index site) const {
-    const Index row = site / pitch, column = site - row * pitch;
-    Floats log_gain{};
-    for (Index term = 0; term < terms; ++term) {
-      log_gain += row_factors[row * terms + term] * load(column_factors + term * pitch + column);
-    }
-    return exp_2(-log_gain);
-  }
 
   PER_SAMPLE void at(Index site) const {
     const auto inside = load(valid + site) != 0;
     if (!any_lane(inside)) return;
-    const Floats correction = terms != 0 ? inverse_gain(site) : Floats{};
     for (Index j = 0; j < channels; ++j) {
-      Floats value = load(features + j * sites + site);
-      if (terms != 0) value = (value - black[j]) * correction + black[j];
+      const Floats value = load(features + j * sites + site);
       Ints bin{};
       for (int step = static_cast<int>(bins / 2); step > 0; step /= 2) {
         bin = value >= look_up(edges + j * bins, bin + step) ? bin + step : bin;

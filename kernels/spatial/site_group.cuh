@@ -46,7 +46,6 @@ template <class Value>
 PER_SAMPLE void operator+=(Group<Value>& total, Group<Value> more) {
   total = total + more;
 }
-PER_SAMPLE void operator-=(Floats& total, Floats less) { total = total - less; }
 
 template <class Value>
 PER_SAMPLE auto choose(Group<bool> first, Group<Value> a, Group<Value> b) {
@@ -62,9 +61,6 @@ template <class Value>
 PER_SAMPLE void store(Value* aligned, Ints values) {
   *reinterpret_cast<Group<Value>*>(aligned) =
       each([&](int lane) { return static_cast<Value>(values[lane]); });
-}
-PER_SAMPLE Floats look_up(const float* table, Ints index) {
-  return each([&](int lane) { return table[index[lane]]; });
 }
 PER_SAMPLE Floats to_floats(Ints whole) {
   return each([&](int lane) { return static_cast<float>(whole[lane]); });

@@ -1,6 +1,7 @@
 // The lane of the spatial passes: kWidth adjacent sites, as `Floats` and `Ints`.
 //
-// Each form gives `load`, `store`, `look_up`, `to_floats`, `to_ints`, `choose` and `any_lane`.
+// Each form gives `load`, `store`, `to_floats`, `to_ints`, `choose` and `any_lane`. All but the
+// group, which only the update uses, give `look_up` too.
 #pragma once
 
 #if !defined(__CUDACC__)

@@ -1,6 +1,7 @@
 """What only NVIDIA's compiler can tell, and needs no GPU for: resources and parameter lists."""
 
 import itertools
+import math
 import os
 import re
 import shutil
@@ -70,7 +71,9 @@ def launched(cuda):
     image = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Gpu, "function", record)
-        fcmseg.segment(image[..., 0], 3, algo="sfcm", bias=True, device="cuda")
+        halves = image[..., 0] // 2 + 100.0 * (np.arange(12) < 6)
+        for algo in "sfcm", "gmm":
+            fcmseg.segment(halves, 2, algo=algo, smoothing=3, device="cuda")
         fcmseg.segment(image[..., 0], 48, max_iter=1, device="cuda")
         fcmseg.segment(image[..., 0], 8, device="cuda").memberships()
         patch.setattr("fcmseg.backends.cuda.backend.MIN_SWEPT_VALUES", 1)
@@ -134,6 +137,27 @@ def test_many_bands_stay_in_registers(compile_for_real, channels, clusters):
     assert shape.fits_registers
     kernel = shape.membership_sums(weighted=False)
     assert compile_for_real(kernel, "sm_90")[0] == NO_LOCAL_MEMORY
+
+
+@pytest.mark.parametrize(
+    ("channels", "clusters", "architecture"),
+    [
+        (1, 29, "sm_75"),
+        (2, 14, "sm_80"),
+        (3, 8, "sm_86"),
+        (4, 5, "sm_89"),
+        (6, 3, "sm_90"),
+        (7, 2, "sm_100"),
+        (8, 19, "sm_120"),
+    ],
+)
+def test_the_largest_mixtures_stay_in_registers(compile_for_real, channels, clusters, architecture):
+    size = math.comb(channels + 2, 2)
+    shape = Shape("uint16", channels, clusters, size, RuleKernel("gaussian", size))
+    assert shape.fits_registers == (channels < 8)
+    for kernel in shape.membership_sums(True), shape.label_samples(), shape.map_memberships():
+        expected = NO_LOCAL_MEMORY, prepared_parameters(kernel)
+        assert compile_for_real(kernel, architecture) == expected, kernel
 
 
 def test_a_shape_too_large_for_registers_is_seen_to_spill(compile_for_real):

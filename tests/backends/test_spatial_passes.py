@@ -4,15 +4,16 @@ import itertools
 
 import numpy as np
 import pytest
-from scipy import ndimage, special
+from scipy import ndimage, special, stats
 
 from fcmseg import segment
 from fcmseg.backends import choose_backend
 from fcmseg.backends._native import instruction_sets
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.lattice import Lattice
-from fcmseg.backends.spatial_passes import OWN_WEIGHT, GainTerms, Planes
+from fcmseg.backends.spatial_passes import OWN_WEIGHT, Planes
 from fcmseg.bench import phantoms
+from fcmseg.core.rules.gaussian import GaussianRule
 from fcmseg.threads import Threads
 
 LAYOUTS = {
@@ -119,73 +120,80 @@ def test_blur_averages_valid_neighbours(scene):
     np.testing.assert_allclose(scene.images(target), expected, atol=3e-3)
 
 
-@pytest.mark.parametrize("shaded", [False, True])
-def test_encode_finds_the_bins_of_corrected_features(scene, shaded):
+def test_encode_finds_the_bins_of_features(scene):
     edges = np.sort(scene.random.uniform(-2, 2, (2, 16)))
     edges[1, 11:] = np.inf
-    values, gain = scene.values, None
-    if shaded:
-        *rows, width = scene.lattice.shape
-        uniform = scene.random.uniform
-        gain = GainTerms(
-            uniform(-1, 1, (*rows[1:], 3)), uniform(-1, 1, (3, width)), uniform(size=2)
-        )
-        field = np.broadcast_to(2 ** (gain.rows @ gain.columns), scene.lattice.shape)
-        black = gain.black.reshape(2, *[1] * len(scene.shape))
-        values = (values - black) / scene.lattice.restore(field) + black
-    codes = scene.planes.zeros(2, np.uint16)
-    scene.planes.encode(scene.features, edges, gain, codes)
-    expected = [np.searchsorted(e[1:], v, "right") for e, v in zip(edges, values, strict=True)]
+    expected = [
+        np.searchsorted(e[1:], v, "right") for e, v in zip(edges, scene.values, strict=True)
+    ]
+    codes = scene.planes.encode(scene.features, edges)
     np.testing.assert_array_equal(scene.images(codes), expected * scene.mask)
 
 
-def update_at_random(scene, clusters, bins, strength):
+def check_costs(scene, kind, source, parameters, surprises):
+    costs = scene.images(scene.planes.costs(kind, source, parameters, 8.0))
+    steps = np.minimum((surprises - surprises.min(axis=0)) * 255 / 8, 255) * scene.mask
+    assert 0 < np.median(steps[:, scene.mask]) < steps.max() == 255
+    np.testing.assert_allclose(costs, steps + 0.5 * scene.mask, atol=0.51)
+    np.testing.assert_array_equal(costs.argmin(axis=0), surprises.argmin(axis=0) * scene.mask)
+
+
+def test_table_costs_add_the_channels_entries(scene):
+    codes = scene.random.integers(16, size=(2, *scene.shape))
+    tables = scene.random.uniform(0, 7, (2, 3, 16))
+    surprises = tables[0][:, codes[0]] + tables[1][:, codes[1]]
+    check_costs(scene, "table", scene.buffer(codes, np.uint16), tables, surprises)
+
+
+def test_sphere_costs_are_scaled_squared_distances(scene):
+    rows = scene.random.uniform((-1, -1, 2, 0), (1, 1, 4, 1), (3, 4))
+    values = np.moveaxis(scene.values, 0, -1)
+    surprises = np.array([a * np.square(values - v).sum(axis=-1) + b for *v, a, b in rows])
+    check_costs(scene, "sphere", scene.features, rows, surprises)
+
+
+def test_gaussian_costs_are_those_of_a_mixture(scene):
+    means, weights = scene.random.uniform(-1, 1, (3, 2)), np.array([0.2, 0.5, 0.3])
+    covariances = np.array([[[1, 0.5], [0.5, 1]], [[0.3, -0.2], [-0.2, 0.6]], [[2, 0], [0, 0.3]]])
+    values = np.moveaxis(scene.values, 0, -1)
+    densities = [stats.multivariate_normal(*each) for each in zip(means, covariances, strict=True)]
+    surprises = -np.array([each.logpdf(values).reshape(scene.shape) for each in densities])
+    surprises -= np.log(weights).reshape(3, *[1] * len(scene.shape))
+    parameters = GaussianRule().parameters(GaussianRule.pack(means, weights, covariances))
+    check_costs(scene, "gaussian", scene.features, parameters, surprises)
+
+
+def update_at_random(scene, clusters, strength):
     """Runs an update. Returns what went in, as images, and what came out."""
-    random = scene.random
-    codes = random.integers(bins, size=(2, *scene.shape))
-    costs = random.uniform(0, 6, (2, clusters, bins))
-    shares = np.moveaxis(random.dirichlet(np.full(clusters, 0.2), scene.shape), -1, 0)
+    costs = scene.random.integers(256, size=(clusters, *scene.shape))
+    shares = np.moveaxis(scene.random.dirichlet(np.full(clusters, 0.2), scene.shape), -1, 0)
     previous = np.rint(255 * shares) * scene.mask
     classes = scene.planes.zeros(1, np.uint16)
     memberships = scene.planes.zeros(clusters, np.uint8)
-    tally = scene.planes.update(
+    scene.planes.update(
         scene.lattice.stencil(),
         strength,
-        costs,
-        *(scene.buffer(codes, np.uint16), scene.buffer(previous, np.uint8), memberships, classes),
+        *(scene.buffer(costs, np.uint8), 9.0, scene.buffer(previous, np.uint8)),
+        *(memberships, classes),
     )
-    return (codes, costs, previous), (scene.images(memberships), scene.images(classes)[0], tally)
+    return (costs * 9 / 255, previous), (scene.images(memberships), scene.images(classes)[0])
 
 
-def check_update(scene, clusters, bins, strength=7.0):
-    (codes, costs, previous), (memberships, classes, tally) = update_at_random(
-        scene, clusters, bins, strength
-    )
-    mask, support = scene.mask, scene.around(previous / 255)
-    scores = strength * support - costs[0][:, codes[0]] - costs[1][:, codes[1]]
-    expected = 255 * special.softmax(scores, axis=0) * mask
+def check_update(scene, clusters, strength=7.0):
+    (costs, previous), (memberships, classes) = update_at_random(scene, clusters, strength)
+    scores = strength * scene.around(previous / 255) - costs
+    expected = 255 * special.softmax(scores, axis=0) * scene.mask
     np.testing.assert_allclose(memberships, expected, atol=1)
-
-    def of_winner(planes):
-        return np.take_along_axis(planes, classes[np.newaxis].astype(int), 0)[0]
-
-    assert (scores.max(axis=0) - of_winner(scores))[mask].max() < 0.01
-    counts = np.zeros(costs.shape, int)
-    for channel in range(2):
-        np.add.at(counts[channel], (classes[mask], codes[channel][mask]), 1)
-    np.testing.assert_array_equal(tally.counts, counts)
-    assert tally.changed == np.count_nonzero(classes)
-    assert tally.potts_penalty == pytest.approx(
-        (support.sum(axis=0) - of_winner(support))[mask].sum(), 1e-3
-    )
+    of_winner = np.take_along_axis(scores, classes[np.newaxis].astype(int), 0)[0]
+    assert (scores.max(axis=0) - of_winner)[scene.mask].max() < 0.01
 
 
 def test_update_matches_the_reference(scene):
-    check_update(scene, clusters=3, bins=256)
+    check_update(scene, clusters=3)
 
 
-def test_update_with_more_counts_than_shared_memory_holds(device):
-    check_update(Scene(device, LAYOUTS["picture"]), clusters=300, bins=64)
+def test_update_with_more_classes_than_a_byte_holds(device):
+    check_update(Scene(device, LAYOUTS["picture"]), clusters=300)
 
 
 @pytest.mark.parametrize("isa", instruction_sets())
@@ -193,8 +201,7 @@ def test_update_is_the_same_on_any_number_of_threads(isa):
     outcomes = []
     for threads in 1, 2, 5:
         scene = Scene(CpuBackend(Threads(threads), isa).spatial(), ((400, 400), "YX", None))
-        memberships, classes, tally = update_at_random(scene, 3, 16, 7.0)[1]
-        outcomes.append((memberships, classes, tally.counts, tally.changed, tally.potts_penalty))
+        outcomes.append(update_at_random(scene, 3, 7.0)[1])
     np.testing.assert_equal(outcomes[1:], outcomes[:1] * 2)
 
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -31,7 +32,11 @@ def test_every_target_is_measured(monkeypatch):
     monkeypatch.setattr(targets, "BANDS_SIZE", (40, 30))
     monkeypatch.setattr(peers, "MAX_VALUES_IN_FULL", 4000)
     monkeypatch.setattr(peers, "FUZZY_C_MEANS", peers.FCM_PEERS[1])
-    *_, fits, commands, memory = targets.run(Setup(runs=1))
+    monkeypatch.setattr(targets, "MIXTURE_SIZE", (40, 30))
+    instant = SimpleNamespace(GaussianMixture=lambda *_, **__: SimpleNamespace(fit_predict=len))
+    monkeypatch.setitem(sys.modules, "sklearn.mixture", instant)
+    *_, mixture, fits, commands, memory = targets.run(Setup(runs=1))
+    assert [(row["target"], row["met"]) for row in mixture.rows] == [(100, False)]
     assert [row["target"] for row in fits.rows] == [300, 2500, 300, 2, 5]
     assert [row["peer_seconds"].extrapolated for row in fits.rows[:3]] == [False, True, True]
     for row in commands.rows:

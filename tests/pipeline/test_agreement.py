@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pytest
 import rasterio
@@ -249,4 +250,38 @@ def test_sfcm_gives_a_study_one_set_of_classes(budget):
     assert first["model"] == corner["model"]
     assert np.mean(stored(corner["outputs"]["labels"]) == diagonals()[:100, :150]) > 0.99
     assert corner["counts"][2] == 0
-    assert "--tol has no effect" in segment("a.tif", *arguments, "--tol", 0.1, "--force").stderr
+
+
+@pytest.mark.parametrize("suffix", [".tif", ".npy"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_corrected_image_does_not_depend_on_windows(suffix, channels):
+    lit = noisy() * np.linspace(0.5, 1, SHAPE[1]) * np.ones((channels, 1, 1))
+    pixels, source = np.moveaxis(lit, 0, -1).squeeze().astype(np.uint8), f"a{suffix}"
+    (np.save if suffix == ".npy" else save)(source, pixels)
+    arguments = source, "--algo", "sfcm", "-c", 3, "--bias", "--corrected"
+    whole, windowed = report(*arguments), report(*arguments, "--tag", "cut", *TIGHT)
+    corrected, cut = (
+        read_image(Path(each["outputs"]["corrected"])).pixels for each in (whole, windowed)
+    )
+
+    assert "chunk" in windowed["device"]
+    assert (corrected.dtype, corrected.size) == (np.float32, pixels.size)
+    np.testing.assert_array_equal(cut, corrected)
+    ratios = (corrected.reshape(*SHAPE, -1) + 1) / (pixels.reshape(*SHAPE, -1) + 1.0)
+    assert np.median(ratios[:, 0]) / np.median(ratios[:, -1]) == pytest.approx(2, rel=0.1)
+
+
+def test_a_corrected_volume_keeps_its_place_and_is_0_outside():
+    volume = np.pad(noisy((30, 40, 50)), 2) * np.linspace(0.5, 1, 54)
+    nibabel.Nifti1Image(volume, np.diag([1.0, 2, 3, 1])).to_filename("a.nii.gz")
+    report("a.nii.gz", "--algo", "gmm", "-c", 3, "--bias", "--corrected")
+    corrected = nibabel.load("a_gmm3_corrected.nii.gz")
+
+    np.testing.assert_array_equal(corrected.affine, np.diag([1, 2, 3, 1]))
+    np.testing.assert_array_equal(corrected.get_fdata() != 0, volume != 0)
+    assert corrected.get_data_dtype() == np.float32
+
+
+def test_the_corrected_image_needs_a_bias_field():
+    save("a.png", noisy().astype(np.uint8))
+    assert "--corrected needs --bias" in segment("a.png", "--corrected", status=2).stderr

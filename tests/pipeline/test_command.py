@@ -72,11 +72,11 @@ def test_chunks_begin_where_the_work_would_exceed_the_budget():
     assert "chunks" not in report("a.tif", "--memory", 4 * scene().nbytes, "--force")["device"]
 
 
-def test_sfcm_takes_windows_where_the_neighbourhoods_of_many_bands_would_not_fit():
+def test_sfcm_takes_windows_where_the_planes_of_many_bands_would_not_fit():
     np.save("bands.npy", np.tile(scene((64, 64), channels=5), 12))
     command = "bands.npy", "--channel-axis", -1, "--algo", "sfcm", "-c", 3, "--force", "--memory"
-    assert "chunk" in report(*command, "50MB")["device"]
-    assert "chunk" not in report(*command, "300MB")["device"]
+    assert "chunk" in report(*command, "2MB")["device"]
+    assert "chunk" not in report(*command, "50MB")["device"]
 
 
 def test_other_formats_and_huge_strips_are_refused():

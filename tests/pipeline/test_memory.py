@@ -47,8 +47,10 @@ def folder(tmp_path_factory):
         f"--algo ifcm --space lab --metric mahalanobis --clip 1 {EXTRAS}",
         "--algo kmeans -o out/a.png --preview",
         "--algo firefly -o out/a.zarr",
+        "--algo gmm --train truth.tif --labels --memberships",
         "--algo kapur -o out/a.nii.gz",
         f"--algo sfcm -c 3 --smoothing 3 {EXTRAS}",
+        "--algo gmm -c 3 --smoothing 2 --bias --corrected",
     ],
 )
 def test_24_megapixels_under_80_mb_peak_under_210(folder, tmp_path, options):

@@ -1,6 +1,7 @@
-"""Spatial fuzzy clustering, `sfcm`, whose model docs/spatial.md states.
+"""The neighbour term and the bias field of `sfcm` and `gmm`, whose model docs/spatial.md states.
 
-This module holds only what memory planning needs before any fit, so that it is quick to import.
+`fit.add_spatial_term` adds them to a model that was fitted by value, and a `labeller.Labeller`
+applies that. This module holds only what memory planning needs, so that it is quick to import.
 """
 
 from fcmseg.backends.lattice import SPACE_AXES
@@ -8,6 +9,8 @@ from fcmseg.image import Image
 
 # By the number of axes of space: the most passes that label a window. Each reaches one pixel.
 MAX_PASSES = (0, 32, 32, 16)
+# The planes of the pixels that a fit samples take at most so many bytes and pixels.
+SAMPLE_BYTES, MAX_SAMPLE_PIXELS = 22_000_000, 1 << 20
 
 
 def halo(header: Image, passes: int) -> tuple[int, ...]:
@@ -27,9 +30,9 @@ def bin_count(clusters: int) -> int:
 
 
 def bytes_a_pixel(channels: int, clusters: int) -> int:
-    """Return the peak bytes a pixel, beside the image, of a fit in memory or of labelling."""
-    # Three float copies while it blurs; then features, codes and two sets of memberships.
-    return round(1.05 * (max(12 * channels, 6 * channels + 2 * clusters) + 4))
+    """Return the peak bytes a pixel, beside the image, of labelling."""
+    # The features and costs, with two blurred copies and their costs, or two sets of memberships.
+    return round(1.05 * (4 * channels + 2 * clusters + max(8 * channels, 2 * clusters + 2) + 2))
 
 
 def label_bytes(pixels: int, channels: int, clusters: int) -> int:
@@ -38,6 +41,12 @@ def label_bytes(pixels: int, channels: int, clusters: int) -> int:
     return pixels * bytes_a_pixel(channels, clusters) + table_bytes
 
 
+def sample_size(header: Image, clusters: int) -> int:
+    """Return how many pixels of such an image a fit may sample."""
+    pixel_bytes = bytes_a_pixel(header.channels, clusters) + 4 * header.channels
+    return min(SAMPLE_BYTES // pixel_bytes, MAX_SAMPLE_PIXELS)
+
+
 def probe_bytes(pixels: int, channels: int) -> int:
-    """Return what a fit in memory takes beyond `label_bytes`, for some pixels' neighbourhoods."""
-    return (channels + 2) * min(1000 * pixels, 3_000_000)
+    """Return what a fit in memory takes beyond `label_bytes`, for its sample and probed pixels."""
+    return min(100 * pixels * (channels + 2), 16_000_000)

@@ -1,211 +1,258 @@
-"""The bias field of `--bias`: a gain that is the exponential of a polynomial in space.
-
-All channels and frames share it. It multiplies features measured from black, (pixels, channels).
-"""
+"""Estimates each input's bias field for `--bias`, from the pixels inside its regions."""
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.legendre import legvander
 
-from fcmseg.algorithms.spatial.probe import Probe
+from fcmseg.algorithms.spatial import halo, sample_size
+from fcmseg.algorithms.spatial.correction import GAIN, HAZE, BiasField, corrected_rows
+from fcmseg.algorithms.spatial.guides import denoised, kmeans
+from fcmseg.algorithms.spatial.likelihood import OWN_SPREAD
+from fcmseg.algorithms.spatial.probe import Probe, class_means, nearest, residuals
+from fcmseg.algorithms.spatial.sampling import Input, lattice_of, overview
 from fcmseg.arrays import Array, Floats
-from fcmseg.backends.lattice import Lattice
-from fcmseg.backends.protocol import Buffer
-from fcmseg.backends.spatial_passes import GainTerms
-from fcmseg.image import Window
+from fcmseg.backends.protocol import Backend
+from fcmseg.core.features import FeatureMap
+from fcmseg.core.solver import least_gap
+from fcmseg.image import whole
+from fcmseg.model import Model
+from fcmseg.options import Options
 
-# A flexible field can pass anatomy off as shading, or bend to fit a wrong class in a corner. So
-# each degree must leave no more than this share of the stiffest field's error.
-ERROR_BY_DEGREE = {3: 1.0, 4: 0.92, 5: 0.7}
-MAX_PAIRS, ALTERNATIONS, REWEIGHTINGS, MAX_LOG_GAIN = 8192, 8, 8, 10.0
-# The ridge holds the field flat where only black pixels, or none, could say otherwise.
-RIDGE = 1e-4
-# How far apart the pixels of a pair can be, as a share of the image's extent.
-PAIR_REACH = 1 / 16
-# Pixels at boundaries mix two classes, which looks like shading. Only those count whose
-# neighbours have at least this share of their weight in the same class.
-MIN_AGREEMENT = 0.7
-
-# Returns centers for some values: so many of them, or with None as many as the user asked for.
-Cluster = Callable[[Floats, int | None], Floats]
-
-
-@dataclass(frozen=True, eq=False)
-class BiasField:
-    """A sum of products of Legendre polynomials, which is the logarithm of the gain."""
-
-    box: Array  # (rank, 2): the coordinates that map to -1 and 1; the field is constant beyond
-    powers: Array  # (terms, rank)
-    coefficients: Floats
-    black: Floats  # the features that no gain changes
-    level: float = 0.0  # the polynomial's constant
-
-    @classmethod
-    def flat(cls, coordinates: Array, degree: int, black: Floats) -> Self:
-        """Return a gain of 1 whose terms span the box around `coordinates`, (rank, pixels)."""
-        box = np.stack([coordinates.min(axis=1), coordinates.max(axis=1)], axis=1)
-        every = np.array(list(itertools.product(range(degree + 1), repeat=len(box))))
-        powers = every[every.sum(axis=1) <= degree][1:]
-        return cls(box, powers, np.zeros(len(powers)), black)
-
-    def basis(self, coordinates: Array) -> Floats:
-        """Return every term at each of `coordinates`, as (pixels, terms)."""
-        terms = np.ones((coordinates.shape[1], len(self.powers)))
-        factors = self._factors([np.arange(at.max() + 1) for at in coordinates])
-        for factor, powers, at in zip(factors, self.powers.T, coordinates, strict=True):
-            terms *= factor[:, powers][at]
-        return terms
-
-    def gain(self, basis: Floats) -> Floats:
-        """Return the gain at the pixels of `basis`, as a column."""
-        log_gain = np.clip(basis @ self.coefficients + self.level, -MAX_LOG_GAIN, MAX_LOG_GAIN)
-        return np.asarray(np.exp(log_gain)[:, np.newaxis])
-
-    def over(self, lattice: Lattice, window: Window) -> GainTerms:
-        """Return the field over a window of its image, in the kernels' separable form."""
-        spans = [window[axis] for axis in lattice.order[-lattice.rank :]]
-        *outer, inner = self._factors([np.arange(span.start, span.stop) for span in spans])
-        cube = np.zeros([inner.shape[1]] * len(spans))
-        cube[tuple(self.powers.T)] = self.coefficients
-        cube.flat[0] = self.level
-        for axis, factor in enumerate(outer):
-            cube = np.moveaxis(np.tensordot(factor, cube, (1, axis)), 0, axis)
-        return GainTerms(cube / math.log(2), inner.T, self.black)
-
-    def moved(self, step: Floats, basis: Floats) -> Self:
-        """Return the field changed by `step`, with a geometric mean of 1 over `basis`."""
-        coefficients = self.coefficients + step
-        return replace(self, coefficients=coefficients, level=-float((basis @ coefficients).mean()))
-
-    def refit(self, basis: Floats, values: Floats, labels: Array, weights: Floats) -> Self:
-        """Take a Gauss-Newton step on `weights * |value - gain * center|^2`, with free centers."""
-        gain = self.gain(basis)
-        expected = gain * _centers(values, labels, gain, weights)[labels]
-        curvatures = weights * np.square(expected).sum(axis=1)
-        gradients = weights * (expected * (values - expected)).sum(axis=1)
-        weighted = basis * curvatures[:, np.newaxis]
-        # What a change of the centers can do as well is taken out of the normal equations.
-        by_class = _class_sums(weighted, labels)
-        class_curvatures = np.bincount(labels, curvatures)[:, np.newaxis]
-        normal = weighted.T @ basis - by_class.T @ _ratio(by_class, class_curvatures)
-        ridge = RIDGE * curvatures.sum()
-        step = _solve(normal, basis.T @ gradients - ridge * self.coefficients, ridge)
-        return self.moved(step, basis)
-
-    def _factors(self, coordinates: Sequence[Array]) -> list[Array]:
-        """Return each axis's polynomials at its coordinates, as (coordinates, degrees)."""
-        scaled = (
-            np.interp(at, ends, (-1, 1)) for at, ends in zip(coordinates, self.box, strict=True)
-        )
-        return [legvander(at, self.powers.max()) for at in scaled]
+# A flexible field can pass anatomy off as shading. So each term has a ridge of this stiffness times
+# the square of its curvature, and a field is taken only if it leaves this share of the variance.
+DEGREE, STIFFNESS, MAX_VARIANCE_SHARE = 5, 0.05, 0.8
+# A field is fitted in so many steps, to so many pixels from this smoothest share of each class.
+STEPS, FIT_PIXELS, INNER_SHARE = 6, 4096, 0.3
+# A residual of this many deviations is scaled by half.
+OUTLIER = 2.0
+# No gain, and no image's brightness against a model's, is beyond this factor or its inverse.
+MAX_GAIN = 2.0
+# Of values that are about 1. It keeps the equations of a clean image well conditioned.
+MIN_VARIANCE = 1e-8
+# An image of one class fits any of the model's, so of equal fits the least change must win.
+BRIGHTNESS_PRIOR = 1e-3
 
 
-class BiasEstimator:
-    """Fits a bias field to the probed pixels, and refits it as their classes change."""
+def estimate_fields(
+    inputs: Sequence[Input], model: Model, reference: Floats | None, backend: Backend
+) -> tuple[list[BiasField], Floats]:
+    """Return each input's bias field, from one pass over it, and the classes that they lead to.
 
-    def __init__(self, probe: Probe, guide: Buffer, black: Floats, cluster: Cluster) -> None:
-        """Fit the first field by value to `guide`, which is the features or a denoised copy."""
-        self._probe = probe
-        self._values = probe.winsorize(probe.read(probe.features)) - black
-        lattice, here = probe.planes.lattice, probe.coordinates
-        extents = np.array(lattice.shape[1:])[:, np.newaxis]
-        reach = np.ceil(extents * PAIR_REACH).astype(int)
-        near = here.copy()
-        near[1:] += np.random.default_rng(0).integers(-reach, reach + 1, here[1:].shape)
-        near[1:] = near[1:].clip(0, extents - 1)
-        # Where the partner is left out, the pixel pairs with itself, which shows no slope.
-        near = np.where(probe.is_valid(lattice.sites_at(near) - probe.sites), near, here)
-        places, offsets = np.stack([here, near]), lattice.sites_at(near) - probe.sites
-        pairs = probe.winsorize(probe.read(guide, np.stack([0 * offsets, offsets]))) - black
-        every = slice(None, None, math.ceil(len(offsets) / MAX_PAIRS))
-        self.field = _fit_by_value(places[:, 1:, every], pairs[:, every], black, cluster)
-        self._basis = self.field.basis(here[1:])
-
-    def correct(self, probed: Floats) -> Floats:
-        """Return the probed pixels' features with the field divided out."""
-        return (probed - self.field.black) / self.field.gain(self._basis) + self.field.black
-
-    def refit(self, classes: Buffer) -> None:
-        """Improve the field by one step, on the probed pixels that lie inside regions."""
-        probe = self._probe
-        stencil = probe.planes.lattice.stencil()
-        offsets = np.concatenate([stencil.offsets, -stencil.offsets])[:, np.newaxis]
-        labels = probe.read(classes)[:, 0]
-        alike = (probe.read(classes, offsets)[..., 0] == labels) & probe.is_valid(offsets)
-        inner = np.tile(stencil.weights, 2) @ alike >= MIN_AGREEMENT * stencil.total
-        self.field = self.field.refit(self._basis, self._values, labels, inner.astype(float))
-
-
-def _fit_by_value(places: Array, pairs: Floats, black: Floats, cluster: Cluster) -> BiasField:
-    """Return the best of a few fits to `pairs`, the values at two arrays of `places`.
-
-    From a flat field, strong shading can lock in wrong classes. The ratios within pairs show its
-    slope without any classes, but thin structures mislead them. So both starts are tried.
+    The fields bring all inputs to the brightness of the `reference` classes, or else to their mean.
     """
-    fits: list[tuple[float, BiasField]] = []
-    (here, near), count = places, None
-    for degree, handicap in ERROR_BY_DEGREE.items():
-        flat = BiasField.flat(here, degree, black)
-        basis = flat.basis(here)
-        sloped = flat.moved(_fit_ratios(basis - flat.basis(near), pairs), basis)
-        for start in (sloped,) if fits else (sloped, flat):
-            centers = cluster(pairs[0] / start.gain(basis), count)
-            count = len(centers)  # errors compare only at one number of classes
-            error, field = _alternate(start, basis, pairs[0], centers)
-            fits.append((error / handicap, field))
-    return min(fits, key=lambda fit: fit[0])[1]
+    shadings = [_estimate(source, model, backend) for source in inputs]
+    if reference is None:
+        # An input that lacks a class has halved another, so its centers lie close.
+        fullest = max(
+            shadings, key=lambda each: (len(each.centers), least_gap(each.centers / each.unit))
+        )
+        level = np.log([each.brightness(fullest.centers) for each in shadings]).mean()
+        reference = fullest.centers * np.exp(level)
+    return [
+        replace(each.field, brightness=each.brightness(reference)) for each in shadings
+    ], reference
 
 
-def _fit_ratios(basis_steps: Floats, pairs: Floats) -> Floats:
-    """Return coefficients that explain the pairs' ratios, with those across edges weighted down."""
-    brightness = np.maximum(np.linalg.norm(pairs, axis=-1), 1e-30)
-    log_ratios = np.log(brightness[0] / brightness[1])
-    precision = np.square(brightness.min(axis=0))
-    coefficients = np.zeros(basis_steps.shape[1])
-    for _ in range(REWEIGHTINGS):
-        errors = precision * np.square(log_ratios - basis_steps @ coefficients)
-        usual = np.quantile(errors, 0.5, weights=precision, method="inverted_cdf")
-        weights = precision / np.square(1 + errors / (4 * usual + 1e-6 * precision.mean()))
-        weighted = basis_steps.T * weights
-        normal = weighted @ basis_steps
-        coefficients = _solve(normal, weighted @ log_ratios, RIDGE * normal.diagonal().mean())
-    return coefficients
+class _Shading(NamedTuple):
+    """One input's bias field, and the classes that were found with it."""
+
+    field: BiasField
+    centers: Floats
+    sizes: Array
+    unit: float  # about the largest value
+
+    def brightness(self, centers: Floats) -> float:
+        """Return the factor that best takes `centers` to this input's classes."""
+        if not self.sizes.any():
+            return 1.0
+        own, target = self.centers / self.unit, centers / self.unit
+
+        def fit(ratio: float) -> tuple[float, float]:
+            matched = target[nearest(ratio * target, own.T)]
+            ratio = self.sizes @ (own * matched).sum(axis=1)
+            ratio = ratio / (self.sizes @ np.square(matched).sum(axis=1) or 1) or 1
+            ratio = min(max(ratio, 1 / MAX_GAIN), MAX_GAIN)
+            prior = BRIGHTNESS_PRIOR * np.square(np.log(ratio) * own)
+            return self.sizes @ (np.square(own - ratio * matched) + prior).sum(axis=1), ratio
+
+        # The second start suits an input that has every class, and the first one that does not.
+        return float(
+            min(fit(1), fit(float(np.linalg.norm(own) / (np.linalg.norm(target) or 1))))[1]
+        )
 
 
-def _alternate(
-    field: BiasField, basis: Floats, values: Floats, centers: Floats
-) -> tuple[float, BiasField]:
-    """Classify the values and refit the field in turn, and return the squared error and field."""
-    weights = np.ones(len(values))
-    for _ in range(ALTERNATIONS):
-        corrected = values / field.gain(basis)
-        labels = (np.square(centers).sum(axis=1) - 2 * corrected @ centers.T).argmin(axis=1)
-        field = field.refit(basis, values, labels, weights)
-        centers = _centers(values, labels, field.gain(basis), weights)
-    return float(np.square(values - field.gain(basis) * centers[labels]).sum()), field
+class _Fit(NamedTuple):
+    """A field's coefficients, and the classes that it leaves in the sampled pixels."""
+
+    variance: float  # the geometric mean of the classes'
+    coefficients: Floats  # (2, terms)
+    centers: Floats
+    labels: Array
 
 
-def _centers(values: Floats, labels: Array, gain: Floats, weights: Floats) -> Floats:
-    """Return the centers that minimise `weights * |value - gain * center|^2`."""
-    weights = gain * weights[:, np.newaxis]
-    return _ratio(_class_sums(weights * values, labels), _class_sums(weights * gain, labels))
+@dataclass(frozen=True)
+class _Interior:
+    """Some pixels inside regions, to which a field is fitted."""
+
+    denoised: Floats  # (channels, pixels), which decide the classes
+    brightness: Floats  # the mean of each pixel's own channels, which no blur has mixed
+    basis: Floats  # (pixels, terms), each with a mean of 0
+    ridge: Floats  # for each term
+    cells: Array  # (axes, pixels): where each lies on a grid about as fine as the field
+
+    def best_fit(self, options: Options) -> _Fit:
+        """Return no field, a gain, a haze or both: the simplest that explains the pixels well."""
+        zeros = np.zeros((2, len(self.ridge)))
+        flat, singles = self._alternate(zeros, [], kmeans(self.denoised, options)), []
+        for part in GAIN, HAZE:
+            start = zeros.copy()
+            start[part] = self._from_pairs(part)
+            centers = kmeans(self._corrected(self.fields(start)), options)
+            singles.append(self._alternate(start, [part], centers))
+        single = min(singles, key=lambda fit: fit.variance)
+        if single.variance >= MAX_VARIANCE_SHARE * flat.variance:
+            return flat
+        both = self._alternate(single.coefficients, [GAIN, HAZE], single.centers)
+        return both if both.variance < MAX_VARIANCE_SHARE * single.variance else single
+
+    def fields(self, coefficients: Floats) -> Floats:
+        """Return the logarithm of the gain, and the haze, at each pixel."""
+        fields = coefficients @ self.basis.T
+        fields[GAIN] = fields[GAIN].clip(-math.log(MAX_GAIN), math.log(MAX_GAIN))
+        return fields
+
+    def _corrected(self, fields: Floats) -> Floats:
+        return np.asarray((self.denoised - fields[HAZE]) * np.exp(-fields[GAIN]))
+
+    def _from_pairs(self, part: int) -> Floats:
+        """Return the coefficients of a gain or a haze that explain how nearby pixels differ.
+
+        That needs no classes, which strong shading would get wrong. Pairs across edges lose weight.
+        """
+        shuffled = np.random.default_rng(0).permutation(len(self.basis))
+        order = shuffled[np.lexsort(self.cells[:, shuffled])]
+        values = self.denoised.mean(axis=0)[order]
+        slopes, differences = np.diff(self.basis[order], axis=0), np.diff(values)
+        if part == GAIN:
+            slopes *= (values[:-1] + differences / 2)[:, np.newaxis]
+        coefficients = np.zeros(len(self.ridge))
+        for _ in range(STEPS if len(slopes) else 0):
+            squares = np.square(differences - slopes @ coefficients)
+            scales = _robust_scales(squares, np.median(squares) + MIN_VARIANCE)
+            coefficients = _ridge_step(
+                slopes * scales[:, np.newaxis], differences * scales, self.ridge, 0.0
+            )
+        return coefficients
+
+    def _alternate(self, coefficients: Floats, parts: list[int], centers: Floats) -> _Fit:
+        """Label the pixels and take a Gauss-Newton step on these parts, a few times in turn."""
+        coefficients, ridge = coefficients.copy(), np.tile(self.ridge, len(parts))
+        for steps_left in range(STEPS if parts else 0, -1, -1):
+            fields = self.fields(coefficients)
+            corrected, gain = self._corrected(fields), np.exp(fields[GAIN])
+            labels = nearest(centers, corrected)
+            centers = class_means(corrected, labels, centers)
+            squares = np.square(gain * residuals(corrected, labels, centers)).mean(axis=0)
+            # So a tight background outweighs objects that differ in brightness by nature.
+            own = np.bincount(labels, squares)[labels] / np.bincount(labels)[labels]
+            variances = OWN_SPREAD * own + (1 - OWN_SPREAD) * squares.mean() + MIN_VARIANCE
+            if not steps_left:
+                break
+            lit, scales = gain * centers.mean(axis=1)[labels], _robust_scales(squares, variances)
+            factors = [scales * lit if part == GAIN else scales for part in parts]
+            slopes = np.hstack([self.basis * each[:, np.newaxis] for each in factors])
+            # What a change of the centers can do as well is taken out of the slopes.
+            members = (labels == np.unique(labels)[:, np.newaxis]) * gain * scales
+            members /= np.linalg.norm(members, axis=1, keepdims=True)
+            slopes -= members.T @ (members @ slopes)
+            errors = (self.brightness - lit - fields[HAZE]) * scales
+            step = _ridge_step(slopes, errors, ridge, coefficients[parts].ravel())
+            coefficients[parts] += step.reshape(len(parts), -1)
+        return _Fit(float(np.exp(np.log(variances).mean())), coefficients, centers, labels)
 
 
-def _class_sums(rows: Floats, labels: Array) -> Floats:
-    members = labels == np.arange(labels.max() + 1)[:, np.newaxis]
-    return np.asarray(members.astype(np.float64) @ rows)
+def _estimate(source: Input, model: Model, backend: Backend) -> _Shading:
+    """Return the field of an input, fitted to the pixels inside the regions of its overview."""
+    header, clusters = source.header, len(model.centers)
+    space = np.array(halo(header, 1))
+    polynomials = np.zeros((2, *(DEGREE * space + 1)))
+    image, steps = overview(source, sample_size(header, clusters))
+    if not space.any() or not np.any(image.valid):
+        flat = BiasField(np.zeros((len(space), 2)), polynomials, np.zeros((2, 2)))
+        return _Shading(flat, model.centers[:1], np.zeros(1), 1.0)
+    rows = corrected_rows(image, whole(image.shape), None, model.gray, backend.threads)
+    largest = float(np.abs(rows.compacted().values, dtype=np.float64).max())
+    scale = np.full(rows.values.shape[1], 1 / max(largest, sys.float_info.min))
+    options = Options(clusters=max(clusters, 2))
+    probe = Probe(lattice_of(image), rows, FeatureMap(0 * scale, scale), options.seed, backend)
+    values, inner = _find_interior(probe, options)
+    top = float(np.abs(values).max()) or 1.0  # which no hot pixel has set
+    unit = top / scale[0]
+
+    places = np.array(np.unravel_index(probe.pixels, image.shape)) * np.c_[list(steps)]
+    box = np.stack([places.min(axis=1), places.max(axis=1)], axis=1)
+    scaled = np.array(
+        [np.interp(at, ends, (-1, 1)) for at, ends in zip(places[:, inner], box, strict=True)]
+    )
+    every = np.indices(polynomials.shape[1:]).reshape(len(space), -1)
+    powers = every[:, every.sum(axis=0) <= DEGREE][:, 1:]
+    basis = math.prod(legvander(at, DEGREE)[:, own] for at, own in zip(scaled, powers, strict=True))
+    means = np.mean(basis, axis=0)
+    interior = _Interior(
+        values / top,
+        probe.values[:, inner].mean(axis=0, dtype=np.float64) / top,
+        basis - means,
+        STIFFNESS * powers.sum(axis=0) ** 4,
+        np.floor((scaled + 1) * np.c_[space] * (DEGREE + 1) / 2),
+    )
+    fit, units = interior.best_fit(options), np.array([[1], [unit]])
+    polynomials[:, *powers] = fit.coefficients * units
+    polynomials.reshape(2, -1)[:, 0] = -(fit.coefficients * units) @ means
+    # Beyond what the pixels showed, a polynomial would run away.
+    fields = interior.fields(fit.coefficients) * units
+    field = BiasField(box, polynomials, np.stack([fields.min(axis=1), fields.max(axis=1)], axis=1))
+    return _Shading(
+        field, fit.centers * unit, np.bincount(fit.labels, None, len(fit.centers)), unit
+    )
 
 
-def _ratio(above: Floats, below: Array) -> Floats:
-    return np.asarray(above / np.where(below > 0, below, 1))
+def _find_interior(probe: Probe, options: Options) -> tuple[Floats, Array]:
+    """Return the denoised values and the indices of some probed pixels that lie inside regions.
+
+    They are the smoothest of each class. Pixels at boundaries mix two, which looks like shading.
+    """
+    steps, least = probe.planes.lattice.stencil(1).offsets, math.inf
+    for stage in itertools.islice(denoised(probe), 1, None):
+        error = float(np.square(stage.blind - probe.values).mean())
+        if error >= least:
+            break
+        least, values = error, stage.values
+        around = (probe.clipped(stage.features, step) for step in (*steps, *-steps))
+        roughness = np.sum([np.square(each - values).sum(axis=0) for each in around], axis=0)
+    labels = nearest(kmeans(values, options), values)
+    is_inner = np.zeros(len(labels), bool)
+    for label in np.flatnonzero(np.bincount(labels)):
+        own = roughness[labels == label]
+        is_inner[labels == label] = own <= np.quantile(own, INNER_SHARE)
+    inner = np.flatnonzero(is_inner)
+    inner = inner[:: math.ceil(len(inner) / FIT_PIXELS)]
+    return values[:, inner].astype(np.float64), inner
 
 
-def _solve(normal: Floats, right: Floats, ridge: float) -> Floats:
-    if not ridge > 0:
-        return np.zeros_like(right)
-    return np.linalg.solve(normal + ridge * np.eye(len(right)), right).astype(np.float64)
+def _robust_scales(squares: Floats, variances: Floats) -> Floats:
+    """Return the factors that standardise residuals with these squares, and damp the large ones."""
+    return np.asarray(variances**-0.5 / (1 + squares / (OUTLIER**2 * variances)))
+
+
+def _ridge_step(slopes: Floats, errors: Floats, ridge: Floats, start: Floats | float) -> Floats:
+    """Return the step from `start` that minimises the mean squared error plus the ridge's term."""
+    normal = slopes.T @ slopes / len(errors) + np.diag(ridge)
+    return np.asarray(
+        np.linalg.solve(normal, slopes.T @ errors / len(errors) - ridge * start), np.float64
+    )

@@ -1,132 +1,161 @@
-"""The fit of an image in memory, from its pixels to a model, labels and memberships."""
+"""Adds the neighbour term and the bias field to a model that was fitted by value."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from fcmseg import algorithms
-from fcmseg.algorithms.spatial.bias import Cluster
-from fcmseg.algorithms.spatial.mean_field import MeanFieldFit, SpatialMemberships
-from fcmseg.algorithms.spatial.probe import Probe, squared_distances
-from fcmseg.algorithms.spatial.start import are_separated, find_start
-from fcmseg.arrays import Array, Floats
-from fcmseg.backends.cpu import CpuBackend
-from fcmseg.backends.lattice import Lattice
+from fcmseg.algorithms.spatial import likelihood, max_halo, sample_size
+from fcmseg.algorithms.spatial.bias import estimate_fields
+from fcmseg.algorithms.spatial.correction import BiasField, corrected_rows
+from fcmseg.algorithms.spatial.guides import Guide, find_guide
+from fcmseg.algorithms.spatial.mean_field import USUAL_STRENGTH, MeanField
+from fcmseg.algorithms.spatial.probe import Probe, on_host
+from fcmseg.algorithms.spatial.sampling import Input, lattice_of, sample
+from fcmseg.arrays import Array
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held
-from fcmseg.core.features import FeatureMap
-from fcmseg.core.rules.fuzzy import FuzzyRule
+from fcmseg.core.marks import ByNumber
 from fcmseg.core.samples import Samples, collect
-from fcmseg.core.solver import least_gap
-from fcmseg.core.space import choose_space
-from fcmseg.image import Image
-from fcmseg.model import Fit, Model, PixelType, SpatialTerm
+from fcmseg.core.space import white_of
+from fcmseg.image import Image, Window
+from fcmseg.model import Model, SpatialTerm
 from fcmseg.options import Options
 from fcmseg.threads import Threads
 
-# The first centers need only be near.
-START_TOL = 1e-3
-SCALE_ROWS = 8192
-# A class has dwindled if it holds less than this share of the pixels nearest to its center.
-DWINDLED = 0.05
+# The strength, in nats, for noisy regions that are so large that nearly all neighbours agree.
+MAX_STRENGTH = 12.0
+# Below this coherence, neighbours are too seldom alike to have a say.
+MIN_COHERENCE = 0.25
 
 
-def fit_spatially(
-    image: Image, pixels: Chunk, survey: Samples, options: Options, backend: Backend
-) -> tuple[Model, SpatialMemberships] | None:
-    """Fit and label `pixels`, the rows of `image`. Return None where plain FCM is the answer."""
-    lattice = Lattice.of(image.shape, image.axes, image.spacing)
-    if lattice.rank == 0 or not can_smooth(survey, options):
-        return None
-    thin = survey.distinct is None and options.is_euclidean and not options.clip
-    features = choose_space(_thinned(survey) if thin else survey, options, image.peak)[1].pixel_map
-    probe = Probe(lattice, pixels, features, options.seed, backend, lean=False)
-    fitted = fit_field(probe, options, black_level(features) if options.bias else None)
-    if fitted is None:
-        return None
-    model, order = build_model(fitted, image, features, survey, options)
-    return model, SpatialMemberships(fitted.field, order, options.m, backend.threads.count)
+def add_spatial_term(
+    model: Model, inputs: Sequence[Input], samples: Samples, options: Options
+) -> tuple[Model, Sequence[BiasField | None]]:
+    """Return the inputs' model with the spatial term that the options ask for, and their fields.
 
-
-def can_smooth(survey: Samples, options: Options) -> bool:
-    """Return whether the values differ, and the options ask for more than plain FCM."""
-    is_flat = (survey.extent.low == survey.extent.high).all()
-    return not is_flat and (options.smoothing != 0 or options.bias)
-
-
-def black_level(features: FeatureMap) -> Floats:
-    """Return the features of the value zero, which no gain changes."""
-    zero = np.zeros((1, len(features.offset)))
-    return np.asarray(replace(features, clamp=None).to_features(zero)[0])
-
-
-def fit_field(probe: Probe, options: Options, black: Floats | None = None) -> MeanFieldFit | None:
-    """Return the fit, with a bias field if `black` is given, or None where plain FCM is best."""
-    cluster = partial(_kmeans, options)
-    start = find_start(probe, options, cluster, black)
-    if start is None:
-        return None
-    fitted = MeanFieldFit(start, options)
-    automatic = options.smoothing == "auto" and not options.bias
-    return None if automatic and _erased_a_class(fitted, cluster) else fitted
-
-
-def build_model(
-    fitted: MeanFieldFit, header: Image, features: FeatureMap, survey: Samples, options: Options
-) -> tuple[Model, Array]:
-    """Return the model of a fit's non-empty classes, and the class that each label stands for."""
-    centers = features.to_values(fitted.centers)
+    `model` was fitted to their `samples`. Each input is read once, and again for `--bias`.
+    """
+    header, extent, backend = inputs[0].header, samples.extent, samples.backend
+    no_fields = [None] * len(inputs)
+    is_one_class = options.clusters == "auto" and len(model.centers) == 1
+    has_space = any(any(max_halo(each.header)) for each in inputs)
+    if is_one_class or not has_space or (extent.low == extent.high).all():
+        return model, no_fields
+    fixed, gray = model.numbers is not None, model.gray
+    size = sample_size(header, max(options.max_classes, len(model.centers)))
     if not options.bias:
-        centers = centers.clip(survey.extent.low, survey.extent.high)
-    filled = np.flatnonzero(fitted.sizes)
-    order = filled[algorithms.label_order(centers[filled])]
-    warnings: tuple[str, ...] = ()
-    if options.clusters != "auto" and len(order) < options.clusters:
-        found = f"{len(order)} of the {options.clusters} classes"
-        warnings += (f"The image's regions give only {found}.",)
-    if not fitted.converged:
-        warnings += (options.unconverged(),)
-    fit = Fit(tuple(fitted.history), fitted.converged, warnings=warnings, strength=fitted.strength)
-    model = Model(
-        algo=options.algo,
-        rule=FuzzyRule(options.m),
-        pixel_type=PixelType.of(header.pixels),
-        gray=options.space == "gray",
-        features=features,
-        centers=centers[order],
-        feature_centers=fitted.centers[order],
-        spatial=SpatialTerm(fitted.strength, options.bias, fitted.histograms(order)),
-        fit=fit,
+        image = sample(inputs, no_fields, size, gray, extent.pixels)
+        model = learn_term(model, image, options, backend, fixed=fixed)
+        centers = model.centers if fixed else model.centers.clip(extent.low, extent.high)
+        return replace(model, centers=centers), no_fields
+
+    is_given = fixed and header.marks is None
+    fields, reference = estimate_fields(inputs, model, model.centers if is_given else None, backend)
+    image = sample(inputs, fields, size, gray, extent.pixels)
+    if not is_given and not all(field.is_flat for field in fields):
+        model = algorithms.fit(
+            collect(Held([Chunk.of_pixels(image.pixels, image.valid)]), backend),
+            options,
+            pixel_type=model.pixel_type,
+            # The sample is in floats, which do not tell the full intensity of the input's type.
+            peak=header.peak or white_of(extent.high, None),
+            marks=partial(_marks, inputs, fields, gray) if fixed else None,
+        )
+    model = learn_term(model, image, options, backend, fixed=fixed)
+    assert model.spatial
+    return replace(model, spatial=model.spatial._replace(reference=reference)), fields
+
+
+def learn_term(
+    model: Model, image: Image, options: Options, backend: Backend, *, fixed: bool
+) -> Model:
+    """Return the model with a spatial term for a sample whose bias is removed.
+
+    Unless they are `fixed`, classes that were fitted to noise give way to those under it.
+    """
+    rows = Chunk.of_pixels(image.pixels, image.valid)
+    probe = Probe(lattice_of(image), rows, model.features, options.seed, backend)
+    labels, partner_labels = (
+        _by_value(model, probe.read(probe.features, offsets)) for offsets in probe.pairs
     )
-    return model, order
+    strength, coherence = options.strength, probe.coherence(labels, partner_labels)
+    if is_auto := strength == "auto":
+        strength = USUAL_STRENGTH * coherence * (coherence >= MIN_COHERENCE)
+    spreads = likelihood.spreads_of(model, probe.values, labels, weighted=not fixed)
+    term = SpatialTerm(float(strength), options.bias, spreads=spreads)
+    smooth, centers = replace(model, spatial=term), model.feature_centers
+    if options.strength and (guide := find_guide(probe, centers, labels, options, fixed=fixed)):
+        smooth = _under_noise(model, probe, guide, options, fixed=fixed)
+    assert smooth.spatial
+    if smooth.spatial.strength and not (is_auto and _erases_a_class(smooth, probe)):
+        return smooth
+    return replace(model, spatial=term._replace(strength=0.0)) if options.bias else model
 
 
-def _erased_a_class(fitted: MeanFieldFit, cluster: Cluster) -> bool:
-    """Return whether a class has dwindled or repeats another, though values show each clearly."""
-    centers, values = fitted.centers, fitted.start.features.probed()
-    nearest = np.bincount(squared_distances(centers, values).argmin(axis=0), minlength=len(centers))
-    kept = fitted.sizes / fitted.sizes.sum() > DWINDLED * nearest / len(values)
-    if kept.all() and least_gap(centers) > fitted.start.noise.robust_deviation:
+def _erases_a_class(model: Model, probe: Probe) -> bool:
+    """Return whether an image so small that all of it is probed has a class without pixels."""
+    if not probe.is_complete:
         return False
-    by_value = cluster(values, len(centers))
-    variance = squared_distances(by_value, values).min(axis=0).mean()
-    return len(by_value) == len(centers) and are_separated(by_value, variance)
+    classes = probe.read(MeanField(model, probe.planes, probe.features).classes)[0]
+    return bool(np.count_nonzero(np.bincount(classes)) < len(model.centers))
 
 
-def _thinned(survey: Samples) -> Samples:
-    """Return a few of the samples and their extremes: enough to choose an offset and a scale."""
-    extent = survey.extent
-    rows = survey.source.map(lambda chunk: chunk.values[:: extent.pixels // SCALE_ROWS + 1])
-    few = Chunk(np.vstack([*rows, extent.low, extent.high]))
-    return Samples(Held([few]), survey.backend)
+def _under_noise(
+    model: Model, probe: Probe, guide: Guide, options: Options, *, fixed: bool
+) -> Model:
+    """Return the model of a guide's classes, learned from its labels and once more from their own.
+
+    A second time mends the guide's blurred edges. More would let a class creep over its rim.
+    """
+    term = SpatialTerm(USUAL_STRENGTH, options.bias, 1 + guide.blurs)
+    first = likelihood.learn(replace(model, spatial=term), probe, guide.labels, fixed=fixed)
+    classes = MeanField(first, probe.planes, probe.features).classes
+    paired = [probe.read(classes, at)[0].astype(np.intp) for at in probe.pairs]
+    # Fine structure lowers the agreement, and small objects on a wide ground the coherence.
+    order = probe.agreement(*paired) * max(probe.coherence(*paired), MIN_COHERENCE)
+    learned = likelihood.learn(first, probe, paired[0], fixed=fixed)
+    assert learned.spatial
+    strength = MAX_STRENGTH * order**2 if options.strength == "auto" else options.strength
+    fit, count = model.fit, len(learned.centers)
+    if fit and not fixed:  # what it said of the number of classes no longer holds
+        warnings = [] if fit.converged else [options.unconverged()]
+        if options.clusters != "auto" and count < options.clusters:
+            warnings.append(
+                f"The image's regions give only {count} of the {options.clusters} classes."
+            )
+        fit = replace(fit, scores=None, warnings=tuple(warnings))
+    return replace(learned, spatial=learned.spatial._replace(strength=strength), fit=fit)
 
 
-def _kmeans(options: Options, values: Floats, count: int | None) -> Floats:
-    """Return k-means centers of the probed values, on the CPU: they are too few for a GPU."""
-    if count == 1:
-        return np.asarray(values.mean(axis=0, keepdims=True))
-    clusters, init, seed = count or options.clusters, options.init, options.seed
-    plain = Options(algo="kmeans", clusters=clusters, init=init, seed=seed, tol=START_TOL)
-    rows, backend = Held([Chunk(np.ascontiguousarray(values, np.float32))]), CpuBackend(Threads(1))
-    return algorithms.fit(collect(rows, backend), plain).centers
+def _by_value(model: Model, features: Array) -> Array:
+    """Return the index of the class that a model gives to each column of features."""
+    rule, state = model.rule, model.state
+    return on_host(features).labels(rule.kernel(state), rule.parameters(state)).astype(np.intp) - 1
+
+
+def _marks(
+    inputs: Sequence[Input],
+    fields: Sequence[BiasField | None],
+    gray: bool,
+    work: Callable[[Chunk, Array], ByNumber],
+) -> Iterator[ByNumber]:
+    """Yield `work` on each window's marked pixels, with their bias removed."""
+    for source, field in zip(inputs, fields, strict=True):
+        yield from source.map(partial(_on_marks, work, field, gray))
+
+
+def _on_marks(
+    work: Callable[[Chunk, Array], ByNumber],
+    field: BiasField | None,
+    gray: bool,
+    image: Image,
+    window: Window,
+) -> ByNumber:
+    assert image.marks is not None
+    values, _, valid = corrected_rows(image, window, field, gray, Threads(1))
+    marks = image.marks.reshape(-1)
+    at = np.flatnonzero(marks)
+    return work(Chunk(values[at], None, None if valid is None else valid[at]), marks[at])

@@ -1,19 +1,23 @@
 """Small images that stand for inputs of any size: a stack of patches, and a strided overview.
 
-Each takes one pass over an input, does not depend on how its windows are cut, and knows no model.
+Each takes one pass over an input, and does not depend on how its windows are cut.
 """
 
 import heapq
 import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fcmseg.algorithms.spatial.correction import BiasField, corrected_rows
 from fcmseg.arrays import Array, Mask
 from fcmseg.backends.lattice import Lattice
-from fcmseg.image import Image, Window, shifted
+from fcmseg.errors import InputError
+from fcmseg.image import Image, Window, shifted, whole
+from fcmseg.threads import Threads
 
 PATCH_AXES = "ZYX"
 # A patch's pixels with their padding. Where few would fit in memory, they are made smaller.
@@ -36,14 +40,50 @@ class Piece(NamedTuple):
     valid: Mask
 
 
+def lattice_of(header: Image) -> Lattice:
+    """Return an image's lattice. One without space gets an axis of it, a pixel long."""
+    lattice = Lattice.of(header.shape, header.axes, header.spacing)
+    if lattice.rank:
+        return lattice
+    return Lattice((*header.shape, 1), (*lattice.order, len(header.shape)), (1.0,))
+
+
+def sample(
+    inputs: Sequence[Input],
+    fields: Sequence[BiasField | None],
+    size: int,
+    gray: bool,
+    valid_pixels: int = 1,
+) -> Image:
+    """Return about `size` pixels of the inputs, corrected: all of a small one, or else patches."""
+
+    def convert(number: int, piece: Piece) -> Array:
+        image = Image(piece.pixels, inputs[number].header.axes)
+        rows = corrected_rows(image, piece.window, fields[number], gray, Threads(1))
+        return rows.values.reshape(*image.shape, -1)
+
+    image: Image | None
+    if len(inputs) > 1 or math.prod(inputs[0].header.shape) > size:
+        image = sample_patches(inputs, size, convert, valid_pixels)
+    else:
+        image = overview(inputs[0], size)[0]
+        assert image.valid is not None
+        image = replace(
+            image, pixels=convert(0, Piece(whole(image.shape), image.pixels, image.valid))
+        )
+    if image is None or not np.any(image.valid):
+        raise InputError("Every pixel is left out, by the mask, nodata or non-finite values.")
+    return image
+
+
 def sample_patches(
     inputs: Sequence[Input], size: int, convert: Callable[[int, Piece], Array], valid_pixels: int
 ) -> Image | None:
     """Return patches of all the inputs as the frames of one image, or None if no pixel is valid.
 
     They are the non-empty cells of lowest priority on a fixed grid, about `size` pixels in all.
-    `convert` gives float32 pixels for a piece of the input of that number. `valid_pixels`, the
-    inputs' total or any less, lets windows keep back the cells that cannot be chosen.
+    `convert` gives the pixels for a piece of the input of that number. `valid_pixels`, the inputs'
+    total or any less, lets windows keep back the cells that cannot be chosen.
     """
     headers = [source.header for source in inputs]
     sides = _patch_sides(headers, min(max(size // MIN_PATCHES, MIN_PATCH), MAX_PATCH))
@@ -65,10 +105,10 @@ def sample_patches(
         for piece in chosen.pop(key):
             values, axes = convert(key[1], piece), headers[key[1]].axes
             if pixels is None:
-                pixels = np.zeros((*valid.shape, values.shape[-1]), np.float32)
-            grid = dict(zip(axes, np.mgrid[piece.window], strict=True))
+                pixels = np.zeros((*valid.shape, values.shape[-1]), values.dtype)
+            grid = dict(zip(axes, np.ogrid[piece.window], strict=True))
             z, y, x = (grid.get(name, 0) % sides[name] for name in PATCH_AXES)
-            at = np.full(piece.valid.shape, frame), z, y, x
+            at = np.full((1,) * len(axes), frame), z, y, x
             pixels[at], valid[at] = values, piece.valid
     assert pixels is not None
     # The neighbours' weights follow the spacing of the first input that has the most axes.
@@ -88,7 +128,8 @@ def overview(source: Input, size: int) -> tuple[Image, tuple[int, ...]]:
     pixels, valid = np.zeros((*shape, header.channels), header.pixels.dtype), np.zeros(shape, bool)
     for piece in source.map(partial(_strided, steps)):
         pixels[piece.window], valid[piece.window] = piece.pixels, piece.valid
-    return Image(pixels, header.axes, valid), tuple(steps)
+    spacing = tuple(np.multiply(steps, header.spacing or 1.0).tolist())
+    return Image(pixels, header.axes, valid, spacing), tuple(steps)
 
 
 def _patch_sides(headers: Sequence[Image], size: float) -> dict[str, int]:
@@ -140,5 +181,7 @@ def _strided(steps: Sequence[int], image: Image, window: Window) -> Piece:
 def _cut(image: Image, inside: Window, place: Window) -> Piece:
     """Return a copy of a part of `image`, which keeps no window alive, to be put at `place`."""
     pixels = image.pixels[inside].copy()
-    finite = np.asarray(np.isfinite(pixels).all(axis=-1))
+    finite = np.ones(pixels.shape[:-1], bool)
+    if pixels.dtype.kind == "f":
+        finite = np.asarray(np.isfinite(pixels).all(axis=-1))
     return Piece(place, pixels, finite if image.valid is None else finite & image.valid[inside])

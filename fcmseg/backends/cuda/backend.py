@@ -181,17 +181,15 @@ class CudaDevice:
             return self.download(taken)
 
     def sweep(self, name: str, arguments: bytes, sites: int) -> None:
+        self._launch(kernels.spatial_sweep(name, len(arguments)), arguments, sites)
+
+    def update(self, arguments: bytes, sites: int, clusters: int) -> None:
+        self._launch(kernels.spatial_update(len(arguments), clusters), arguments, sites)
+
+    def _launch(self, kernel: kernels.Kernel, arguments: bytes, sites: int) -> None:
         with self._gpu.active():
-            kernel = kernels.spatial_sweep(name, len(arguments))
             self._gpu.launch_over(kernel, sites, arguments)
             cuda.Context.synchronize()  # the caller may now drop the pass's buffers
-
-    def update(self, arguments: bytes, sites: int, clusters: int, slots: int) -> Array:
-        with self._gpu.active():
-            sums = self.zeros((slots,), np.int64)
-            kernel = kernels.spatial_update(len(arguments), clusters, slots)
-            self._gpu.launch_over(kernel, sites, arguments, sums.address)
-            return self.download(sums)
 
     def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
         """Return memory that is freed, or kept for another of its size, when the buffer goes."""

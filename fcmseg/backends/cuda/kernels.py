@@ -36,8 +36,6 @@ SHARED_CONSTANTS = {
 }
 # More sums than this a thread would spill from registers, or overflow shared memory.
 MAX_THREAD_SUMS = 88
-# More counts than this would overflow a block's shared memory.
-MAX_SHARED_COUNTS = 12_000
 FLAGS = ("--cubin", "-std=c++17", "-O3", "-ftz=true")
 VALUE_TYPES = {
     "uint8": "unsigned char",
@@ -139,11 +137,10 @@ def spatial_sweep(name: str, argument_bytes: int) -> Kernel:
     return Kernel("spatial/planes.cu", name, f"{argument_bytes}s")
 
 
-def spatial_update(argument_bytes: int, clusters: int, slots: int) -> Kernel:
-    shared = slots - 2 if slots <= MAX_SHARED_COUNTS else 0
+def spatial_update(argument_bytes: int, clusters: int) -> Kernel:
     sites = 4 if clusters <= 16 else 1  # the scores of more would not fit in registers
-    constants = ("CLUSTERS", clusters), ("SHARED_COUNTS", shared), ("GROUP_SITES", sites)
-    return Kernel("spatial/update.cu", "update", f"{argument_bytes}sP", constants)
+    constants = ("CLUSTERS", clusters), ("GROUP_SITES", sites)
+    return Kernel("spatial/update.cu", "update", f"{argument_bytes}s", constants)
 
 
 def _for_rows(dtype: str, channels: int, **more: object) -> tuple[tuple[str, object], ...]:

@@ -31,6 +31,7 @@ class Rule(ABC):
     """The base of all rules: a class is its weighted mean, and the nearest one gives the label."""
 
     is_fuzzy: ClassVar[bool] = False  # whether a sample has a membership of every class
+    has_distances: ClassVar[bool] = True  # whether the objective is a sum of squared distances
     thresholds: Array | None = None  # on the one channel or on luma, if they give the labels
 
     @classmethod
@@ -79,6 +80,10 @@ class Rule(ABC):
     def objective(self, loaded: Loaded, state: Floats) -> float:
         """Return the objective of one state, in feature space."""
         return float(self.step(loaded.sums, state[np.newaxis]).objectives[0])
+
+    def reported(self, objective: float, features: FeatureMap) -> float:
+        """Return an objective that was found in feature space, as a report gives it."""
+        return features.in_metric_units(objective)
 
     def memberships(self, loaded: Loaded, state: Floats) -> Array:
         """Return the (n, c) float32 memberships under a fuzzy rule."""

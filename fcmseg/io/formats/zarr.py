@@ -182,7 +182,7 @@ class ZarrWriter(Writer):
         """Return the tiling whose windows are the store's chunks."""
         if self.tiling.is_tiled:
             return self.tiling
-        extra_bytes = 3 * self.layer.pixel_bytes * (self.layer.kind == "memberships")
+        extra_bytes = 3 * self.layer.pixel_bytes * self.layer.is_detailed
         return Tiling.plan(self.header, (1,) * len(self.header.shape), _CHUNK_BUDGET, extra_bytes)
 
     def _ome_axes(self) -> _Axes | None:

@@ -58,7 +58,7 @@ def in_planes(image: Image, axes: tuple[int, ...]) -> Image:
         return image
     valid = None if image.valid is None else np.moveaxis(image.valid, axes, (-2, -1))
     pixels = np.moveaxis(image.pixels, axes, (-3, -2))
-    return replace(image, pixels=pixels, valid=valid, gaps=None, alpha=None)
+    return replace(image, pixels=pixels, valid=valid, gaps=None, alpha=None, marks=None)
 
 
 def map_planes(

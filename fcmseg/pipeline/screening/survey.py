@@ -1,7 +1,7 @@
 """One look at some rasters: their samples, and the counts that screening starts from."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from typing import NamedTuple, Self, TypeVar
@@ -12,6 +12,7 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held
 from fcmseg.core.features import pixel_rows
+from fcmseg.core.marks import ByNumber, Marks
 from fcmseg.core.samples import Samples, collect
 from fcmseg.core.sampling import Draw
 from fcmseg.errors import InputError
@@ -132,6 +133,19 @@ class Survey:
         _ = self.samples.extent  # By now a pass has gone through every window.
         return reduce(Census.plus, (census for census, _ in self._chunks.counted))
 
+    @property
+    def marks(self) -> Marks | None:
+        """The pixels that are marked for training, or None if the rasters have no marks."""
+        if self.header.marks is None:
+            return None
+
+        def run(work: Callable[[Chunk, Array], ByNumber]) -> Iterable[ByNumber]:
+            if self.rasters[0].is_held:
+                return [_on_marks(work, self.gray, self.header)]
+            return self.machine.run("training", self.rasters, partial(_on_marks, work, self.gray))
+
+        return run
+
     @cached_property
     def _chunks(self) -> "_CountedChunks":
         to_chunk = partial(_window_rows, PixelType.of(self.header.pixels), self.gray)
@@ -192,6 +206,13 @@ def _sketch(image: Image, axes: tuple[int, ...], gray: bool) -> Array | None:
     rows = math.prod(image.shape) // image.shape[axes[1]]
     step = min(rows // SKETCH_ROWS + 1, MAX_SKETCH_STEP)
     return solid_range(in_planes(image, axes), gray, step)
+
+
+def _on_marks(work: Callable[[Chunk, Array], Part], gray: bool, image: Image, *_: Window) -> Part:
+    assert image.marks is not None
+    places = np.nonzero(image.marks)
+    valid = None if image.valid is None else image.valid[places]
+    return work(pixel_rows(image.pixels[places], valid, gray, Threads(1)), image.marks[places])
 
 
 def _window_rows(pixel_type: PixelType, gray: bool, image: Image) -> Chunk:

@@ -57,6 +57,7 @@ def build_viewer(
         "layers": b64encode(zlib.compress(np.stack(layers, axis=1).tobytes(), 3)).decode(),
         "steps": UNCERTAINTY_STEPS,
         "colours": colours.tolist(),
+        "numbers": result.numbers,
         "palette": palette.tolist(),
         "start": _first_plane(labels),
     }

@@ -1,7 +1,5 @@
 """What sfcm achieves with its defaults, on outside images and on those made here."""
 
-from functools import partial
-
 import imageio.v3 as iio
 import nibabel
 import numpy as np
@@ -22,10 +20,6 @@ TARGETS = [
 ]
 
 
-def mean_accuracy(draw, truth):
-    return np.mean([accuracy(as_bytes(draw(seed)), truth) for seed in range(5)])
-
-
 @pytest.mark.parametrize(("spoil", "amount", "target"), TARGETS)
 @pytest.mark.parametrize("seed", range(5))
 def test_published_phantom(spoil, amount, target, seed):
@@ -33,7 +27,7 @@ def test_published_phantom(spoil, amount, target, seed):
     assert accuracy(as_bytes(spoil(truth / 255, amount, seed)), truth) >= target
 
 
-@pytest.mark.parametrize(("depth", "bias", "target"), [(0, False, 91.0), (0.2, True, 90.5)])
+@pytest.mark.parametrize(("depth", "bias", "target"), [(0, False, 91.0), (0.2, True, 92.3)])
 def test_brain_volume(depth, bias, target):
     t1, mask, truth = (
         np.asarray(nibabel.load(outside_data(f"mri/{name}.nii.gz")).dataobj)
@@ -51,14 +45,16 @@ def test_brain_volume(depth, bias, target):
         (speckle, 0.2, 99.8),
     ],
 )
-def test_large_regions_under_heavy_noise(spoil, amount, target):
+@pytest.mark.parametrize("seed", range(5))
+def test_large_regions_under_heavy_noise(spoil, amount, target, seed):
     truth = phantoms.shapes()
-    assert mean_accuracy(partial(spoil, grey(truth, 0, 2 / 3), amount), truth) >= target
+    assert accuracy(as_bytes(spoil(grey(truth, 0, 2 / 3), amount, seed)), truth) >= target
 
 
-def test_impulses_on_an_image_that_has_no_other_values():
+@pytest.mark.parametrize("seed", range(5))
+def test_impulses_on_an_image_that_has_no_other_values(seed):
     truth = phantoms.shapes()
-    assert mean_accuracy(partial(salt_and_pepper, grey(truth, 0, 1), 0.3), truth) >= 99.8
+    assert accuracy(as_bytes(salt_and_pepper(grey(truth, 0, 1), 0.3, seed)), truth) >= 99.8
 
 
 def test_colour():
@@ -81,7 +77,7 @@ def test_fine_structure_with_mixed_boundary_pixels_gets_a_weak_pull():
     pixels = gaussian(gaussian_filter(grey(truth), 0.5), 0.005)
     automatic = accuracy(pixels, truth)
     assert automatic > accuracy(pixels, truth, algo="fcm") + 1
-    assert automatic > accuracy(pixels, truth, smoothing=10) + 3
+    assert automatic > accuracy(pixels, truth, smoothing=20) + 3
 
 
 @pytest.mark.parametrize("variance", [0, 1e-4, 1e-3, 2e-3])

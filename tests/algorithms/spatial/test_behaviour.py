@@ -44,7 +44,9 @@ def test_result_describes_its_own_labels():
     np.testing.assert_array_equal(memberships[mask].argmax(axis=-1) + 1, result.labels[mask])
     np.testing.assert_array_equal(result.counts, np.bincount(result.labels[mask])[1:])
     means = [NOISY[result.labels == label].mean() for label in (1, 2, 3)]
-    np.testing.assert_allclose(result.centers[:, 0], means, atol=1e-3)
+    np.testing.assert_allclose(result.means[:, 0], means)
+    # The centers are the means before the last labelling, which moves a few pixels.
+    np.testing.assert_allclose(result.centers[:, 0], means, atol=0.1)
     error = np.square(result.image - NOISY.astype(float))[mask].mean()
     assert result.psnr == pytest.approx(10 * np.log10(255**2 / error))
     assert result.thresholds is None
@@ -113,6 +115,13 @@ def test_tiny_and_flat_images(shape, spread, bias):
     assert result.labels.shape == shape
     np.testing.assert_array_equal(np.unique(result.labels), np.arange(len(result.centers)) + 1)
     np.testing.assert_allclose(result.memberships().sum(axis=-1), 1, atol=1e-6)
+
+
+def test_a_class_that_smoothing_erases_is_reported():
+    pixels = np.where(np.random.default_rng(0).random(TRUTH.shape) < 0.01, 1.0, 0.0)
+    result = sfcm(gaussian(pixels, 0.005), 2, smoothing=1000)
+    assert result.counts[1] == 0
+    assert "Smoothing has left class 2 empty. Lower --smoothing." in result.warnings
 
 
 def test_a_flat_image_has_no_shading_to_find():

@@ -33,6 +33,11 @@ def test_lone_pixels_that_are_a_class_of_their_own_stay(variance):
     assert least_dice(as_bytes(gaussian(grey(truth), variance)), truth) > 0.98
 
 
+def test_clean_strokes_that_lie_close_are_not_blurred_together():
+    strokes = (X % 4 < 2) & (Y % 5 < 4) & (phantoms.blobs(X.shape, 2, 8) == 1)
+    assert accuracy(as_bytes(gaussian(grey(strokes * 1), 4e-4)), strokes * 1) == 100
+
+
 @pytest.mark.parametrize("share", [0.01, 0.03])
 def test_sparse_impulses_do_not_cost_thin_lines(share):
     truth = phantoms.lines()
@@ -82,15 +87,20 @@ def test_other_kinds_of_noise(spoil, target):
     assert accuracy(spoil(grey(truth), np.random.default_rng(0)), truth) > target
 
 
+def test_noise_that_is_clipped_at_both_ends_is_not_taken_for_classes():
+    truth = phantoms.shapes()
+    assert accuracy(as_bytes(gaussian(grey(truth), 1.0)), truth) > 90
+
+
 def test_a_blank_surround_does_not_strengthen_the_pull():
     pixels = gaussian(gaussian_filter(grey(phantoms.blobs((96, 96), 3, 2), 0.4, 0.8), 0.7), 0.001)
-    alone = segment(pixels, 3, algo="sfcm").model.fit.strength
-    surrounded = segment(np.pad(pixels, 80), 4, algo="sfcm").model.fit.strength
+    alone = segment(pixels, 3, algo="sfcm").model.spatial.strength
+    surrounded = segment(np.pad(pixels, 80), 4, algo="sfcm").model.spatial.strength
     assert surrounded == pytest.approx(alone, rel=0.25)
 
 
 def test_bands_on_gradual_shades_do_not_creep():
     pixels = pictures.photo((1200, 900)).image.pixels
     spatial, plain = (segment(pixels, 8, algo=algo) for algo in ("sfcm", "fcm"))
-    assert len(spatial.model.fit.history) < 40
+    np.testing.assert_array_equal(spatial.centers, plain.centers)
     assert spatial.psnr > plain.psnr - 0.3

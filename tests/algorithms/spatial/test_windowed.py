@@ -1,17 +1,19 @@
 """sfcm fitted on patches and applied in windows: no seams, and the accuracy of a fit in memory."""
 
 import json
+import pickle
 import tracemalloc
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 
-from fcmseg import segment
-from fcmseg.algorithms.spatial import label_bytes, max_halo, probe_bytes, windowed
-from fcmseg.algorithms.spatial.bias import BiasField
+from fcmseg import algorithms, segment
+from fcmseg.algorithms.spatial import label_bytes, max_halo, probe_bytes
+from fcmseg.algorithms.spatial.fit import add_spatial_term
+from fcmseg.algorithms.spatial.labeller import Labeller
 from fcmseg.algorithms.spatial.sampling import overview, sample_patches
-from fcmseg.algorithms.spatial.windowed import Labeller, fit_sampled
 from fcmseg.api import segment_image
 from fcmseg.backends import choose_backend
 from fcmseg.bench import phantoms
@@ -24,6 +26,7 @@ from tests.algorithms.spatial.windows import CPU, Cut, apply, fit, survey_of
 
 TRUTH, VOLUME = phantoms.shapes(200), phantoms.blobs((44, 50, 60), 3, 4)
 NOISY = as_bytes(gaussian(grey(TRUTH), 0.05))
+SOFT = gaussian(gaussian_filter(grey(phantoms.blobs((150, 170), 3, 4)), 2), 2e-4)[..., np.newaxis]
 PATCHES = phantoms.blobs((150, 170), 5, 8)
 
 
@@ -33,6 +36,10 @@ def noisy(truth, variance=0.03, seed=0):
 
 def lit(truth, brightness=1.0, seed=0):
     return gaussian(brightness * shaded(grey(truth, 0.25, 0.65), 0.4), 0.003, seed)
+
+
+def hazy(truth):
+    return gaussian(grey(truth, 0, 0.4) + shaded(np.ones(truth.shape), 0.2) - 0.8, 0.002)
 
 
 def with_holes(pixels):
@@ -46,7 +53,7 @@ def share_right(labels, truth):
 
 
 def centers_only(model):
-    return replace(model, spatial=model.spatial._replace(histograms=None))
+    return replace(model, spatial=model.spatial._replace(filters=0, histograms=None, spreads=None))
 
 
 # An image, its windows' shape and the options.
@@ -61,6 +68,10 @@ CASES = {
     "volume": (Image(noisy(VOLUME), "ZYX", spacing=(2, 1, 1)), (22, 49, 20), {}),
     "thin volume": (Image(noisy(np.dstack([TRUTH] * 3)), "XYZ"), (80, 80, 1), {}),
     "time series": (Image(noisy(np.stack([TRUTH, TRUTH.T])), "TYX"), (1, 90, 120), {}),
+    "little noise": (Image(SOFT, "YX"), (64, 37), {}),
+    "mixture": (Image(SOFT, "YX"), (64, 37), {"algo": "gmm", "smoothing": "auto"}),
+    "noisy mixture": (Image.from_array(NOISY), (64, 37), {"algo": "gmm", "smoothing": "auto"}),
+    "haze": (Image.from_array(hazy(TRUTH)), (50, 60), {"algo": "gmm", "bias": True}),
     "line": (Image(noisy(TRUTH.ravel()), "X"), (7001,), {}),
     **{
         str(options): (
@@ -95,6 +106,11 @@ def test_windows_agree_with_a_fit_in_memory(image, shape, options):
         np.testing.assert_array_equal(labels == 0, result.labels == 0)
         assert np.mean(labels == result.labels) > 0.98
         np.testing.assert_array_equal((memberships.argmax(-1) + 1) * (labels > 0), labels)
+
+
+def test_a_labeller_is_small_enough_to_send_to_workers():
+    source = Cut(Image(np.broadcast_to(np.uint8(0), (9000, 9000, 1)), "YX"))
+    assert len(pickle.dumps(Labeller(fit([Cut(NOISY)]), source, CPU))) < 50_000
 
 
 def test_a_narrower_halo_would_leave_seams(monkeypatch):
@@ -190,14 +206,13 @@ def test_centers_alone_keep_their_numbers_in_an_image_that_lacks_a_class():
 @pytest.mark.parametrize(
     ("image", "options"),
     [
-        (as_bytes(grey(TRUTH)), {}),
-        (NOISY, {"smoothing": 0}),
+        (as_bytes(grey(np.indices((40, 40)).sum(axis=0) % 3)), {}),
         (np.ones((40, 40)), {"bias": True}),
         (Image(noisy(TRUTH[100]), "T"), {}),
     ],
 )
-def test_plain_fcm_is_the_answer_where_it_is_in_memory(image, options):
-    assert fit([Cut(image)], **options) is None
+def test_an_image_without_regions_or_space_keeps_its_model_by_value(image, options):
+    assert fit([Cut(image)], **options).by_value
 
 
 @pytest.mark.parametrize("stored", [lambda model: model, centers_only])
@@ -223,7 +238,7 @@ def test_a_stored_model_is_exact_and_small():
     np.testing.assert_equal(Model.from_dict(stored).spatial, model.spatial)
     assert len(json.dumps(stored)) < 6000
     bare = Model.from_dict(centers_only(model).to_dict())
-    assert bare.spatial == (model.fit.strength, True, None)
+    assert bare.spatial[:5] == (model.spatial.strength, True, 0, None, None)
     assert "spatial" not in segment(NOISY, 3, "sfcm", smoothing=0).model.to_dict()
 
 
@@ -243,6 +258,8 @@ def test_a_stored_model_is_exact_and_small():
         ("counts", ""),
         ("redundancy", [0]),
         ("filters", -1),
+        ("reference", []),
+        ("reference", [[1, 2]]),
     ],
 )
 def test_a_damaged_model_is_refused(key, value):
@@ -253,9 +270,18 @@ def test_a_damaged_model_is_refused(key, value):
         Model.from_dict(stored)
 
 
+@pytest.mark.parametrize("spreads", [{}, {"variances": [1, 1, 0], "weights": [1] * 3}, None])
+def test_damaged_spreads_are_refused(spreads):
+    stored = segment(SOFT, 3, "sfcm").model.to_dict()
+    np.testing.assert_equal(Model.from_dict(stored).spatial.to_dict(), stored["spatial"])
+    stored["spatial"]["spreads"] = spreads
+    with pytest.raises(InputError, match="damaged"):
+        Model.from_dict(stored)
+
+
 def test_a_spatial_term_that_does_nothing_is_refused():
     with pytest.raises(InputError, match="damaged"):
-        Model.from_dict(stored_model() | {"spatial": {"strength": 0, "bias": False}})
+        Model.from_dict(stored_model() | {"spatial": {"strength": 0, "bias": False, "filters": 0}})
 
 
 def test_a_strength_that_would_overflow_is_refused():
@@ -287,7 +313,9 @@ def test_memory_stays_within_the_plan(side, channels, clusters):
     source, plan = Cut(Image(pixels, "YX"), (200, 200)), (truth.size, channels, clusters)
     settings = Options(algo="sfcm", clusters=clusters, smoothing=3, max_iter=3)
     survey = survey_of([source], gray=False)
-    model, sampled = peak_bytes(lambda: fit_sampled([source], settings, survey, CPU))
+    plain = algorithms.fit(survey, settings)
+    (model, _), sampled = peak_bytes(lambda: add_spatial_term(plain, [source], survey, settings))
+    model = replace(model, spatial=model.spatial._replace(filters=2))  # which takes the most
     labeller, window = Labeller(model, source, CPU), (slice(0, side),) * 2
     _, labelling = peak_bytes(lambda: labeller.label(source.image, window, (), CPU).at(slice(9)))
     _, fitting = peak_bytes(lambda: segment_image(source.image, settings, device="cpu"))
@@ -303,12 +331,6 @@ def test_cuda_leaves_no_seams_and_agrees_with_the_cpu():
     cut, whole = (apply(model, Cut(pixels, shape), cuda)[0] for shape in ((64, 20), None))
     np.testing.assert_array_equal(cut, whole)
     assert np.mean(whole == apply(model, Cut(pixels))[0]) > 0.998
-
-
-def test_a_runaway_bias_field_leaves_the_patches_finite(monkeypatch):
-    runaway = BiasField(np.array([[0, 199]] * 2), np.array([[1, 0]]), np.array([1e4]), np.zeros(1))
-    monkeypatch.setattr(windowed, "_at_one_brightness", lambda _: [runaway])
-    assert np.isfinite(fit([Cut(NOISY)], bias=True).centers).all()
 
 
 def test_left_out_pixels_have_no_say_in_the_patches():

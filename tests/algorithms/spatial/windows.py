@@ -6,15 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from fcmseg.algorithms.spatial.windowed import Labeller, fit_sampled
+from fcmseg import algorithms
+from fcmseg.algorithms.spatial.fit import add_spatial_term
+from fcmseg.algorithms.spatial.labeller import Labeller
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.core.chunks import Held
 from fcmseg.core.features import pixel_rows
 from fcmseg.core.samples import collect
 from fcmseg.image import Image
+from fcmseg.model import PixelType
 from fcmseg.options import Options
 from fcmseg.pipeline.passes import padded, within
-from fcmseg.threads import Threads
+from fcmseg.threads import Threads, one_blas_thread
 
 CPU = CpuBackend(Threads(1))
 
@@ -56,11 +59,15 @@ def survey_of(inputs, gray):
     return collect(Held(rows), CPU)
 
 
-def fit(inputs, clusters=3, backend=CPU, **settings):
-    options = Options(algo="sfcm", clusters=clusters, **settings)
-    return fit_sampled(inputs, options, survey_of(inputs, options.space == "gray"), backend)
+@one_blas_thread()
+def fit(inputs, clusters=3, algo="sfcm", **settings):
+    options = Options(algo=algo, clusters=clusters, **settings)
+    samples = survey_of(inputs, options.space == "gray")
+    model = algorithms.fit(samples, options, pixel_type=PixelType.of(inputs[0].header.pixels))
+    return add_spatial_term(model, inputs, samples, options)[0] if options.is_spatial else model
 
 
+@one_blas_thread()
 def apply(model, source, backend=CPU):
     """Return the labels and memberships of `source`, put together from its padded windows."""
     labeller, shape = shipped(Labeller(model, source, backend)), source.image.shape

@@ -33,7 +33,12 @@ _NOT_OME_DTYPES = ("float16", "int64", "uint64")
 # What a tile's offset and size take, in our table and as tifffile's Python numbers.
 _TABLE_BYTES_PER_TILE = 200
 # These names are hashed into an OME file's UUID.
-_UUID_NAMES = {"image": "Classes", "labels": "Labels", "memberships": "Memberships"}
+_UUID_NAMES = {
+    "image": "Classes",
+    "labels": "Labels",
+    "memberships": "Memberships",
+    "corrected": "Corrected",
+}
 _deflate: Any = partial(imagecodecs.deflate_encode, level=1)
 
 
@@ -48,8 +53,8 @@ class TiffWriter(Writer):
         is_segmented = layer.kind == "image"
         self._is_rgb = is_segmented and self.source.rgb and layer.channels == 3
         self._icc = matching_profile(header, layer.channels) if is_segmented else None
-        # Memberships are noise to a compressor, which would only cost time.
-        self._is_deflated = layer.kind != "memberships"
+        # Floats are noise to a compressor, which would only cost time.
+        self._is_deflated = not layer.is_detailed
         marked = None if layer.has_alpha else layer.with_nodata(self.source.nodata)
         self._nodata_tags = [(NODATA_TAG, 2, 0, repr(marked.fill.item()), True)] if marked else []
         # Where the classes leave no value for nodata, alpha marks the gaps.

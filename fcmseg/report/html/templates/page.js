@@ -104,7 +104,8 @@ function describePixel(event) {
   const pixel = row * data.width + index((event.clientX - box.left) / box.width, data.width);
   const { labelAt, uncertainty } = currentLayers();
   const doubt = pixel in uncertainty ? `, uncertainty ${(uncertainty[pixel] / data.steps).toFixed(2)}` : "";
-  one("#readout").textContent = labelAt(pixel) ? `Class ${labelAt(pixel)}${doubt}` : "Left out";
+  const number = data.numbers[labelAt(pixel) - 1];
+  one("#readout").textContent = labelAt(pixel) ? `Class ${number}${doubt}` : "Left out";
 }
 
 function connectControls() {
