@@ -8,7 +8,7 @@ import numpy as np
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import Backend
-from fcmseg.core.chunks import Chunk, clamp_rows
+from fcmseg.core.chunks import Chunk, Held, clamp_rows
 from fcmseg.core.features import FeatureMap, to_lab
 from fcmseg.core.samples import Samples, collect
 from fcmseg.core.sampling import quantiles
@@ -86,11 +86,24 @@ def _unclamped_space(samples: Samples, options: Options, peak: float | None) -> 
     if not options.is_euclidean:
         scale = np.array([_power_of_two(half) for half in corners[1] / 2 - corners[0] / 2])
         rough = replace(base, offset=_bulk(base, samples)[1], scale=scale)
-        base = _standardised(rough, samples, options.metric)
+        # A mixture learns its own covariances, so the draw's are enough, and save a pass.
+        measured = (
+            _drawn(samples)
+            if options.algorithm.max_features and options.metric == "diagonal"
+            else samples
+        )
+        base = _standardised(rough, measured, options.metric)
         # No sample is more standard deviations from the mean than this, nor is the median.
         corners = np.outer([-2, 2], np.full(len(base.offset), math.sqrt(max(extent.weight, 1))))
     low, middle, high = _bulk(base, samples)
     return _scaled(base, low, middle, high, corners)
+
+
+def _drawn(samples: Samples) -> Samples:
+    """Return the samples' draw, with one pixel at each of their extremes, lest it miss a class."""
+    draw, extent = samples.draw, samples.extent
+    rows = Chunk(np.vstack([draw.values, extent.low, extent.high]), np.append(draw.weights, [1, 1]))
+    return Samples(Held([rows]), samples.backend)
 
 
 def principal_space(samples: Samples, space: FeatureSpace, size: int) -> FeatureSpace:

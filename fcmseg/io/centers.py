@@ -11,6 +11,7 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _COLOUR = re.compile(r"#?[0-9a-f]{6}", re.IGNORECASE)
 # Columns under these headings say which class a row is. The first is a data frame's index.
 _NAME_HEADINGS = ("", "class", "cluster", "label", "id", "index", "name")
+_SUMMARY_NAMES = ("total", "sum", "mean", "average")
 _COLOUR_HEADINGS = ("r", "g", "b"), ("red", "green", "blue")
 # By the delimiter. Between tabs, 1,234 could as well be a thousand, and so is refused.
 _DECIMAL_COMMAS = {";": r"(?<=\d),(?=\d)", "\t": r"(?<=\d),(?=\d)(?!\d{3}\b)"}
@@ -61,6 +62,9 @@ def _table_centers(text: str) -> tuple[Center, ...]:
         headings = [cell.lower() for cell in lines.pop(first)]
     if not lines:
         raise ValueError("it holds no numbers or hex colours")
+    for number, row in lines.items():
+        if row[0].lower() in _SUMMARY_NAMES:
+            raise ValueError(f"line {number} is a {row[0]}, and not a class")
     width = max(map(len, lines.values()))
     rows = {number: row + [""] * (width - len(row)) for number, row in lines.items()}
     columns = _value_columns(list(rows.values()), headings)

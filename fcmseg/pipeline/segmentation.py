@@ -23,7 +23,7 @@ from fcmseg.pipeline.passes import Machine, Raster
 from fcmseg.pipeline.screening import Screened, screen
 from fcmseg.pipeline.screening.blank import is_featureless
 from fcmseg.pipeline.screening.strays import safe_for
-from fcmseg.pipeline.screening.survey import Survey, weighted_rows
+from fcmseg.pipeline.screening.survey import Survey
 from fcmseg.result import Labelled, Maps, Result
 from fcmseg.threads import FORK_LOCK
 
@@ -128,11 +128,14 @@ class Segmentation:
         """
         given, machine = self._given, self._machine
         screened = screen([raster], self._options, given, machine, home)
-        survey, findings, field = screened.whole, screened.findings, None
-        with closing(Workspace(survey.samples.backend)) as workspace:
+        findings, extent, field = screened.findings, screened.whole.samples.extent, None
+        with closing(Workspace(screened.whole.samples.backend)) as workspace:
             if (model := given) is None:
                 model, field = _fit(screened, workspace)
-            raster, fitted, smoother = screened.for_labelling(model), perf_counter(), None
+            if screened.whole is not screened.open:  # the fit's copy is of no use for labelling
+                workspace.close()
+            fitted, survey, smoother = perf_counter(), screened.for_labelling(model), None
+            raster = survey.rasters[0]
             header = raster.header
             if not model.by_value:
                 with FORK_LOCK:
@@ -141,20 +144,17 @@ class Segmentation:
 
                 source = Input(header, partial(machine.run, "sampling", [raster]))
                 smoother = Smoother(model, source, home, field)
-            objective, extent = None if given else _last_objective(model), survey.samples.extent
+            objective = None if given else _last_objective(model)
             labeller = Labeller(
                 model, header.shape, extent, findings, machine.device, objective, smoother
             )
 
             if (pixels := survey.pixels) is not None:
                 (rows,) = survey.samples.source.map(lambda chunk: chunk)
-                if header.gaps is not None:  # which are now completed from the centers
-                    pixels = weighted_rows(header, survey.gray, home.threads)
-                    rows = pixels.compacted()
                 window = raster.windows[0]
                 self._held = labeller.assign(header, window, pixels, rows, workspace)
                 self._totals = labeller.measure(self._held, workspace, header, lazy=True)
-            elif (distinct := survey.samples.distinct) and model.by_value and findings.is_plain:
+            elif findings.is_plain and model.by_value and (distinct := survey.samples.distinct):
                 assigned = labeller.assign_by_value(distinct, distinct, workspace)
                 self._totals = labeller.measure(assigned, workspace, None)
         return raster, labeller, fitted

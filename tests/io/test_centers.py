@@ -53,6 +53,7 @@ def test_tables(tmp_path, text, centers):
         (b"1,2\n3\n", "line 2 has nothing"),
         (b"1,2\n\n3,4o\n", "line 3 has '4o'"),
         (b"1\t1,234\n2\t5\n", "line 1 has '1,234'"),
+        (b"a,1,2\nb,3,4\nTotal,4,6\n", "line 3 is a Total"),
         (b"\x89PNG", "not UTF-8"),
     ],
 )

@@ -1,5 +1,6 @@
 """Adds the neighbour term and the bias field to a model that was fitted by value."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -29,6 +30,9 @@ from fcmseg.threads import Threads
 MAX_STRENGTH = 12.0
 # Below this coherence, neighbours are too seldom alike to have a say.
 MIN_COHERENCE = 0.25
+# Relabelled pixels are structure if this share of them, beyond chance, adjoin a like one. Fewer
+# than that share of all pixels count as so many, since they do little harm and show little.
+MAX_STRUCTURE, MIN_CHANGED_SHARE = 0.08, 0.02
 
 
 def add_spatial_term(
@@ -78,17 +82,15 @@ def learn_term(
     """
     rows = Chunk.of_pixels(image.pixels, image.valid)
     probe = Probe(lattice_of(image), rows, model.features, options.seed, backend)
-    labels, partner_labels = (
-        _by_value(model, probe.read(probe.features, offsets)) for offsets in probe.pairs
-    )
-    strength, coherence = options.strength, probe.coherence(labels, partner_labels)
+    by_value = [_by_value(model, probe.read(probe.features, at)) for at in probe.pairs]
+    labels, strength, coherence = by_value[0], options.strength, probe.coherence(*by_value)
     if is_auto := strength == "auto":
         strength = USUAL_STRENGTH * coherence * (coherence >= MIN_COHERENCE)
     spreads = likelihood.spreads_of(model, probe.values, labels, weighted=not fixed)
     term = SpatialTerm(float(strength), options.bias, spreads=spreads)
     smooth, centers = replace(model, spatial=term), model.feature_centers
     if options.strength and (guide := find_guide(probe, centers, labels, options, fixed=fixed)):
-        smooth = _under_noise(model, probe, guide, options, fixed=fixed)
+        smooth = _under_noise(model, probe, guide, by_value, options, fixed=fixed) or smooth
     assert smooth.spatial
     if smooth.spatial.strength and not (is_auto and _erases_a_class(smooth, probe)):
         return smooth
@@ -104,16 +106,30 @@ def _erases_a_class(model: Model, probe: Probe) -> bool:
 
 
 def _under_noise(
-    model: Model, probe: Probe, guide: Guide, options: Options, *, fixed: bool
-) -> Model:
+    model: Model,
+    probe: Probe,
+    guide: Guide,
+    by_value: list[Array],
+    options: Options,
+    *,
+    fixed: bool,
+) -> Model | None:
     """Return the model of a guide's classes, learned from its labels and once more from their own.
 
     A second time mends the guide's blurred edges. More would let a class creep over its rim.
+    Return None if those labels overrule structure in the pairs' labels `by_value`, and not noise.
     """
     term = SpatialTerm(USUAL_STRENGTH, options.bias, 1 + guide.blurs)
     first = likelihood.learn(replace(model, spatial=term), probe, guide.labels, fixed=fixed)
     classes = MeanField(first, probe.planes, probe.features).classes
     paired = [probe.read(classes, at)[0].astype(np.intp) for at in probe.pairs]
+    # Noise that is not white adjoins too, and would pass for structure.
+    if (
+        guide.is_white
+        and options.strength == "auto"
+        and _overrules_structure(probe, paired, by_value)
+    ):
+        return None
     # Fine structure lowers the agreement, and small objects on a wide ground the coherence.
     order = probe.agreement(*paired) * max(probe.coherence(*paired), MIN_COHERENCE)
     learned = likelihood.learn(first, probe, paired[0], fixed=fixed)
@@ -128,6 +144,20 @@ def _under_noise(
             )
         fit = replace(fit, scores=None, warnings=tuple(warnings))
     return replace(learned, spatial=learned.spatial._replace(strength=strength), fit=fit)
+
+
+def _overrules_structure(probe: Probe, smooth: list[Array], by_value: list[Array]) -> bool:
+    """Return whether the pixels that smoothing relabels adjoin each other more than noise would."""
+    inside, size = probe.paired & (smooth[0] == smooth[1]), int(by_value[0].max()) + 1
+    cells, shape = smooth[0] * size + by_value[0], (int(smooth[0].max()) + 1, size)
+    counts, repeats = (
+        np.bincount(cells[chosen], minlength=math.prod(shape)).reshape(shape)
+        for chosen in (inside, inside & (by_value[0] == by_value[1]))
+    )
+    is_changed = np.arange(size) != counts.argmax(axis=1, keepdims=True)
+    by_chance = counts**2 / counts.sum(axis=1, keepdims=True).clip(min=1)
+    changed = max(counts[is_changed].sum(), MIN_CHANGED_SHARE * counts.sum())
+    return bool((repeats - by_chance)[is_changed].sum() > MAX_STRUCTURE * changed)
 
 
 def _by_value(model: Model, features: Array) -> Array:

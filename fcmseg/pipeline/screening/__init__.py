@@ -45,6 +45,7 @@ class Screened:
         """Return the rasters with these fills left out too. Each comes with its count of pixels."""
         if not fills:
             return self
+        self._free_copies()
         change = partial(fill.without_fills, tuple(each for each, _ in fills))
         return Screened(self.marked.mapped(change), self.options, (*self.fills, *fills))
 
@@ -93,12 +94,12 @@ class Screened:
             self.fills, incomplete, empty, census.translucent, census.has_alpha, is_signed
         )
 
-    def for_labelling(self, model: Model) -> Raster:
-        """Return the first raster, with each gap completed from the model's nearest center."""
-        raster = self.open.rasters[0]
-        if not self.open.census.incomplete:
-            return raster
-        return raster.mapped(partial(gaps.Prototypes.of_model(model).complete, self._threads))
+    def for_labelling(self, model: Model) -> Survey:
+        """Return the pixels with each gap completed from the model's nearest center."""
+        if self.whole is self.open:
+            return self.open
+        self._free_copies()
+        return self.open.mapped(partial(gaps.Prototypes.of_model(model).complete, self._threads))
 
     def for_fit(self) -> tuple[Survey, Options, Screen]:
         """Return the pixels to fit, the options with their metric chosen, and what was decided."""
@@ -127,6 +128,11 @@ class Screened:
             header.channels == 3 and header.pixels.dtype == np.uint8 and header.subject != "map"
         )
         return is_drawing or is_blank(self.usual)
+
+    def _free_copies(self) -> None:
+        """Forget the surveys that hold copies of an image in memory. A later use remakes them."""
+        for name in "whole", "usual":
+            vars(self).pop(name, None)
 
     @property
     def _threads(self) -> Threads:

@@ -1,6 +1,8 @@
 """Kinds of image on which smoothing easily does harm, or a start easily misses a class."""
 
 import numpy as np
+import PIL.Image
+import PIL.ImageDraw
 import pytest
 from scipy.ndimage import gaussian_filter
 
@@ -36,6 +38,18 @@ def test_lone_pixels_that_are_a_class_of_their_own_stay(variance):
 def test_clean_strokes_that_lie_close_are_not_blurred_together():
     strokes = (X % 4 < 2) & (Y % 5 < 4) & (phantoms.blobs(X.shape, 2, 8) == 1)
     assert accuracy(as_bytes(gaussian(grey(strokes * 1), 4e-4)), strokes * 1) == 100
+
+
+@pytest.mark.parametrize(("size", "classes"), [(16, 2), (22, 2), (14, 4)])
+def test_small_noisy_text_is_not_blurred_away(size, classes):
+    page = PIL.Image.new("L", (200, 160))
+    pen = PIL.ImageDraw.Draw(page)
+    pen.fontmode = "1"
+    for line, top in enumerate(range(0, 150, 2 * size)):
+        pen.text((3, top), "Segment of text", 1 + line % (classes - 1), font_size=size)
+    truth = np.array(page, int)
+    pixels = as_bytes(gaussian(gaussian_filter(grey(truth), 0.5), 0.04 / classes**2))
+    assert accuracy(pixels, truth) > accuracy(pixels, truth, algo="fcm") + 0.5
 
 
 @pytest.mark.parametrize("share", [0.01, 0.03])

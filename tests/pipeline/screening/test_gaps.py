@@ -1,11 +1,14 @@
 """A pixel that lacks some bands is labelled from the rest, and pulls no center."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import rasterio
 
 import fcmseg
 from fcmseg.options import ALGORITHMS
+from fcmseg.pipeline.memory import IMAGE_COPIES
 from tests.cli.helpers import report, reports
 from tests.pipeline.helpers import TIGHT, stored
 from tests.pipeline.screening.scenes import (
@@ -160,3 +163,14 @@ def test_gaps_fill_and_strays_in_one_image():
     pixels[:20, :30, [0, 1, 3, 4]], truth[:20, :30] = -9999, 0
     pixels[50, 50], truth[50, 50] = [1e6, 1e6, np.nan, 1e6, 1e6], -1
     assert len(segment(pixels, truth).notes) == 5
+
+
+def test_all_three_together_take_no_more_memory_than_an_image_is_planned_for():
+    pixels, _ = scene(MEANS, 30, "f4", (1200, 1200))
+    pixels[:200, :300], pixels[500:700, :, 2], pixels[900, 900] = -9999, np.nan, 1e6
+    tracemalloc.start()
+    result = fcmseg.segment(pixels, 3, channel_axis=-1, threads=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(result.notes) == 4
+    assert peak < IMAGE_COPIES * pixels.nbytes
