@@ -15,7 +15,7 @@ import numpy as np
 from fcmseg.api import segment_image
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.bench.peers import Library
-from fcmseg.bench.pictures import LabelledPicture
+from fcmseg.bench.pictures import LabelledPicture, labelled_pixels
 from fcmseg.bench.table import Column, Row, Table, Timing
 from fcmseg.bench.timing import Setup, stopwatch
 from fcmseg.errors import InputError
@@ -58,7 +58,7 @@ class Case:
     def of(cls, picture: LabelledPicture) -> "Case":
         """Return the case of a picture, reading its truth as `fcmseg segment --truth` does."""
         image, truth, known = picture.read()
-        valid = segment_image(image, Options(algo="kmeans", clusters=2), device="cpu").labels != 0
+        valid = labelled_pixels(image)
         scored = valid if known is None or picture.truth_as != "auto" else valid & known
         if picture.truth_as == "objects" or (
             picture.truth_as == "auto"

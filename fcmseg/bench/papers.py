@@ -8,23 +8,23 @@ from functools import partial
 
 from fcmseg.api import segment_image
 from fcmseg.bench import pictures, textbook
-from fcmseg.bench.pictures import Picture
+from fcmseg.bench.pictures import PLAIN, Picture
 from fcmseg.bench.table import Row, Table, Timing, with_ratios
 from fcmseg.bench.timing import Setup, stopwatch
 from fcmseg.options import Options
 
 PAPER_SIZES = ((256, 256), (512, 420), (555, 434), (680, 660))
-IFCM = Options(algo="ifcm", clusters=8)
+IFCM = replace(PLAIN, algo="ifcm", init="distance")
 SPEED_NOTE = (
     "Textbook FCM is float64 NumPy on every pixel, from ifcm's centers after one step until no "
     "membership moves by 1e-5. Its iterations and quality come from that fit on distinct values."
 )
 CLUSTERS = (3, 4, 7)
 PAPER_METHODS = {
-    "K-means": Options(algo="kmeans", init="random", accelerate=False),
-    "T-FFCM": Options(algo="fcm", init="random", accelerate=False),
-    "PSO-FFCM": Options(algo="fcm", init="pso", accelerate=False),
-    "firefly": Options(algo="firefly", accelerate=False),
+    "K-means": replace(PLAIN, algo="kmeans", init="random", accelerate=False),
+    "T-FFCM": replace(PLAIN, algo="fcm", init="random", accelerate=False),
+    "PSO-FFCM": replace(PLAIN, algo="fcm", init="pso", accelerate=False),
+    "firefly": replace(PLAIN, algo="firefly", accelerate=False),
 }
 
 
@@ -63,7 +63,7 @@ def quality(setup: Setup) -> Iterator[Table]:
     for picture in setup.pictures or [pictures.bundled("camera.png")]:
         # On several channels no optimum is known, and `kmeans` takes the best of many starts.
         reference = "optimum" if picture.image.channels == 1 else "restarts"
-        methods = PAPER_METHODS | {reference: Options(algo="kmeans")}
+        methods = PAPER_METHODS | {reference: replace(PLAIN, algo="kmeans")}
         rows: list[Row] = []
         for clusters in CLUSTERS:
             group = []

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -11,16 +12,16 @@ import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.bench import pictures
-from fcmseg.bench.pictures import Picture
+from fcmseg.bench.pictures import PLAIN, Picture
 from fcmseg.bench.table import Column, Row, Table, show_ratio, with_ratios
 from fcmseg.bench.timing import Setup
 from fcmseg.options import Options
 from fcmseg.result import Result
 
 Clusters = tuple[Array, Array]  # the centers and the labels
-FCM = Options(algo="fcm", clusters=8)
-KMEANS = Options(algo="kmeans", clusters=8)
-OTSU = Options(algo="kmeans", clusters=5)
+FCM = replace(PLAIN, algo="fcm", clusters=8)
+KMEANS = replace(PLAIN, algo="kmeans", clusters=8)
+OTSU = replace(PLAIN, algo="kmeans", clusters=5)
 FCM_ITERATIONS = 100
 MAX_VALUES_IN_FULL = 2_000_000
 COLUMNS = {"ratio": Column("time / ours", show_ratio)}

@@ -1,7 +1,7 @@
 """The images that the suites run on: the user's, the bundled ones, and large ones made of those."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import PIL.Image
 
+from fcmseg.api import segment_image
 from fcmseg.arrays import Array, Mask
 from fcmseg.bench import phantoms, textbook
 from fcmseg.core.chunks import Chunk, merge
@@ -16,6 +17,7 @@ from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.image import Image, whole
 from fcmseg.io.file import Selection
 from fcmseg.io.input import open_input, read_image
+from fcmseg.options import Options
 from fcmseg.result import Result
 from fcmseg.threads import Threads, blocks, cached_property
 
@@ -23,6 +25,9 @@ from fcmseg.threads import Threads, blocks, cached_property
 NOISE_LEVELS = 2.0
 SCORED_ROWS = 1 << 14
 SIX_BANDS = ", 6 float bands"
+
+# The problem that peers and papers solve, so that objectives compare: no pixel is treated apart.
+PLAIN = Options(metric="euclidean", fuzziness=2, outliers="keep", gaps="drop", transparency="cut")
 
 Size = tuple[int, ...]  # width and height
 
@@ -79,6 +84,21 @@ class LabelledPicture:
         opened = open_input(self.selection)
         image = opened.read()
         return image, *opened.read_side("truth", whole(image.shape))
+
+
+def labelled_pixels(image: Image) -> Mask:
+    """Return where fcmseg gives an image's pixels a class: not at its fill, for one."""
+    return np.asarray(
+        segment_image(image, Options(algo="kmeans", clusters=2), device="cpu").labels != 0
+    )
+
+
+def from_file(name: str, path: Path) -> Picture:
+    """Return a user's image without its fill and incomplete pixels, as every method is given it."""
+    image = read_image(path)
+    valid = labelled_pixels(image) & np.isfinite(image.pixels).all(axis=-1)
+    valid &= True if image.gaps is None else ~image.gaps.any(axis=-1)
+    return Picture(name, replace(image.only(valid), gaps=None, finds_fill=False))
 
 
 def bundled(name: str) -> Picture:

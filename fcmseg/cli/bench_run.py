@@ -21,13 +21,12 @@ from fcmseg.batch.inputs import find_sources
 from fcmseg.batch.job import Job
 from fcmseg.batch.request import Reading, Request, Writing
 from fcmseg.bench import SUITES
-from fcmseg.bench.pictures import LabelledPicture, Picture
+from fcmseg.bench.pictures import LabelledPicture, from_file
 from fcmseg.bench.table import Table, Timing
 from fcmseg.bench.timing import Setup, describe_machine, devices_to_time
 from fcmseg.cli.terminal import open_console, printable, say
 from fcmseg.errors import OptionError, OutputError
 from fcmseg.io.file import Selection
-from fcmseg.io.input import read_image
 from fcmseg.io.staging import staged_outputs
 from fcmseg.options import Options
 
@@ -59,7 +58,7 @@ def run(
     reading = Reading(truth=truth, truth_as=truth_as, mask=mask)
     labelled = _labelled(images, reading, "accuracy" in suites, partial(say, messages))
     timed = images if set(suites) != {"accuracy"} else ()
-    pictures = tuple(Picture(printable(path.name), read_image(path)) for path in timed)
+    pictures = tuple(from_file(printable(path.name), path) for path in timed)
     setup = Setup(pictures, devices, runs, labelled)
     images = [*images, *(path for each in labelled for path in _files_of(each.selection))]
     if plot:

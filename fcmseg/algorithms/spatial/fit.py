@@ -89,7 +89,7 @@ def learn_term(
     spreads = likelihood.spreads_of(model, probe.values, labels, weighted=not fixed)
     term = SpatialTerm(float(strength), options.bias, spreads=spreads)
     smooth, centers = replace(model, spatial=term), model.feature_centers
-    if options.strength and (guide := find_guide(probe, centers, labels, options, fixed=fixed)):
+    if options.strength and (guide := find_guide(probe, centers, by_value, options, fixed=fixed)):
         smooth = _under_noise(model, probe, guide, by_value, options, fixed=fixed) or smooth
     assert smooth.spatial
     if smooth.spatial.strength and not (is_auto and _erases_a_class(smooth, probe)):

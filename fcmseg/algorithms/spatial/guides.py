@@ -37,6 +37,8 @@ SEPARATED = 5.0
 MAX_CORRELATION = 0.07
 # Below this coherence a guide's regions are too small to have survived its blur.
 MIN_COHERENCE = 0.6
+# A guide is worth its blur if it leaves this share of what the classes by value lack in coherence.
+MAX_SPECKLE = 0.4
 # Fewer lone pixels than this share are no reason to blur an image whose classes are separated.
 MIN_IMPULSES = 0.01
 # A pixel is on an edge from this many times the median squared slope.
@@ -68,12 +70,13 @@ class Stage(NamedTuple):
 
 
 def find_guide(
-    probe: Probe, centers: Floats, labels: Array, options: Options, *, fixed: bool
+    probe: Probe, centers: Floats, by_value: list[Array], options: Options, *, fixed: bool
 ) -> Guide | None:
     """Return the best guide, or None where the classes by value are not mostly noise.
 
-    Those have these `centers`, and give the probed pixels these `labels`. If `fixed`, they stay.
+    Those have these `centers`, and label the probe's pairs `by_value`. If `fixed`, they stay.
     """
+    labels, speckle = by_value[0], 1 - probe.coherence(*by_value)
     deviations = residuals(probe.values, labels, class_means(probe.values, labels, centers))
     if probe.noise.trace() <= MIN_NOISE_SHARE * np.square(deviations).sum(axis=0).mean():
         return None
@@ -94,8 +97,10 @@ def find_guide(
             return None
 
     def leaves_noise(guide: Guide) -> bool:
+        # The classes of a real scene leave its texture too, so less speckle must show the gain.
+        is_smoother = 1 - guide.coherence < MAX_SPECKLE * speckle
         # Noise that is clipped at both ends looks separated too, but it needs a wide blur.
-        return guide.is_white and (not is_clear or guide.blurs >= BLUR_STAGES[-2])
+        return (guide.is_white or is_smoother) and (not is_clear or guide.blurs >= BLUR_STAGES[-2])
 
     guides: list[Guide] = []
     separation = 0.0

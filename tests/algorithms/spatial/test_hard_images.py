@@ -10,6 +10,7 @@ from fcmseg import segment
 from fcmseg.bench import phantoms, pictures
 from fcmseg.bench.phantoms import as_bytes, gaussian, grey, salt_and_pepper
 from tests.algorithms.spatial.scoring import accuracy, least_dice
+from tests.photos import photo
 
 Y, X = np.indices((96, 96))
 CHANCE = np.random.default_rng(7).random(X.shape)
@@ -118,3 +119,13 @@ def test_bands_on_gradual_shades_do_not_creep():
     spatial, plain = (segment(pixels, 8, algo=algo) for algo in ("sfcm", "fcm"))
     np.testing.assert_array_equal(spatial.centers, plain.centers)
     assert spatial.psnr > plain.psnr - 0.3
+
+
+@pytest.mark.parametrize(
+    ("name", "clusters", "target"), [("cell", 3, 97), ("astronaut", 4, 90), ("coffee", 4, 89)]
+)
+@pytest.mark.parametrize("deviation", [25, 40])
+def test_a_noisy_photo_keeps_the_classes_of_the_clean_one(name, clusters, target, deviation):
+    clean = photo(name)
+    noisy = as_bytes(gaussian(clean / 255, (deviation / 255) ** 2))
+    assert accuracy(noisy, segment(clean, clusters, "kmeans").labels) > target
