@@ -11,7 +11,7 @@ from fcmseg import algorithms
 from fcmseg.algorithms.spatial import likelihood, max_halo, sample_size
 from fcmseg.algorithms.spatial.bias import estimate_fields
 from fcmseg.algorithms.spatial.correction import BiasField, corrected_rows
-from fcmseg.algorithms.spatial.guides import Guide, find_guide
+from fcmseg.algorithms.spatial.guides import MIN_CHANGED_SHARE, Guide, find_guide
 from fcmseg.algorithms.spatial.mean_field import USUAL_STRENGTH, MeanField
 from fcmseg.algorithms.spatial.probe import Probe, on_host
 from fcmseg.algorithms.spatial.sampling import Input, lattice_of, sample
@@ -30,9 +30,8 @@ from fcmseg.threads import Threads
 MAX_STRENGTH = 12.0
 # Below this coherence, neighbours are too seldom alike to have a say.
 MIN_COHERENCE = 0.25
-# Relabelled pixels are structure if this share of them, beyond chance, adjoin a like one. Fewer
-# than that share of all pixels count as so many, since they do little harm and show little.
-MAX_STRUCTURE, MIN_CHANGED_SHARE = 0.08, 0.02
+# Relabelled pixels are structure if this share of them, beyond chance, adjoin a like one.
+MAX_STRUCTURE = 0.08
 
 
 def add_spatial_term(

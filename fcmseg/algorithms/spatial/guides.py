@@ -39,8 +39,8 @@ MAX_CORRELATION = 0.07
 MIN_COHERENCE = 0.6
 # A guide is worth its blur if it leaves this share of what the classes by value lack in coherence.
 MAX_SPECKLE = 0.4
-# Fewer lone pixels than this share are no reason to blur an image whose classes are separated.
-MIN_IMPULSES = 0.01
+# Relabelling a smaller share of the pixels shows nothing, of impulses or of lost structure.
+MIN_CHANGED_SHARE = 0.01
 # A pixel is on an edge from this many times the median squared slope.
 EDGE_SLOPE = 4
 BLUR_STAGES = (1, 3, 10, 32)
@@ -91,7 +91,7 @@ def find_guide(
         survives = 2 * after > before
         if survives.all() and guide.coherence >= MIN_COHERENCE:
             return guide
-        is_clean = survives.all() and np.mean(guide.labels != labels) < MIN_IMPULSES
+        is_clean = survives.all() and np.mean(guide.labels != labels) < MIN_CHANGED_SHARE
         # In a blur, the edges between the surviving classes would take the place of a lost one.
         if is_clean or 1 < survives.sum() < len(centers):
             return None
