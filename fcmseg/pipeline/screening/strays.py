@@ -12,11 +12,11 @@ import numpy as np
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.core.features import FeatureMap, pixel_rows
 from fcmseg.core.samples import Extent
-from fcmseg.core.sampling import quantiles
-from fcmseg.image import Image, Window
+from fcmseg.core.sampling import Draw, quantiles
+from fcmseg.image import Image, Window, whole
 from fcmseg.pipeline.screening.planes import Planes, map_planes, solid_range, widest
 from fcmseg.pipeline.screening.survey import Survey
-from fcmseg.threads import Threads
+from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # A stray lies this many times the range of the other values beyond that range.
 MIN_DISTANCE = 1.5
@@ -24,6 +24,10 @@ MIN_DISTANCE = 1.5
 RING_RATIO, RINGS = 3, 32
 # Values that this share of the pixels reach are not rare, whatever their shape.
 MAX_SHARE = 0.05
+# A draw's tail has a break where two values are this share of the common range apart.
+MAX_TAIL_STEP = 0.25
+# A second look at an image in memory takes one pair of rows in so many.
+DENSE_STEP = 16
 # From this many ranges away, float32 could not tell which center is nearest.
 MAX_LABELLED_DISTANCE = 1000
 
@@ -53,6 +57,11 @@ def find_fence(survey: Survey, shares_scale: bool) -> Floats | None:
     # Each look can only widen the range, so an ordinary image is done with after a quick one.
     if not widen(survey.sketch):
         return None
+    is_deep = survey.header.pixels.itemsize > 1 and not survey.has_levels
+    if is_deep and not widen(_tail_range(survey.samples.draw)):
+        return None
+    if survey.is_held and not widen(survey.look(DENSE_STEP)):
+        return None
     if (
         (solid := exact_solid_range(survey)) is None
         or not widen(solid)
@@ -81,6 +90,18 @@ def common_range(survey: Survey) -> Array:
     """Return (2, d): the values that enough of the pixels reach to be no strays."""
     rows = survey.profile
     return quantiles(rows.values, rows.weights, np.array([MAX_SHARE, 1 - MAX_SHARE]))
+
+
+def _tail_range(draw: Draw) -> Array:
+    """Return (2, d): how far each channel's drawn values run on without a break."""
+    ordered = np.sort(np.ascontiguousarray(draw.values.T))
+    tail = int(MAX_SHARE * ordered.shape[1])
+    ends = np.array([ordered[:, tail::-1], ordered[:, -1 - tail :]], np.float64) / 2
+    widths = ends[1, :, :1] - ends[0, :, :1]
+    is_joined = np.logical_and.accumulate(np.abs(np.diff(ends)) <= MAX_TAIL_STEP * widths, axis=-1)
+    return np.asarray(
+        2 * np.take_along_axis(ends, is_joined.sum(axis=-1, keepdims=True), -1)[..., 0]
+    )
 
 
 def _fence(usual: Floats, width: Floats, distance: float) -> Floats:
@@ -125,4 +146,9 @@ def safe_for(features: FeatureMap, fitted: Extent, whole: Extent) -> FeatureMap:
 
 
 def _solid(gray: bool, planes: Planes) -> Array | None:
-    return solid_range(planes.image, gray)
+    """Return the `solid_range` of a window, a few rows at a time, which stay in the cache."""
+    image = planes.image
+    rows = image.shape[-2]
+    spans = blocks(rows - 1, max(CACHE_VALUES * rows // image.pixels.size, 8))
+    bands = (image.crop((*whole(image.shape[:-2]), slice(at.start, at.stop + 1))) for at in spans)
+    return widest([solid_range(band, gray) for band in bands])

@@ -26,7 +26,7 @@ from fcmseg.threads import Threads, cached_property
 Part = TypeVar("Part")
 
 # A sketch looks at this many rows of a window at least, and at one in so many at least.
-SKETCH_ROWS, MAX_SKETCH_STEP = 16, 64
+SKETCH_ROWS, MAX_SKETCH_STEP = 12, 256
 
 
 class Census(NamedTuple):
@@ -126,6 +126,11 @@ class Survey:
         _ = self.census
         return widest([sketch for _, sketch in self._chunks.counted])
 
+    def look(self, step: int) -> Array | None:
+        """Return the `solid_range` in one pair of every `step` rows of an image in memory."""
+        axes = plane_axes(self.header)
+        return solid_range(in_planes(self.header, axes), self.gray, step) if axes else None
+
     @cached_property
     def census(self) -> Census:
         if self.is_held:
@@ -204,7 +209,7 @@ def _sketch(image: Image, axes: tuple[int, ...], gray: bool) -> Array | None:
     if not axes:
         return None
     rows = math.prod(image.shape) // image.shape[axes[1]]
-    step = min(rows // SKETCH_ROWS + 1, MAX_SKETCH_STEP)
+    step = min(rows // SKETCH_ROWS + 1, MAX_SKETCH_STEP, image.shape[axes[0]] // 2 + 1)
     return solid_range(in_planes(image, axes), gray, step)
 
 

@@ -1,10 +1,10 @@
 """Picks the values that may be fill, from the samples alone, and measures their gaps."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.arrays import Array, Floats
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.sampling import Draw, quantiles
 from fcmseg.core.screen import Fill
@@ -73,9 +73,9 @@ def candidates(survey: Survey, known: tuple[Fill, ...] = ()) -> list[Fill]:
     values, repeats, found = rows.values, rows.repeats, []
     if len(values) <= MIN_OTHER_VALUES:
         return []
-    commonest = repeats.argmax()
-    is_common = repeats[commonest] > COMMON_SHARE * extent.weight
-    if is_common and np.count_nonzero(3 * repeats > repeats[commonest]) < 3:
+    commonest = int(repeats.argmax())
+    most = repeats.item(commonest)
+    if most > COMMON_SHARE * extent.weight and np.count_nonzero(repeats > most / 3) < 3:
         is_end = survey.has_levels and commonest in (0, len(values) - 1)
         found += [values[commonest]] * (not is_end or is_volume(header))
     by_band = [Fill(fill.value, by_band=True) for fill in known if fill.scalar is not None]
@@ -95,6 +95,8 @@ def candidates(survey: Survey, known: tuple[Fill, ...] = ()) -> list[Fill]:
             )
             # Zeros in one band are often real, unless they fill whole pixels too.
             by_band += [Fill((value,) * len(extreme), by_band=True)] * (is_far and value != 0)
+    if not found and not by_band:
+        return []
     # Adding 0 turns -0.0 into 0.0.
     fills = [Fill(tuple((row + 0).tolist())) for row in found] + by_band * (header.channels > 1)
     return [fill for fill in dict.fromkeys(fills) if fill not in known]
@@ -102,23 +104,23 @@ def candidates(survey: Survey, known: tuple[Fill, ...] = ()) -> list[Fill]:
 
 def _stands_off(levels: Array, counts: Floats, is_high: bool) -> bool:
     """Return whether the lowest or highest of the levels is repeated, and may have a fill's gap."""
-    if counts[-1 if is_high else 0] < MIN_PIXELS:
+    if (own := counts.item(-1 if is_high else 0)) < MIN_PIXELS:
         return False
     levels, counts = (levels[::-1], counts[::-1]) if is_high else (levels, counts)
-    start = 1 + int(_is_twin(levels[1:2], levels[0].item()).item())
+    value = levels.item(0)
+    start = 2 if _is_twin(levels.item(1), value) else 1
     running = counts[start:].cumsum()
-    others = running[-1].item()
-    rim, tail = RIM_SHARE * counts[0].item(), TAIL_SHARE * others
+    others = running.item(-1)
+    rim, tail = RIM_SHARE * own, TAIL_SHARE * others
     near, first, last = levels[start:][
         running.searchsorted((min(rim, tail), tail, others - tail))
     ].tolist()
-    return bool(abs(near - levels[0].item()) >= MIN_GAP * abs(last - first))
+    return bool(abs(near - value) >= MIN_GAP * abs(last - first))
 
 
-def _is_twin(values: Array, value: float) -> Mask:
+def _is_twin(values: Any, value: float) -> Any:
     """Return which values are a second code beside this one, as -9998 is beside -9999."""
-    is_code = not 0 <= value <= 255
-    return np.asarray(is_code & ((values == value - 1) | (values == value + 1)))
+    return (not 0 <= value <= 255) & ((values == value - 1) | (values == value + 1))
 
 
 def _lies_far(column: Array, value: float) -> bool:
