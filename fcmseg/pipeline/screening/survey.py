@@ -116,7 +116,8 @@ class Survey:
         rows = self.samples.distinct
         if rows is None or not self.has_levels:
             return self.samples.draw
-        return Draw(rows.values, rows.counts(), rows.counts())
+        counts = rows.counts()
+        return Draw(rows.values, counts, counts)
 
     @cached_property
     def sketch(self) -> Array | None:
@@ -208,9 +209,12 @@ def _sketch(image: Image, axes: tuple[int, ...], gray: bool) -> Array | None:
     """Return the `solid_range` of a few rows of a window. `axes` are its image's `plane_axes`."""
     if not axes:
         return None
-    rows = math.prod(image.shape) // image.shape[axes[1]]
-    step = min(rows // SKETCH_ROWS + 1, MAX_SKETCH_STEP, image.shape[axes[0]] // 2 + 1)
-    return solid_range(in_planes(image, axes), gray, step)
+    planes = in_planes(image, axes)
+    if planes.pixels.ndim > 3:  # A few planes of a volume have rows enough.
+        planes = planes.crop((slice(None, None, len(planes.pixels) // SKETCH_ROWS + 1),))
+    rows = math.prod(planes.shape[:-1])
+    step = min(rows // SKETCH_ROWS + 1, MAX_SKETCH_STEP, planes.shape[-2] // 2 + 1)
+    return solid_range(planes, gray, step)
 
 
 def _on_marks(work: Callable[[Chunk, Array], Part], gray: bool, image: Image, *_: Window) -> Part:
