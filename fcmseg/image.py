@@ -245,6 +245,11 @@ def full_scale(dtype: np.dtype[np.generic]) -> float:
     return 1.0 if dtype.kind in "fb" else np.iinfo(dtype.str).max
 
 
+def translucent(alpha: Array) -> Mask:
+    """Return where an opacity is neither clear nor full."""
+    return np.asarray((alpha > 0) & (alpha < full_scale(alpha.dtype)))
+
+
 def stored_value(value: float, dtype: np.dtype[np.generic]) -> Array | None:
     """Return `value` as pixels of `dtype` hold it, or None if they cannot."""
     if dtype.kind == "b":

@@ -12,7 +12,7 @@ from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.core.rules.hard import HardRule, nearest_center
 from fcmseg.core.samples import Samples
 from fcmseg.core.seeding import plus_plus_seeds
-from fcmseg.core.solver import Update, advance, center_distances, least_gap
+from fcmseg.core.solver import Update, advance, center_gaps, least_gap
 from fcmseg.core.space import choose_space
 from fcmseg.core.summary import Summary
 from fcmseg.options import AUTO_CLUSTERS, USUAL_FUZZINESS, Options
@@ -156,13 +156,7 @@ def choose_fuzziness(problem: Problem) -> float:
     for m in FUZZINESS_LADDER:
         centers = advance(replace(hard, rule=FuzzyRule(m)), start, 2 * STEPS)[0]
         means, _, sizes = hard(centers)
-        if sizes.all() and (_gaps(centers[0]) >= MIN_GAP_SHARE * _gaps(means[0])).all():
+        gaps, full_gaps = (center_gaps(each[0]).min(axis=1) for each in (centers, means))
+        if sizes.all() and (gaps >= MIN_GAP_SHARE * full_gaps).all():
             break
     return m
-
-
-def _gaps(centers: Floats) -> Floats:
-    """Return each center's distance from its nearest neighbour."""
-    return np.asarray(
-        (center_distances(centers) + np.diag(np.full(len(centers), np.inf))).min(axis=1)
-    )

@@ -20,10 +20,11 @@ from fcmseg.io.centers import read_centers
 from fcmseg.io.file import NamedBytes, Selection, Side
 from fcmseg.io.formats import requested_suffix
 from fcmseg.io.input import Input, open_input
+from fcmseg.io.layer import Kind, Layer
 from fcmseg.io.metadata import metadata_of
 from fcmseg.io.sides import SIDE_INPUTS
 from fcmseg.io.tiling import Tiling
-from fcmseg.io.writer import Kind, Layer, output_suffix, writer_for
+from fcmseg.io.writer import output_suffix, writer_for
 from fcmseg.model import Model
 from fcmseg.options import DEFAULTS
 from fcmseg.pipeline.memory import Layout, plan_layout

@@ -14,10 +14,11 @@ from fcmseg.arrays import Array
 from fcmseg.errors import InputError, describe_shape
 from fcmseg.image import Image, Window
 from fcmseg.io.input import Input
+from fcmseg.io.layer import Kind, Layer
 from fcmseg.io.metadata import metadata_of, with_metadata
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
-from fcmseg.io.writer import Kind, Layer, writer_for
+from fcmseg.io.writer import writer_for
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import Report

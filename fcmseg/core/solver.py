@@ -289,6 +289,13 @@ def center_distances(centers: Floats) -> Floats:
     return np.sqrt(squared_distances(centers, centers))
 
 
+def center_gaps(centers: Floats) -> Floats:
+    """Return the (c, c) distances between centers, with infinity from each to itself."""
+    gaps = center_distances(centers)
+    np.fill_diagonal(gaps, np.inf)
+    return gaps
+
+
 def least_gap(centers: Floats) -> float:
     """Return the distance between the nearest two centers, or infinity if there is only one."""
-    return float(center_distances(centers)[np.triu_indices(len(centers), 1)].min(initial=np.inf))
+    return float(center_gaps(centers).min(initial=np.inf))

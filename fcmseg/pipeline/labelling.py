@@ -16,7 +16,7 @@ from fcmseg.core.measures import Measures
 from fcmseg.core.samples import Extent
 from fcmseg.core.screen import Findings
 from fcmseg.core.workspace import Workspace
-from fcmseg.image import Image, Window, full_scale
+from fcmseg.image import Image, Window, translucent
 from fcmseg.model import Model
 from fcmseg.pipeline.devices import on_worker
 from fcmseg.pipeline.passes import padded, within
@@ -138,7 +138,8 @@ class Labeller:
 
     def correct(self, image: Image, window: Window) -> Array:
         """Return the pixels of a window as the model sees them: without any bias field."""
-        values = weighted_rows(image, self.model.gray, Threads(1)).values.reshape(*image.shape, -1)
+        rows = pixel_rows(image.pixels, None, self.model.gray, Threads(1))
+        values = rows.values.reshape(*image.shape, -1)
         field = self.smoother and self.smoother.field
         return field.remove(values, window, Threads(1)) if field else values
 
@@ -203,7 +204,7 @@ class Labeller:
         if not self.findings.translucent:
             return plain
         alpha = image.alpha
-        if alpha is None or not (faint := (alpha > 0) & (alpha < full_scale(alpha.dtype))).any():
+        if alpha is None or not (faint := translucent(alpha)).any():
             return replace(plain, visible=plain)
         # Adding each translucent pixel with its weight less 1 leaves it with its weight.
         gaps = None if image.gaps is None else image.gaps[faint]

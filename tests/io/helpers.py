@@ -16,10 +16,11 @@ import tifffile
 from fcmseg.image import shifted, whole
 from fcmseg.io.file import Selection, Side
 from fcmseg.io.input import open_input
+from fcmseg.io.layer import Layer
 from fcmseg.io.sides import SideInput
 from fcmseg.io.staging import staged_outputs
 from fcmseg.io.tiling import Tiling, Windows
-from fcmseg.io.writer import Layer, output_suffix, writer_for
+from fcmseg.io.writer import output_suffix, writer_for
 
 
 def noise(*shape, dtype=np.uint8, top=None, seed=0):

@@ -186,7 +186,8 @@ def test_label_maps_give_numbers(tmp_path):
 def test_a_photo_loads_no_other_format(files, name, own):
     script = """
 import pathlib, sys
-from fcmseg.io.writer import Layer, writer_for
+from fcmseg.io.layer import Layer
+from fcmseg.io.writer import writer_for
 from fcmseg.io.tiling import Tiling
 from fcmseg.io.input import read_image
 from fcmseg.io.staging import MemoryStage

@@ -18,9 +18,10 @@ from fcmseg.image import Image, shape_of
 from fcmseg.io.formats import OUTPUT_SUFFIXES
 from fcmseg.io.formats.png import montage, write_colours
 from fcmseg.io.input import read_image
+from fcmseg.io.layer import Layer
 from fcmseg.io.pixels import select_bands
 from fcmseg.io.tiling import Tiling
-from fcmseg.io.writer import Layer, output_suffix, writer_for
+from fcmseg.io.writer import output_suffix, writer_for
 from tests.io.helpers import (
     classify,
     encoded,

@@ -25,7 +25,7 @@ from fcmseg.core.chunks import Chunk, Held
 from fcmseg.core.cuts import kmeans_cuts
 from fcmseg.core.levels import Levels
 from fcmseg.core.samples import collect
-from fcmseg.core.solver import center_distances, least_gap
+from fcmseg.core.solver import center_gaps, least_gap
 from fcmseg.options import MAX_CLUSTERS, Options
 from fcmseg.threads import Threads
 
@@ -179,7 +179,7 @@ def _with_small_class(values: Array, clusters: int, options: Options) -> Floats:
     more = kmeans(values, replace(options, clusters=min(clusters + 1, MAX_CLUSTERS)))
     if len(more) <= clusters:
         return more
-    gaps = center_distances(more) + np.diag(np.full(len(more), np.inf))
+    gaps = center_gaps(more)
     pair = np.array(np.unravel_index(gaps.argmin(), gaps.shape))
     sizes = np.bincount(nearest(more, values), minlength=len(more))[pair] + 1
     return np.vstack([np.delete(more, pair, axis=0), np.average(more[pair], 0, sizes)])

@@ -18,11 +18,12 @@ from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.image import Image, find_channel_axis, header_of, split_alpha
 from fcmseg.io.formats import pair_of
+from fcmseg.io.layer import Canvas
 from fcmseg.io.metadata import Metadata, millimetres
 from fcmseg.io.pixels import packed
 from fcmseg.io.reader import MAX_DEFLATE_RATIO, RawArray, Reader, Request, too_short
 from fcmseg.io.tiling import Windows
-from fcmseg.io.writer import Canvas, Writer
+from fcmseg.io.writer import Writer
 from fcmseg.threads import blocks
 
 # nibabel prints each flaw that it mends in a header.

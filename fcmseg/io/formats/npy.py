@@ -12,9 +12,10 @@ from numpy.lib import format as npy
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.image import Window
+from fcmseg.io.layer import Canvas
 from fcmseg.io.reader import ArrayReader, RawArray, Request, too_short, with_channels
 from fcmseg.io.staging import Stage
-from fcmseg.io.writer import Canvas, Sink, TileEncoder, Writer
+from fcmseg.io.writer import Sink, TileEncoder, Writer
 
 # In Fortran's order the first axis is the quickest, so a window takes this much of it at once.
 _FORTRAN_RUN = 256

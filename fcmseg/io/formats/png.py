@@ -12,10 +12,11 @@ import PIL.Image
 from fcmseg.arrays import Array
 from fcmseg.image import Image, full_scale, whole
 from fcmseg.io.formats.pillow import PillowReader
+from fcmseg.io.layer import Canvas, Layer
 from fcmseg.io.metadata import INCH, matching_profile, metadata_of
 from fcmseg.io.pixels import with_alpha
 from fcmseg.io.reader import MAX_DEFLATE_RATIO, too_short
-from fcmseg.io.writer import Canvas, Layer, Writer
+from fcmseg.io.writer import Writer
 from fcmseg.threads import blocks
 
 # The chunks that shape the pixels. Pillow tests checksums only up to the first IDAT.

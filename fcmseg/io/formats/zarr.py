@@ -20,11 +20,12 @@ from zarr.codecs import ZstdCodec
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError, OutputError
 from fcmseg.image import Window, default_axes, named_channel_axis, shifted
+from fcmseg.io.layer import Details
 from fcmseg.io.metadata import MICROMETRE, millimetres, with_metadata, with_spacing
 from fcmseg.io.reader import ArrayReader, Request, with_channels
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
-from fcmseg.io.writer import Details, Sink, TileEncoder, Writer
+from fcmseg.io.writer import Sink, TileEncoder, Writer
 
 _Axes = list[dict[str, Any]]
 

@@ -16,7 +16,7 @@ from fcmseg.core.marks import ByNumber, Marks
 from fcmseg.core.samples import Samples, collect
 from fcmseg.core.sampling import Draw
 from fcmseg.errors import InputError
-from fcmseg.image import Image, Window, across_channels, full_scale
+from fcmseg.image import Image, Window, across_channels, full_scale, translucent
 from fcmseg.model import PixelType
 from fcmseg.pipeline.devices import RoamingBackend
 from fcmseg.pipeline.passes import Machine, Raster, WindowChunks
@@ -44,7 +44,7 @@ class Census(NamedTuple):
         """Count the pixels of a window."""
         valid, alpha, gaps = image.valid, image.alpha, image.gaps
         count = image.pixels.size // image.channels if valid is None else np.count_nonzero(valid)
-        lacking, incomplete, translucent = np.zeros(image.channels, int), 0, 0
+        lacking, incomplete, faint = np.zeros(image.channels, int), 0, 0
         if gaps is not None:
             inside = True if valid is None else valid
             lacking = np.array(
@@ -53,11 +53,11 @@ class Census(NamedTuple):
             incomplete = int(np.count_nonzero(across_channels(np.logical_or, gaps) & inside))
         if alpha is not None:
             shown = alpha if valid is None else alpha[valid]
-            translucent = int(np.count_nonzero(shown < full_scale(alpha.dtype)))
+            faint = int(np.count_nonzero(shown < full_scale(alpha.dtype)))
         may_be_signed = valid is not None and image.pixels.dtype.kind in "if"
         negative = int(np.count_nonzero(image.pixels[..., 0] < 0)) if may_be_signed else 0
         has_alpha = alpha is not None
-        return cls(int(count), lacking, incomplete, translucent, has_alpha, negative)
+        return cls(int(count), lacking, incomplete, faint, has_alpha, negative)
 
     def plus(self, other: "Census") -> "Census":
         """Return the census of both."""
@@ -146,8 +146,6 @@ class Survey:
             return None
 
         def run(work: Callable[[Chunk, Array], ByNumber]) -> Iterable[ByNumber]:
-            if self.rasters[0].is_held:
-                return [_on_marks(work, self.gray, self.header)]
             return self.machine.run("training", self.rasters, partial(_on_marks, work, self.gray))
 
         return run
@@ -161,7 +159,7 @@ class Survey:
 def weighted_rows(image: Image, gray: bool, threads: Threads) -> Chunk:
     """Return a row for each pixel, with weights if any is translucent."""
     rows, alpha = pixel_rows(image.pixels, image.valid, gray, threads), image.alpha
-    if alpha is None or not np.any((alpha > 0) & (alpha < full_scale(alpha.dtype))):
+    if alpha is None or not translucent(alpha).any():
         return rows
     return rows._replace(weights=alpha_weights(alpha.reshape(-1)))
 
@@ -217,7 +215,7 @@ def _sketch(image: Image, axes: tuple[int, ...], gray: bool) -> Array | None:
     return solid_range(planes, gray, step)
 
 
-def _on_marks(work: Callable[[Chunk, Array], Part], gray: bool, image: Image, *_: Window) -> Part:
+def _on_marks(work: Callable[[Chunk, Array], Part], gray: bool, image: Image, _: Window) -> Part:
     assert image.marks is not None
     places = np.nonzero(image.marks)
     valid = None if image.valid is None else image.valid[places]

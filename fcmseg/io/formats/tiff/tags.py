@@ -9,7 +9,7 @@ import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 
 from fcmseg.arrays import Array, Floats
-from fcmseg.image import Image, full_scale, split_alpha
+from fcmseg.image import Image, full_scale, split_alpha, translucent
 from fcmseg.io import pixels
 from fcmseg.io.metadata import MICROMETRE, Tag, metadata_of, with_metadata, with_spacing
 
@@ -64,7 +64,7 @@ def separate_alpha(array: Array, page: Any, index: int) -> tuple[Array, Array]:
     colours, alpha = split_alpha(array, index)
     if page.extrasamples and page.extrasamples[index] == EXTRASAMPLE.ASSOCALPHA:
         opaque = full_scale(array.dtype)
-        partial = (alpha > 0) & (alpha < opaque)
+        partial = translucent(alpha)
         values = colours[partial] * (opaque / alpha[partial, np.newaxis])
         colours[partial] = values if array.dtype.kind == "f" else np.rint(values).clip(max=opaque)
     return colours, alpha

@@ -18,12 +18,13 @@ import tifffile
 from fcmseg.image import Window, default_axes
 from fcmseg.io.formats import TIFF
 from fcmseg.io.formats.tiff.tags import NODATA_TAG, ome_frame_interval
+from fcmseg.io.layer import PIECE_BYTES, Canvas
 from fcmseg.io.metadata import matching_profile, millimetres
 from fcmseg.io.pixels import with_alpha
 from fcmseg.io.reader import with_channels
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Windows
-from fcmseg.io.writer import PIECE_BYTES, Canvas, Sink, TileEncoder, Writer
+from fcmseg.io.writer import Sink, TileEncoder, Writer
 from fcmseg.threads import blocks, round_up
 
 # Offsets have 32 bits unless the file is a BigTIFF, which fewer programs open.
