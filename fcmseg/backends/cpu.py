@@ -17,6 +17,8 @@ from fcmseg.threads import MAX_SPANS, Threads, split
 
 # A span has this many samples x sums at least: 0.1 ms, below which a thread saves nothing.
 SPAN_WORK = 4_000_000
+# Nor fewer samples than this, or clearing and adding its sums would take as long as finding them.
+MIN_SPAN = 2048
 MAX_PARTIAL_SLOTS = 1 << 22
 # Each counting thread has a table of its own, of up to 17 MB.
 MAX_HISTOGRAMS = 8
@@ -143,7 +145,7 @@ class CpuPoints:
 
     def _spans(self, slots: int) -> list[slice]:
         """Return the spans of a pass. They do not depend on the threads, so neither do its sums."""
-        min_size = max(SPAN_WORK // slots, 256)
+        min_size = max(SPAN_WORK // slots, MIN_SPAN)
         if self._count < 2 * min_size:
             return [slice(0, self._count)]
         return split(self._count, min_size, max(2, min(MAX_SPANS, MAX_PARTIAL_SLOTS // slots)))

@@ -17,8 +17,8 @@ PER_SAMPLE Lane splat(float value) {
   return value - Lane{};
 }
 
-template <class Lane>
-PER_SAMPLE Lane to_feature(Lane value, float offset, float scale) {
+template <class Lane, class Constant>
+PER_SAMPLE Lane to_feature(Lane value, Constant offset, Constant scale) {
   return (value - offset) * scale;
 }
 

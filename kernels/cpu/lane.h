@@ -89,6 +89,12 @@ PER_SAMPLE Floats load_floats(const Value* values) {
   return floats;
 }
 
+PER_SAMPLE Ints lane_numbers() {
+  Ints lanes{};
+  for (int lane = 0; lane < kWidth; ++lane) lanes[lane] = lane;
+  return lanes;
+}
+
 PER_SAMPLE double sum_lanes(Floats x) {
   typedef float Quad __attribute__((vector_size(16)));
   Quad quads[kWidth / 4];
@@ -107,15 +113,17 @@ struct FlushDenormals {
 };
 
 // Aligned, zeroed vectors. Not std::vector, whose code would be shared between instruction sets.
+template <class Vector>
 class Scratch {
  public:
-  explicit Scratch(std::int64_t size) : vectors_(new Floats[size]()) {}
+  explicit Scratch(std::int64_t size) : vectors_(new Vector[size]()) {}
   Scratch(const Scratch&) = delete;
   ~Scratch() { delete[] vectors_; }
-  Floats* data() const { return vectors_; }
+  Vector* data() const { return vectors_; }
+  Vector& operator[](std::int64_t i) const { return vectors_[i]; }
 
  private:
-  Floats* vectors_;
+  Vector* vectors_;
 };
 
 }  // namespace

@@ -8,28 +8,13 @@
 #include "passes.h"
 
 #include <cstdint>
-#include <utility>
+#include <type_traits>
 
-#include "../cluster/rule.cuh"
+#include "group.h"
+#include "row_sums.h"
 #include "rules.h"  // CMake lists the headers of cluster/rules/ in it.
-#include "run.h"
 
 namespace {
-
-template <class Visit, int... Indices>
-PER_SAMPLE void visit_each(Visit visit, std::integer_sequence<int, Indices...>) {
-  (visit(Indices), ...);
-}
-
-// Calls visit(i) for each i below `count`, with no loop if the count is known when compiling.
-template <int FixedCount, class Visit>
-PER_SAMPLE void for_each_index(int count, Visit visit) {
-  if constexpr (FixedCount != 0) {
-    visit_each(visit, std::make_integer_sequence<int, FixedCount>{});
-  } else {
-    for (int i = 0; i < count; ++i) visit(i);
-  }
-}
 
 // As `with_channels`, but n is always a constant for a metric that limits the channels.
 template <class Metric, int Count = Metric::kMaxChannels, class Work>
@@ -42,44 +27,6 @@ void with_channels_of(int channels, Work work) {
     with_channels_of<Metric, Count - 1>(channels, work);
   }
 }
-
-// A group of vectors from a run, with a rule applied to each.
-template <class Rule, int FixedChannels>
-struct Group {
-  using Metric = typename Rule::Metric;
-
-  const Run& run;
-  const int first;
-  Rule rules[kGroup] = {};
-
-  PER_SAMPLE auto features(int v) const {
-    return [this, v](int channel) { return run.row(channel)[first + v]; };
-  }
-
-  template <Keep What>
-  PER_SAMPLE void apply(const float* classes, int clusters, int channels,
-                        const Constants& constants, Floats* __restrict kept) {
-    if (FixedChannels != 0) channels = FixedChannels;
-    run.prefetch_next(first);
-    const auto visit_distances = [&](auto visit) __attribute__((always_inline)) {
-      for (int center = 0; center < clusters; ++center) {
-        const float* row = classes + center * Metric::parameters(channels);
-        const auto parameters = [row](int i) { return row[i]; };
-        const float base = Metric::base_distance(Rule::kMinDistance, channels, parameters);
-        Floats distances[kGroup];
-        EACH_VECTOR (kGroup) distances[v] = splat<Floats>(base);
-        for_each_index<FixedChannels>(channels, [&](int j) __attribute__((always_inline)) {
-          EACH_VECTOR (kGroup) {
-            distances[v] = Metric::add_channel(distances[v], j, channels, features(v), parameters);
-          }
-        });
-        EACH_VECTOR (kGroup) visit(distances[v], center, v);
-      }
-    };
-    apply_rule<What, kGroup>(rules, clusters, visit_distances, run.row(channels) + first, constants,
-                             kept);
-  }
-};
 
 // Adds each of a vector's samples to the row of sums that its lane names.
 template <class Metric>
@@ -147,12 +94,12 @@ constexpr int kMinScatteredClusters = 40;
 
 template <class Rule, int FixedChannels>
 void scatter_run(const Run& run, const float* classes, int clusters, int channels,
-                 const Constants constants, double* __restrict sums) {
+                 const Constants constants, Floats* table, double* __restrict sums) {
   if (FixedChannels != 0) channels = FixedChannels;
   Floats objective{};
   for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
     Group<Rule, FixedChannels> group{run, first};
-    group.template apply<Keep::kNothing>(classes, clusters, channels, constants, nullptr);
+    group.template apply<Keep::kNothing>(classes, clusters, channels, constants, table);
     EACH_VECTOR (kGroup) {
       objective += group.rules[v].objective();
       const Ints nearest = __builtin_convertvector(group.rules[v].index, Ints);
@@ -162,13 +109,63 @@ void scatter_run(const Run& run, const float* classes, int clusters, int channel
   sums[clusters * Rule::Metric::columns(channels)] += sum_lanes(objective);
 }
 
+// Whether adding whole rows beats adding each channel's column to every class.
 template <class Rule>
-void sums(const SampleSpan& samples, const Classes& classes, double* all_sums) {
-  [[maybe_unused]] const FlushDenormals flush;
+bool sums_by_rows(int channels, int clusters) {
+  if (channels <= kMaxFixedChannels) return false;
+  return Rule::kIsHard ? clusters * (channels + 1) > 64 : channels + 1 > 3 * kWidth / 2;
+}
+
+// The pass of a Euclidean rule over many channels.
+template <class Rule>
+void sum_rows(const SampleSpan& samples, const Classes& classes, double* all_sums) {
+  const int channels = samples.channels, clusters = classes.clusters;
+  const Constants constants = constants_of(classes);
+  const Index slot_count = Index{clusters} * (channels + 1) + 1;
+  const RowSums sums(Index{classes.starts} * clusters, channels);
+  Run run(samples, true);
+  const int vectors = Rule::kIsHard ? 0 : run.capacity() / kWidth;
+  const Scratch<Floats> terms(clusters * kGroup), weights(Index{clusters} * vectors);
+  while (run.advance()) {
+    for (Index start = 0; start < classes.starts; ++start) {
+      const Index center = start * clusters;
+      Floats objective{};
+      for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
+        Group<Rule, 0> group{run, first};
+        group.template apply<Keep::kTerms>(classes.parameters + center * channels, clusters,
+                                           channels, constants, terms.data());
+        EACH_VECTOR (kGroup) {
+          const Rule& rule = group.rules[v];
+          objective += rule.objective();
+          if constexpr (Rule::kIsHard) {
+            const Ints nearest = __builtin_convertvector(rule.index, Ints);
+            for (int lane = 0, i = (first + v) * kWidth; lane < kWidth; ++lane, ++i) {
+              sums.add(center + nearest[lane], run.row(i), run.scalars(channels)[i]);
+            }
+          } else {
+            for (int k = 0; k < clusters; ++k) {
+              weights[k * vectors + first + v] = rule.class_weight(terms[k * kGroup + v], k);
+            }
+          }
+        }
+      }
+      if (!Rule::kIsHard) {
+        sums.add_product(center, clusters, run, reinterpret_cast<const float*>(weights.data()));
+      }
+      all_sums[(start + 1) * slot_count - 1] += sum_lanes(objective);
+    }
+  }
+  for (Index center = 0; center < Index{classes.starts} * clusters; ++center) {
+    sums.write(center, all_sums + center * (channels + 1) + center / clusters);
+  }
+}
+
+template <class Rule>
+void sum_columns(const SampleSpan& samples, const Classes& classes, double* all_sums) {
   const int channels = samples.channels, clusters = classes.clusters;
   const Constants constants = constants_of(classes);
   const Index slot_count = Index{clusters} * Rule::Metric::columns(channels) + 1;
-  const Scratch terms(clusters * kGroup), slots(slot_count);
+  const Scratch<Floats> terms(clusters * kGroup), slots(slot_count);
   for (Run run(samples); run.advance();) {
     for (Index start = 0; start < classes.starts; ++start) {
       const float* set = classes.parameters + start * clusters * Rule::Metric::parameters(channels);
@@ -176,7 +173,7 @@ void sums(const SampleSpan& samples, const Classes& classes, double* all_sums) {
       if constexpr (Rule::kIsHard) {
         if (clusters >= kMinScatteredClusters) {
           with_channels(channels, [&](auto fixed) {
-            scatter_run<Rule, fixed>(run, set, clusters, channels, constants, sums);
+            scatter_run<Rule, fixed>(run, set, clusters, channels, constants, terms.data(), sums);
           });
           continue;
         }
@@ -192,16 +189,28 @@ void sums(const SampleSpan& samples, const Classes& classes, double* all_sums) {
   }
 }
 
+template <class Rule>
+void sums(const SampleSpan& samples, const Classes& classes, double* all_sums) {
+  [[maybe_unused]] const FlushDenormals flush;
+  if constexpr (std::is_same_v<typename Rule::Metric, Euclidean>) {
+    if (sums_by_rows<Rule>(samples.channels, classes.clusters)) {
+      return sum_rows<Rule>(samples, classes, all_sums);
+    }
+  }
+  sum_columns<Rule>(samples, classes, all_sums);
+}
+
 template <class Metric, int FixedChannels, class Label>
 void write_labels(const SampleSpan& samples, const Classes& classes, Label* __restrict labels) {
   const int channels = samples.channels;
+  const Scratch<Floats> table(classes.clusters * kGroup);
   for (Run run(samples); run.advance();) {
     for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
       Group<Nearest<Floats, Metric>, FixedChannels> group{run, first};
       group.template apply<Keep::kNothing>(classes.parameters, classes.clusters, channels, {},
-                                           nullptr);
+                                           table.data());
       // The group's first channel is spent, and takes its labels.
-      EACH_VECTOR (kGroup) run.row(0)[first + v] = group.rules[v].index + 1.0f;
+      EACH_VECTOR (kGroup) run.column(0)[first + v] = group.rules[v].index + 1.0f;
     }
     const float* found = run.scalars(0);
     Label* target = labels + run.start();
@@ -226,7 +235,7 @@ template <class Rule, class Use>
 void visit_memberships(const SampleSpan& samples, const Classes& classes, Use use) {
   [[maybe_unused]] const FlushDenormals flush;
   const Constants constants = constants_of(classes);
-  const Scratch scratch(classes.clusters * kGroup);
+  const Scratch<Floats> scratch(classes.clusters * kGroup);
   Floats* table = scratch.data();
   for (Run run(samples); run.advance();) {
     for (int first = 0; first < run.vectors(); first += kGroup) {
@@ -261,7 +270,7 @@ void partition_sums(const SampleSpan& samples, const Classes& classes, double* s
     Floats squares{}, entropy{};
     for (const Floats* row = table; row < table + classes.clusters * kGroup; row += kGroup) {
       EACH_VECTOR (kGroup) {
-        const Floats weighted = run.row(samples.channels)[first + v] * row[v];
+        const Floats weighted = run.column(samples.channels)[first + v] * row[v];
         squares += weighted * row[v];
         entropy -= row[v] > 0.0f ? weighted * log_2(row[v]) : Floats{};
       }
@@ -294,7 +303,7 @@ void sum_cells(const SampleSpan& samples, const Grid& grid, double* __restrict s
     for (int vector = 0; vector < run.vectors(); ++vector) {
       Ints cells{};
       for (int j = 0; j < channels; ++j) {
-        cells = cells * bins + bin_of(run.row(j)[vector], grid.low[j], grid);
+        cells = cells * bins + bin_of(run.column(j)[vector], grid.low[j], grid);
       }
       scatter<Euclidean>(run, vector, cells, channels, sums);
     }

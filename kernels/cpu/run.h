@@ -1,4 +1,5 @@
-// Turns a short run of samples into features, channel by channel, where the cache holds them.
+// Turns a short run of samples into features, where the cache holds them: a column for each
+// channel, from which distances are found, and on request a row for each sample too.
 #pragma once
 
 #include <type_traits>
@@ -30,15 +31,31 @@ void with_channels(int channels, Work work) {
   }
 }
 
+// Up to this many channels are compiled for each count.
+constexpr int kMaxFixedChannels = 4;
+
+// The vectors that hold a sample's features and then a 1, whose weighted sum is the weight.
+PER_SAMPLE int row_vectors(int channels) { return channels / kWidth + 1; }
+
 class Run {
  public:
-  explicit Run(const SampleSpan& samples)
+  // Only more than kMaxFixedChannels can have rows.
+  explicit Run(const SampleSpan& samples, bool has_rows = false)
       : samples_(samples),
-        // About 24 kB. A run also bounds how many terms are added in float32.
-        capacity_(samples.channels < 24 ? 96 / (samples.channels + 1) * 64 : 256),
-        // One vector more, or the rows would share cache sets.
+        // About 24 kB of columns. A run also bounds how many terms are added in float32.
+        capacity_(samples.channels < 48 ? 96 / (samples.channels + 1) * 64 : 64),
+        // One vector more, or the columns would share cache sets.
         stride_(capacity_ / kWidth + 1),
-        rows_(Index{stride_} * (samples.channels + 1)) {}
+        row_stride_(has_rows ? row_vectors(samples.channels) : 0),
+        columns_(Index{stride_} * (samples.channels + 1)),
+        rows_(Index{row_stride_} * capacity_),
+        map_(2 * row_vectors(samples.channels)),
+        copies_(samples.channels + 1) {
+    for (int j = 0; j < samples.channels; ++j) {
+      map_[j / kWidth * 2][j % kWidth] = samples.offset[j];
+      map_[j / kWidth * 2 + 1][j % kWidth] = samples.scale[j];
+    }
+  }
 
   // Loads the next run, padded to whole groups with samples of no weight.
   bool advance() {
@@ -63,22 +80,27 @@ class Run {
     return true;
   }
 
-  // Asks for a group's share of the next run, so that the memory works while this one is computed.
-  PER_SAMPLE void prefetch_next(int first_vector) const {
+  // A group's share of the next run, to be prefetched while this one is computed.
+  struct Ahead {
+    const char* bytes;
+    Index size;
+  };
+
+  PER_SAMPLE Ahead ahead(int first_vector) const {
     const Index first = start_ + capacity_ + first_vector * kWidth;
-    if (first + kGroupSamples > samples_.count) return;
-    const char* bytes = static_cast<const char*>(samples_.values) + first * sample_bytes_;
-    for (Index byte = 0; byte < kGroupSamples * sample_bytes_; byte += 64) {
-      __builtin_prefetch(bytes + byte, 0, 2);
-    }
+    const char* values = static_cast<const char*>(samples_.values);
+    if (first + kGroupSamples > samples_.count) return {values, 0};
+    return {values + first * sample_bytes_, kGroupSamples * sample_bytes_};
   }
 
   Index start() const { return start_; }
   int size() const { return size_; }
+  int capacity() const { return capacity_; }
   int vectors() const { return (size_ + kGroupSamples - 1) / kGroupSamples * kGroup; }
-  // Row j is channel j; the weights follow the last channel.
-  Floats* row(int channel) const { return rows_.data() + Index{channel} * stride_; }
-  float* scalars(int channel) const { return reinterpret_cast<float*>(row(channel)); }
+  // Column j is channel j of every sample; the weights follow the last channel.
+  Floats* column(int channel) const { return columns_.data() + Index{channel} * stride_; }
+  float* scalars(int channel) const { return reinterpret_cast<float*>(column(channel)); }
+  Floats* row(int sample) const { return rows_.data() + Index{sample} * row_stride_; }
 
  private:
   template <class Value>
@@ -87,7 +109,11 @@ class Run {
     const Value* values = static_cast<const Value*>(samples_.values) + start_ * channels;
     sample_bytes_ = channels * sizeof(Value);
     with_channels(channels, [&](auto fixed) {
-      transpose<fixed>(values, size, samples_.count - start_, channels, row(0), stride_);
+      if constexpr (fixed == 0) {
+        load_many(values, padded);
+      } else {
+        load_few<fixed>(values, padded);
+      }
     });
     float* weights = scalars(channels);
     if (samples_.weights != nullptr) {
@@ -96,18 +122,82 @@ class Run {
       for (int i = 0; i < size; ++i) weights[i] = 1.0f;
     }
     for (int i = size; i < padded; ++i) weights[i] = 0.0f;
-    for (int channel = 0; channel < channels; ++channel) {
+  }
+
+  template <int Channels, class Value>
+  void load_few(const Value* __restrict values, int padded) {
+    const Index size = size_, stride = Index{stride_} * kWidth;
+    float* __restrict floats = scalars(0);
+#pragma GCC ivdep
+    for (Index i = 0; i < size; ++i) {
+      for (int j = 0; j < Channels; ++j) floats[j * stride + i] = values[i * Channels + j];
+    }
+    for (int channel = 0; channel < Channels; ++channel) {
       const float offset = samples_.offset[channel], scale = samples_.scale[channel];
-      for (int i = size; i < padded; ++i) scalars(channel)[i] = offset;
-      Floats* features = row(channel);
-      for (int i = 0; i < padded / kWidth; ++i)
+      for (int i = size_; i < padded; ++i) scalars(channel)[i] = offset;
+      Floats* features = column(channel);
+      for (int i = 0; i < padded / kWidth; ++i) {
         features[i] = to_feature(features[i], offset, scale);
+      }
     }
   }
 
+  template <class Value>
+  void load_many(const Value* values, int padded) {
+    const Index channels = samples_.channels, left = samples_.count - start_;
+    for (int first = 0; first < padded; first += kWidth) {
+      // A sample's last vector reads on into the next ones, so the last few are copied first.
+      if (first + 2 * kWidth <= left) {
+        load_squares(values + first * channels, first);
+        continue;
+      }
+      float* copy = reinterpret_cast<float*>(copies_.data());
+      for (Index i = first; i < first + kWidth; ++i) {
+        const Value* sample = values + (i < left ? i : 0) * channels;
+        for (Index j = 0; j < channels; ++j) *copy++ = sample[j];
+      }
+      load_squares(reinterpret_cast<const float*>(copies_.data()), first);
+    }
+  }
+
+  // Loads kWidth samples from `first` on.
+  template <class Value>
+  PER_SAMPLE void load_squares(const Value* values, int first) {
+    const int channels = samples_.channels, whole = channels / kWidth;
+    for (int j = 0; j < whole; ++j) load_square<kWidth>(values, first, j);
+    if (channels % kWidth <= kWidth / 2) {
+      load_square<kWidth / 2>(values, first, whole);
+    } else {
+      load_square<kWidth - 1>(values, first, whole);
+    }
+  }
+
+  template <int MaxColumns, class Value>
+  PER_SAMPLE void load_square(const Value* values, int first, int vector) {
+    const Index channels = samples_.channels, row_stride = row_stride_;
+    const int rest = samples_.channels - vector * kWidth;
+    const Floats offset = map_[2 * vector], scale = map_[2 * vector + 1];
+    Floats square[kWidth];
+    values += vector * kWidth;
+#pragma GCC unroll 16
+    for (int i = 0; i < kWidth; ++i, values += channels) {
+      square[i] = to_feature(load_floats(values), offset, scale);
+    }
+    if (row_stride != 0) {
+      const Ints lanes = lane_numbers();
+      const Floats end = lanes == rest ? splat<Floats>(1.0f) : Floats{};
+      Floats* rows = row(first) + vector;
+#pragma GCC unroll 16
+      for (int i = 0; i < kWidth; ++i, rows += row_stride) {
+        *rows = MaxColumns == kWidth ? square[i] : lanes < rest ? square[i] : end;
+      }
+    }
+    transpose<MaxColumns>(square, rest, column(vector * kWidth) + first / kWidth, stride_);
+  }
+
   const SampleSpan& samples_;
-  const int capacity_, stride_;
-  const Scratch rows_;
+  const int capacity_, stride_, row_stride_;
+  const Scratch<Floats> columns_, rows_, map_, copies_;
   Index start_ = 0, sample_bytes_ = 0;
   int size_ = 0;
 };

@@ -15,7 +15,7 @@ void sweep(const Pass pass, Index start, Index stop) {
 }
 
 void sweep(const Update pass, Index start, Index stop) {
-  const Scratch scores(pass.clusters);
+  const Scratch<Floats> scores(pass.clusters);
   for (Index site = start; site < stop; site += kWidth) {
     pass.at(site, static_cast<int>(pass.clusters), scores.data());
   }

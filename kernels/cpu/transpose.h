@@ -1,4 +1,4 @@
-// From samples by channels, in any type, to channels by samples in float.
+// From samples by channels to channels by samples, a square of floats at a time.
 #pragma once
 
 #include <utility>
@@ -18,14 +18,11 @@ PER_SAMPLE Floats zip(Floats a, Floats b, std::integer_sequence<int, Lane...>) {
 #endif
 }
 
-// Reads kWidth values from each of kWidth samples, and writes `wanted` vectors, at most `MaxRows`.
-template <int MaxRows, class Value>
-PER_SAMPLE void transpose_square(const Value* values, Index channels, int wanted, Floats* rows,
-                                 Index stride) {
+// Transposes a square, which is used up, into `wanted` vectors, at most `MaxColumns`.
+template <int MaxColumns>
+PER_SAMPLE void transpose(Floats (&square)[kWidth], int wanted, Floats* columns, Index stride) {
   constexpr auto lanes = std::make_integer_sequence<int, kWidth>{};
-  Floats square[kWidth], zipped[kWidth];
-#pragma GCC unroll 16
-  for (int i = 0; i < kWidth; ++i) square[i] = load_floats(values + i * channels);
+  Floats zipped[kWidth];
 #pragma GCC unroll 4
   for (int step = 1; step < kWidth; step *= 2) {
 #pragma GCC unroll 8
@@ -37,36 +34,8 @@ PER_SAMPLE void transpose_square(const Value* values, Index channels, int wanted
     for (int i = 0; i < kWidth; ++i) square[i] = zipped[i];
   }
 #pragma GCC unroll 16
-  for (int j = 0; j < MaxRows; ++j) {
-    if (j < wanted) rows[j * stride] = square[j];
-  }
-}
-
-// Takes `size` samples of the `readable` that follow `values`. Rows are `stride` vectors apart.
-template <int Fixed, class Value>
-void transpose(const Value* __restrict values, Index size, Index readable, int channels,
-               Floats* __restrict rows, Index stride) {
-  Index i = 0;
-  if constexpr (Fixed == 0) {
-    // A square reads on into the following samples, so the last few are left to the plain loop.
-    for (; i < size && i + 2 * kWidth <= readable; i += kWidth) {
-      for (int j = 0; j < channels; j += kWidth) {
-        const Value* corner = values + i * channels + j;
-        Floats* target = rows + j * stride + i / kWidth;
-        if (channels - j <= kWidth / 2) {
-          transpose_square<kWidth / 2>(corner, channels, channels - j, target, stride);
-        } else {
-          transpose_square<kWidth>(corner, channels, channels - j, target, stride);
-        }
-      }
-    }
-  } else {
-    channels = Fixed;
-  }
-  float* scalars = reinterpret_cast<float*>(rows);
-#pragma GCC ivdep
-  for (; i < size; ++i) {
-    for (int j = 0; j < channels; ++j) scalars[j * stride * kWidth + i] = values[i * channels + j];
+  for (int j = 0; j < MaxColumns; ++j) {
+    if (j < wanted) columns[j * stride] = square[j];
   }
 }
 
