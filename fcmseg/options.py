@@ -22,6 +22,7 @@ SCREENING = {
     "transparency": ("weigh", "cut"),
 }
 USUAL_FUZZINESS = 2.0
+USUAL_TOL = 1e-5
 MAX_CLUSTERS = 1024
 # The highest number that `--train` can give a class: labels have 16 bits.
 MAX_NUMBER = 65_535
@@ -93,7 +94,7 @@ class Options:
     centers: tuple[Center, ...] | None = None
     fixed: bool = False
     fuzziness: float | Literal["auto"] = "auto"
-    tol: float = 1e-5
+    tol: float | Literal["auto"] = "auto"
     max_iter: int = 1000
     seed: int = 0
     accelerate: bool = True
@@ -126,8 +127,10 @@ class Options:
             self._check_count("clusters", 2, MAX_CLUSTERS)
         for name, low in ("max_iter", 1), ("seed", 0), ("fireflies", 2), ("swarm_iterations", 1):
             self._check_count(name, low)
-        for name in "tol", "radius", "separation", "beta0", "gamma", "alpha":
+        for name in "radius", "separation", "beta0", "gamma", "alpha":
             self._check_number(name)
+        if self.tol != "auto":
+            self._check_number("tol")
         self._check_number("clip", below=50)
         if self.smoothing not in ("auto", None):
             self._check_number("smoothing", MAX_SMOOTHING)
@@ -151,6 +154,11 @@ class Options:
     def m(self) -> float:
         """The fuzziness, which is the usual one until a fit has chosen another."""
         return USUAL_FUZZINESS if self.fuzziness == "auto" else self.fuzziness
+
+    @property
+    def tolerance(self) -> float:
+        """The share of the data's range within which a fit that runs to its end finds centers."""
+        return USUAL_TOL if self.tol == "auto" else self.tol
 
     @property
     def is_euclidean(self) -> bool:

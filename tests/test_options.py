@@ -13,7 +13,7 @@ CHANGES = {
     "init": ("random", {}),
     "fuzziness": (1.5, {}),
     "tol": (0.2, {}),
-    "max_iter": (1, {}),
+    "max_iter": (1, {"tol": 1e-5}),
     "seed": (5, {"swarm_iterations": 10}),
     "accelerate": (False, {}),
     "radius": (90, {"init": "distance"}),

@@ -145,6 +145,7 @@ def choose_fuzziness(problem: Problem) -> float:
     """Return 2, or the highest m below it at which the summary's fuzzy centers stay apart."""
     if problem.channels <= MAX_SAFE_CHANNELS or problem.clusters < 2:
         return USUAL_FUZZINESS
+    problem = problem.projected
     summary, clusters = problem.fine, problem.clusters
     if len(summary.points) <= clusters:
         return USUAL_FUZZINESS
@@ -154,9 +155,14 @@ def choose_fuzziness(problem: Problem) -> float:
     hard = Update(summary.loaded.sums, HardRule())
     start = advance(hard, seeds, STEPS // 2)[0]
     for m in FUZZINESS_LADDER:
-        centers = advance(replace(hard, rule=FuzzyRule(m)), start, 2 * STEPS)[0]
-        means, _, sizes = hard(centers)
-        gaps, full_gaps = (center_gaps(each[0]).min(axis=1) for each in (centers, means))
-        if sizes.all() and (gaps >= MIN_GAP_SHARE * full_gaps).all():
+        (centers,), _ = advance(replace(hard, rule=FuzzyRule(m)), start, 2 * STEPS)
+        if are_apart(summary, centers, MIN_GAP_SHARE):
             break
     return m
+
+
+def are_apart(summary: Summary, centers: Floats, share: float) -> bool:
+    """Return whether each center keeps a share of the gap from its class's mean to the nearest."""
+    (means,), _, sizes = HardRule().step(summary.loaded.sums, centers[np.newaxis])
+    gaps, full_gaps = (center_gaps(each).min(axis=1) for each in (centers, means))
+    return bool(sizes.all() and (gaps >= share * full_gaps).all())

@@ -1,25 +1,25 @@
-"""Fuzzy c-means, its improved form and k-means: a start, then descent to a fixed point."""
+"""Fuzzy c-means, its improved form and k-means: descent from a start to a fixed point."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from fcmseg.algorithms import Classes, relocation
+from fcmseg.algorithms import Classes, label_order, relocation
+from fcmseg.algorithms.auto import are_apart
+from fcmseg.algorithms.starts import is_searched, searched_start
 from fcmseg.arrays import Array, Floats
+from fcmseg.backends.cpu import MAX_FIXED_CHANNELS
+from fcmseg.backends.protocol import RuleKernel
 from fcmseg.core import solver
-from fcmseg.core.chunks import Chunk, merge
-from fcmseg.core.cuts import firefly_cuts, kmeans_cuts
-from fcmseg.core.levels import Levels
-from fcmseg.core.problem import MAX_LEVELS, Problem
+from fcmseg.core.cuts import kmeans_cuts
+from fcmseg.core.growth import Growth
+from fcmseg.core.problem import MANY_CLASSES, MAX_EXACT_CLUSTERS, MAX_LEVELS, Problem
 from fcmseg.core.rules import Step
 from fcmseg.core.rules.hard import nearest_center, partition
-from fcmseg.core.seeding import distance_seeds, plus_plus_seeds, pso_seeds, random_seeds
 from fcmseg.core.solver import Penalty, QuasiNewton, Solution, Stop, Update, center_distances, solve
 from fcmseg.core.summary import Summary
-from fcmseg.model import Fit
+from fcmseg.core.workspace import Pass
 
 # The summary's own fixed point is about this far from the samples', as a share of the range.
 SUMMARY_TOL = 3e-4
@@ -27,14 +27,14 @@ SUMMARY_MAX_ITER = 500
 # The more classes there are, the slower the slowest mode.
 MIN_SLOWNESS = 20
 MAX_RESEEDS = 3
+# A summary may leave this share of what the fit may.
+SUMMARY_GAIN = 0.1
 # Centers closer than this share of a class's radius split their samples by rounding errors.
 COINCIDENT = 3e-3
+# Those closer than this share of their classes' means may be on their way to that.
+MIN_GAP = 0.25
 # The separation term's largest shares: of the objective at unit strength, and of a class's weight.
 MAX_OBJECTIVE_SHARE, MAX_WEIGHT_SHARE = 0.01, 0.25
-MAX_STARTS = 16
-# A race costs points x centers x columns a start. Many classes get fewer, and lose little by it.
-RACE_WORK = 8_000_000
-SWARM_LEVELS = 256
 
 
 def c_means(problem: Problem, penalty: Penalty | None = None) -> Classes:
@@ -44,7 +44,7 @@ def c_means(problem: Problem, penalty: Penalty | None = None) -> Classes:
     distinct = problem.samples.distinct
     if distinct is not None and len(distinct.values) <= problem.clusters:
         return _resolvable(problem, distinct.values.astype(np.float64))
-    centers, fit = choose_start(problem)
+    centers, fit = searched_start(problem)
     solution = _search(problem, problem.rule.state(centers), penalty)
     history = tuple(problem.space.map.in_metric_units(value) for value in solution.history)
     values = problem.to_values(solution.state[:, : problem.channels])
@@ -124,13 +124,10 @@ def _resolvable(problem: Problem, centers: Floats) -> Classes:
 
 def _search(problem: Problem, state: Floats, penalty: Penalty | None) -> Solution:
     """Descend from a start. Unless the user chose it, move centers to classes that it missed."""
-    options = problem.options
-    if problem.start is not None or options.init != "auto" or not options.accelerate:
-        return _descend(problem, state, penalty)
-    if options.races and problem.channels > 1:  # on one channel, a start was the k-means optimum
-        state = relocation.on_summary(problem, state, relocation.MIN_GAIN)
     solution = _descend(problem, state, penalty)
-    if not options.races:
+    if not problem.is_free:
+        return solution
+    if not problem.options.races:
         state = relocation.on_summary(problem, solution.state, relocation.GROSS_GAIN)
         solution = solution if state is solution.state else _descend(problem, state, penalty)
     for _ in range(len(state)):
@@ -170,101 +167,61 @@ def _idle_centers(problem: Problem, centers: Floats) -> Array:
 
 
 def _converge(problem: Problem, state: Floats, penalty: Penalty | None) -> Solution:
-    """Iterate to convergence: on the summary first, so that passes over all the samples are few."""
-    options, space, summary = problem.options, problem.space, problem.fine
-    update = Update(problem.full_pass, problem.rule, penalty, summary)
-    slowness = max(MIN_SLOWNESS, len(state) / 2)
-    stop = Stop(options.tol, options.max_iter, space.span, problem.samples.extent.weight, slowness)
+    """Iterate to convergence: on summaries first, so that passes over all the samples are few."""
+    options, summary, newton = problem.options, problem.fine, None
+    update = Update(_in_label_order(problem), problem.rule, penalty, summary)
+    span, weight = problem.space.span, problem.samples.extent.weight
+    slowness, gain = max(MIN_SLOWNESS, len(state) / 2), problem.allowed_loss
+    stop = Stop(options.tolerance, options.max_iter, span, weight, slowness, gain)
     if not options.accelerate:
         return solve(update, state, stop)
-    if summary.complete:
-        return solve(update, state, stop, QuasiNewton())
-    on_summary = replace(update, full_pass=summary.loaded.sums)
-    rough_tol = max(stop.tol, SUMMARY_TOL)
-    rough_stop = replace(stop, tol=rough_tol, max_iter=SUMMARY_MAX_ITER, slowness=1)
-    rough = solve(on_summary, state, rough_stop, QuasiNewton())
-    # Hard classes move in jumps, so their slope shows only over a wider nudge.
-    nudge = stop.spread(rough.history[-1]) * (0.02 if problem.rule.is_fuzzy else 0.25)
-    newton = solver.newton_matrix(replace(on_summary, spare_points=None), rough.state, nudge)
-    return solve(update, rough.state, stop, QuasiNewton(newton))
+    rough = Stop(max(stop.tol, SUMMARY_TOL), SUMMARY_MAX_ITER, span, weight, 1, gain * SUMMARY_GAIN)
+    narrow, projection = problem.projected, problem.projection
+    if gain or not summary.complete:
+        state = state @ projection.basis if projection else state
+        climbed = _climb(narrow, state, None if projection else penalty, rough)
+        # Centers that are drawn together gain almost nothing by meeting, but are one class.
+        if gain and problem.rule.is_fuzzy and not are_apart(narrow.fine, climbed.state, MIN_GAP):
+            stop = replace(stop, gain=0)
+        state = climbed.state @ projection.basis.T if projection else climbed.state
+        if not gain and not projection:
+            # Hard classes move in jumps, so their slope shows only over a wider nudge.
+            nudge = stop.spread(climbed.history[-1]) * (0.02 if problem.rule.is_fuzzy else 0.25)
+            on_summary = Update(summary.loaded.sums, problem.rule, penalty)
+            newton = solver.newton_matrix(on_summary, state, nudge)
+    return solve(update, state, stop, QuasiNewton(newton))
 
 
-class Start(NamedTuple):
-    """Starting centers in feature space, and what their search has to report."""
+def _in_label_order(problem: Problem) -> Pass:
+    """Return the full pass with hard classes sorted as a model's, so that its labels serve that."""
+    if problem.rule.is_fuzzy or problem.channels <= MAX_FIXED_CHANNELS:
+        return problem.full_pass
 
-    centers: Floats
-    fit: Fit = Fit()
+    def run(kernel: RuleKernel, centers: Floats) -> Floats:
+        order = label_order(problem.to_values(centers[0]))
+        sums = problem.full_pass(kernel, centers[:, order])
+        rows = sums[0, :-1].reshape(len(order), -1)
+        rows[order] = rows.copy()
+        return sums
 
-
-def choose_start(problem: Problem) -> Start:
-    """Return the caller's centers, or else those of the options' seeding."""
-    if problem.start is not None:
-        return Start(problem.start)
-    start = _SEEDINGS[problem.options.seeding](problem)
-    if missing := problem.clusters - len(start.centers):
-        # Too few levels or values to give them all: the solver reseeds centers that stay empty.
-        extra = _plus_plus_starts(problem, 1)[0, :missing]
-        return start._replace(centers=np.concatenate([start.centers, extra]))
-    return start
+    return run
 
 
-def _best_of_many(problem: Problem) -> Start:
-    """Return the winner of a race between k-means++ starts on the coarse summary."""
-    summary, clusters = problem.coarse, problem.clusters
-    work = len(summary.points) * clusters * (problem.channels + 1)
-    starts = _plus_plus_starts(problem, max(1, min(MAX_STARTS, RACE_WORK // work)))
-    if problem.channels == 1 and len(summary.points) > clusters:
-        levels = Levels.of(summary.points[:, 0], summary.weights, len(summary.points))
-        optimum = levels.class_means(kmeans_cuts(levels.levels, levels.weights, clusters))
-        starts[0, : len(optimum)] = optimum
-    winner = solver.race(Update(summary.loaded.sums, problem.rule), problem.rule.state(starts))
-    return Start(winner[:, : problem.channels])
+def _climb(problem: Problem, state: Floats, penalty: Penalty | None, stop: Stop) -> Solution:
+    """Converge on each summary of the ladder in turn."""
+    for summary in problem.ladder:
+        if summary is problem.ladder[-1]:
+            state = _regrown(problem, summary, state)
+        update = Update(summary.loaded.sums, problem.rule, penalty, problem.fine)
+        solution = solve(update, state, stop, QuasiNewton())
+        state = solution.state
+    return solution
 
 
-def _plus_plus_starts(problem: Problem, starts: int) -> Floats:
-    summary, clusters = problem.coarse, problem.clusters
-    # With few classes, the race between many starts does more than greedy trials would.
-    trials = 1 if clusters <= 8 and starts > 1 else 2 + int(math.log(clusters))
-    return plus_plus_seeds(summary.points, summary.weights, clusters, starts, trials, problem.rng)
-
-
-def _random(problem: Problem) -> Start:
-    samples = problem.samples
-    rows = samples.distinct or Chunk(samples.draw.values, samples.draw.weights)
-    seeds = random_seeds(rows.values, rows.counts(), problem.clusters, problem.rng)
-    return Start(problem.space.map.to_features(seeds))
-
-
-def _distance(problem: Problem) -> Start:
-    samples, to_features = problem.samples, problem.space.map.to_features
-    rows = samples.distinct or merge(Chunk(samples.draw.values, samples.draw.repeats))
-    radius = problem.options.radius * problem.space.level
-    seeds = distance_seeds(rows.values, rows.counts(), problem.clusters, radius, to_features)
-    return Start(seeds)
-
-
-def _firefly(problem: Problem) -> Start:
-    levels = problem.levels(SWARM_LEVELS)
-    cuts, entropy = firefly_cuts(levels.weights, problem.clusters, problem.rng, problem.options)
-    fit = Fit(entropy=entropy, entropy_thresholds=levels.highest[cuts])
-    return Start(problem.space.map.to_features(levels.points[cuts]), fit)
-
-
-def _particle_swarm(problem: Problem) -> Start:
-    summary, space = problem.coarse, problem.space
-
-    def objectives(centers: Floats) -> Floats:
-        return problem.rule.step(summary.loaded.sums, problem.rule.state(centers)).objectives
-
-    return Start(pso_seeds(objectives, space.low, space.high, problem.clusters, problem.rng))
-
-
-_SEEDINGS: dict[str, Callable[[Problem], Start]] = {
-    "auto": _best_of_many,
-    "race": _best_of_many,
-    "distance": _distance,
-    "firefly": _firefly,
-    "pso": _particle_swarm,
-    "kmeans++": lambda problem: Start(_plus_plus_starts(problem, 1)[0]),
-    "random": _random,
-}
+def _regrown(problem: Problem, summary: Summary, state: Floats) -> Floats:
+    """Return the best of a few rivals to many classes, which only a large summary can tell."""
+    # On a grid, a race between few fuzzy classes is won by the best.
+    most = MAX_EXACT_CLUSTERS if problem.rule.is_fuzzy and summary.cell_width else MANY_CLASSES
+    if problem.clusters <= most or not is_searched(problem):
+        return state
+    return Growth(summary, problem.rule, problem.rng).improved(state)

@@ -10,9 +10,10 @@ import numpy as np
 from fcmseg.arrays import Floats
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import FeatureMap
+from fcmseg.core.growth import merge_cheapest, squared_errors
 from fcmseg.core.problem import Problem
-from fcmseg.core.rules.hard import nearest_center, partition
-from fcmseg.core.solver import Solution, Update, advance, squared_distances
+from fcmseg.core.rules.hard import partition
+from fcmseg.core.solver import Solution, Update, advance
 from fcmseg.core.summary import Summary
 from fcmseg.threads import CACHE_VALUES, blocks
 
@@ -64,20 +65,15 @@ def on_samples(problem: Problem, solution: Solution) -> tuple[Problem, Floats] |
     centers = trial[:, : problem.channels]
     weights = np.append(summary.weights, partition(problem.full_pass, centers)[0][-1])
     points = np.vstack([summary.points, centers[-1]])
-    return problem.changed(fine=Summary(points, weights, summary.threads)), trial
+    fine = Summary(points, weights, summary.threads)
+    return problem.changed(fine=fine, ladder=[fine], projection=None), trial
 
 
 def _least_useful(summary: Summary, centers: Floats) -> tuple[Floats, float, Floats]:
     """Return each point's squared error, Ward's cost of the cheapest merge, and its centers."""
-    labels = nearest_center(summary.loaded, centers).astype(np.intp) - 1
-    residuals = summary.points - centers.take(labels, axis=0)
-    sizes = np.bincount(labels, summary.weights, len(centers)) + np.finfo(float).tiny ** 0.5
-    costs = squared_distances(centers, centers) / np.add.outer(1 / sizes, 1 / sizes)
-    np.fill_diagonal(costs, np.inf)
-    pair = list(divmod(int(costs.argmin()), len(centers)))
-    merged = sizes[pair] @ centers[pair] / sizes[pair].sum()
-    others = np.vstack([np.delete(centers, pair, axis=0), merged])
-    return np.einsum("ij,ij->i", residuals, residuals), float(costs.min()), others
+    labels, errors = squared_errors(summary, centers)
+    merged, cost = merge_cheapest(centers, np.bincount(labels, summary.weights, len(centers)), 1)
+    return errors, cost, merged
 
 
 def _best_place(summary: Summary, errors: Floats) -> tuple[Floats, float]:

@@ -1,6 +1,7 @@
 """The passes on the CPU: SIMD loops from the extension module, spread over threads."""
 
 import os
+import weakref
 from collections.abc import Callable
 from itertools import accumulate
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import _native
-from fcmseg.backends.host import HostSweeps, key_bits
+from fcmseg.backends.host import HostSweeps, hash_rows, key_bits
 from fcmseg.backends.protocol import Buffer, Points, RuleKernel, label_dtype
 from fcmseg.errors import DeviceError
 from fcmseg.threads import MAX_SPANS, Threads, split
@@ -19,9 +20,13 @@ from fcmseg.threads import MAX_SPANS, Threads, split
 SPAN_WORK = 4_000_000
 # Nor fewer samples than this, or clearing and adding its sums would take as long as finding them.
 MIN_SPAN = 2048
+# A hard pass over more channels, and so many classes x channels, keeps its labels for `labels`.
+MAX_FIXED_CHANNELS, MIN_LABELLED_SIZE = 4, 64
 MAX_PARTIAL_SLOTS = 1 << 22
 # Each counting thread has a table of its own, of up to 17 MB.
 MAX_HISTOGRAMS = 8
+# The hashes of rows this long are kept, so that a second draw need not read them again.
+MIN_HASHED_BYTES = 128
 SPAN_SITES = 1 << 15
 # A spatial pass has more spans than threads, since a mask leaves some with little to do.
 SPANS_PER_THREAD = 4
@@ -49,6 +54,7 @@ class CpuBackend(HostSweeps):
                 f"This CPU has no {self.isa}. Set FCMSEG_ISA to one of {', '.join(supported)}."
             )
         self.name = f"cpu ({self.isa}, {threads.count} thread{'s' * (threads.count > 1)})"
+        self._hashed: tuple[weakref.ref[Array], Array] | None = None
 
     def load(self, points: Points) -> "CpuPoints":
         return CpuPoints(points, self)
@@ -81,6 +87,14 @@ class CpuBackend(HostSweeps):
         end = self.threads.map(write, ranges)[-1]
         return values[:end], counts[:end]
 
+    def _hashes(self, rows: Array) -> Array:
+        if rows[0].nbytes < MIN_HASHED_BYTES:
+            return rows
+        hashed = self._hashed
+        if hashed is None or hashed[0]() is not rows:
+            hashed = self._hashed = weakref.ref(rows), hash_rows(rows, self.threads)[:, np.newaxis]
+        return hashed[1]
+
 
 class CpuPoints:
     """`Loaded` points on the CPU, which stay in the caller's arrays."""
@@ -89,13 +103,24 @@ class CpuPoints:
         self._native = _native.Points(backend.isa, *points)
         self._isa, self._threads = backend.isa, backend.threads
         self._count, self._channels = points.values.shape
+        self._last_labels: tuple[Array, Array] | None = None  # with the centers that gave them
 
     def sums(self, kernel: RuleKernel, parameters: Floats) -> Floats:
-        shape = len(parameters), kernel.slots(parameters.shape[1])
-        spans = self._spans(shape[0] * shape[1])
-        return self._add(self._native.sums, shape, spans, self._bind(kernel, parameters))
+        sets, clusters, _ = parameters.shape
+        shape, bound, labels = (sets, kernel.slots(clusters)), self._bind(kernel, parameters), None
+        self._last_labels = None
+        is_dear = self._channels > MAX_FIXED_CHANNELS and parameters.size >= MIN_LABELLED_SIZE
+        if kernel.name == "hard" and sets == 1 and is_dear:
+            labels = np.empty(self._count, label_dtype(clusters))
+        sums = self._add(self._native.sums, shape, self._spans(sets * shape[1]), bound, labels)
+        if labels is not None:
+            self._last_labels = parameters[0].astype(np.float32), labels
+        return sums
 
     def labels(self, kernel: RuleKernel, parameters: Floats) -> Array:
+        last, self._last_labels = self._last_labels, None
+        if last and np.array_equal(last[0], parameters.astype(np.float32)):
+            return last[1]
         labels = np.empty(self._count, label_dtype(len(parameters)))
         bound = self._bind(kernel, parameters[np.newaxis])
         return self._fill(self._native.labels, labels, parameters.size, bound)

@@ -22,18 +22,26 @@ class HostSweeps:
         return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
     def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
+        keys = self._hashes(rows)
+
         def partial(span: slice) -> Array:
             records = np.zeros(buckets, BUCKET)
             records["rank"] = np.inf
             counts = None if weights is None else weights[span]
-            _native.hash_sample(rows[span], counts, records.view(np.uint8))
+            _native.hash_sample(keys[span], keys is not rows, counts, records.view(np.uint8))
             records["row"] += span.start
             return records
 
-        parts = np.array(self.threads.map(partial, _spans(rows, self.threads.count)))
-        merged: Array = parts[parts["rank"].argmin(axis=0), np.arange(buckets)]
-        merged["weight"] = parts["weight"].sum(axis=0)
+        merged, *others = self.threads.map(partial, _spans(keys, self.threads.count))
+        for other in others:
+            merged["weight"] += other["weight"]
+            merged["row"] = np.where(other["rank"] < merged["rank"], other["row"], merged["row"])
+            merged["rank"] = np.minimum(other["rank"], merged["rank"])
         return merged
+
+    def _hashes(self, rows: Array) -> Array:
+        """Return the rows' hashes as a column, if a back end keeps those, or else the rows."""
+        return rows
 
     def class_moments(
         self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float
@@ -60,10 +68,10 @@ def bounds(rows: Array) -> Array:
     return found
 
 
-def hash_rows(rows: Array) -> Array:
+def hash_rows(rows: Array, threads: Threads) -> Array:
     """Return the hash of each row, by which `hash_sample` chooses its bucket."""
     hashes = np.empty(len(rows), np.uint64)
-    _native.hash_rows(rows, hashes)
+    threads.map(lambda span: _native.hash_rows(rows[span], hashes[span]), _spans(rows))
     return hashes
 
 

@@ -32,7 +32,7 @@ from fcmseg.report.document import Report, plain
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
 _FILE_SETTINGS = *SIDE_INPUTS, "model", "centers_file"
-_OLD_DEFAULTS = {"fuzziness": 2, "metric": "euclidean"}
+_OLD_DEFAULTS = {"fuzziness": 2, "metric": "euclidean", "tol": 1e-5}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -188,7 +188,9 @@ SOLVER = under(
     setting(
         "tol",
         "X",
-        "Stop when centers move by less than this share of the range, or gmm gains fewer nats.",
+        "Stop when centers move by less than this share of the range, or gmm gains fewer nats. "
+        "auto may stop once under 0.01 dB is left to gain.",
+        type=Parsed(float, "a number", ("auto",)),
     ),
     setting("max_iter", "N", "The most iterations."),
     setting("seed", "N", "The seed of all random choices."),

@@ -13,7 +13,7 @@ from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # The kernels apply an offset and a scale in float32 only if they are this far from its limits.
 SAFE_MAGNITUDE = 2.0**60
-# NumPy is slow along rows this short, so they are written a channel at a time.
+# NumPy is slow along rows this short, so they are taken a channel at a time.
 FEW_CHANNELS = 8
 
 LUMA_THOUSANDTHS = (299, 587, 114)  # Rec. 601

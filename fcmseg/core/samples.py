@@ -12,7 +12,7 @@ from fcmseg.backends import host
 from fcmseg.backends.host import has_keys, key_bits, keys_of, rows_of
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held, Source, merge
-from fcmseg.core.sampling import Draw, draw_samples, quantiles
+from fcmseg.core.sampling import Draw, draw_all, draw_samples, quantiles
 from fcmseg.errors import InputError
 from fcmseg.threads import CACHE_VALUES, Threads, blocks, cached_property
 
@@ -66,12 +66,18 @@ class Samples:
 
     @cached_property
     def draw(self) -> Draw:
-        return self.draw_of(DRAW_SIZE)
+        return self._draw(DRAW_SIZE)
 
     def draw_of(self, size: int) -> Draw:
-        """Return about `size` values that stand for the samples, or all if there are no more."""
+        """Return about `size` values that stand for the samples, and no fewer than `draw` has."""
+        return self.draw if size <= DRAW_SIZE else self._draw(size)
+
+    def _draw(self, size: int) -> Draw:
         if self.distinct is not None and len(self.distinct.values) <= size:
             return Draw(self.distinct.values, self.distinct.counts(), self.distinct.counts())
+        # A draw from so few would save little, and count many of them twice or not at all.
+        if self.extent.weight <= 2 * size and sum(self.source.map(_count)) <= 2 * size:
+            return draw_all(self.source)
         return draw_samples(self.source, size, self.backend)
 
     def quantile(self, share: float) -> Array:
@@ -190,6 +196,10 @@ def _merge_tallies(tallies: Iterable[Chunk | None], max_distinct: float) -> Chun
     if isinstance(total, CountTable):
         return total.drain()
     return total and Chunk(total.values, total.counts().astype(np.float64, copy=False))
+
+
+def _count(chunk: Chunk) -> int:
+    return len(chunk.values)
 
 
 def _extent(backend: Backend, chunk: Chunk) -> Extent | None:

@@ -8,10 +8,12 @@ from itertools import cycle
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.core.features import FEW_CHANNELS
 from fcmseg.core.rules import Rule, Step
 from fcmseg.core.rules.hard import nearest_center
 from fcmseg.core.summary import Summary
 from fcmseg.core.workspace import Pass
+from fcmseg.threads import CACHE_VALUES, blocks
 
 # The shares that float32 leaves uncertain of a center's coordinates, and of an objective.
 CENTER_NOISE, OBJECTIVE_NOISE = 5e-7, 2e-7
@@ -76,6 +78,7 @@ class Stop:
     weight: float  # of all the samples
     # Without the summary's curvature, the way to go may be this many plain steps and not show.
     slowness: float
+    gain: float = 0.0  # it may also stop once no more than this share of the objective is left
 
     def spread(self, objective: float) -> float:
         """Return about how far a sample is from its center."""
@@ -89,6 +92,18 @@ class Stop:
         """Return the longest move that counts as converged."""
         # A fill value far from the signal stretches the range; the classes' spread does not.
         return self.tol * min(self.span, 32 * self.spread(objective))
+
+    def leaves_little(self, history: list[float], step: Floats, weights: Floats) -> bool:
+        """Return whether what is left to gain seems to be under the share `gain`."""
+        if not self.gain:
+            return False
+        # A shift must pass along a row of classes, which takes its length squared in steps.
+        row = len(step) ** (1 / step.shape[1])
+        by_step = 2 * row**2 * float(np.vdot(weights * step, step))
+        # Gains dwindle slowly, so about as much is to come as the later half of the passes gave.
+        # The first only undid the noise of a summary.
+        by_trend = history[min(max((len(history) - 1) // 2, 1), len(history) - 1)] - history[-1]
+        return max(by_step, by_trend) <= self.gain * history[-1]
 
 
 class QuasiNewton:
@@ -214,6 +229,8 @@ def solve(
             accelerator = accelerator and QuasiNewton()
         elif accelerator:
             move = accelerator.propose(step, weights, stop.reach(objective))
+        if weights.all() and stop.leaves_little(history, step, weights):
+            break
         # Where convergence is slow, the plain step is far shorter than the way still to go.
         if update.rule.is_fuzzy and accelerator and not _stalled(history, STALLED_PASSES):
             slowness = stop.slowness if accelerator.newton is None else 1
@@ -264,21 +281,30 @@ def reseed(state: Floats, empty: Array, summary: Summary) -> None:
         return
     centers = state[:, : summary.points.shape[1]]
     others = np.delete(centers, empty, axis=0)
-    gaps = np.abs(summary.points - others[nearest_center(summary.loaded, others) - 1])
-    # Or the rounding of a center on a far fill value would outweigh the whole signal.
-    errors = np.square((gaps - CENTER_NOISE * np.abs(summary.points)).clip(min=0)).sum(axis=1)
+    points, nearest = summary.points, nearest_center(summary.loaded, others) - 1
+    errors = np.empty(len(points))
+    for span in blocks(len(points), CACHE_VALUES // points.shape[1]):
+        # Or the rounding of a center on a far fill value would outweigh the whole signal.
+        gaps = np.abs(points[span] - others[nearest[span]]) - CENTER_NOISE * np.abs(points[span])
+        errors[span] = np.square(gaps.clip(min=0)).sum(axis=1)
     for index in empty:
         worst = np.argmax(errors * summary.weights)
         if errors[worst] == 0:
             return
-        centers[index] = summary.points[worst]
-        errors = np.minimum(errors, np.square(summary.points - centers[index]).sum(axis=1))
+        centers[index] = points[worst]
+        errors = np.minimum(errors, squared_distances(points, points[worst, np.newaxis])[:, 0])
 
 
 def squared_distances(rows: Floats, columns: Floats) -> Floats:
     """Return the (..., n, k) squared distances between (..., n, d) and (..., k, d) points."""
-    squares = np.zeros((*rows.shape[:-1], columns.shape[-2]))
-    for channel in range(rows.shape[-1]):
+    shape, channels = (*rows.shape[:-1], columns.shape[-2]), rows.shape[-1]
+    squares = np.zeros(shape)
+    if channels > FEW_CHANNELS:
+        for span in blocks(shape[-2], CACHE_VALUES // max(columns.size, 1)):
+            differences = rows[..., span, None, :] - columns[..., None, :, :]
+            squares[..., span, :] = np.vecdot(differences, differences)
+        return squares
+    for channel in range(channels):
         difference = rows[..., :, None, channel] - columns[..., None, :, channel].copy()
         squares += np.square(difference, out=difference)
     return squares

@@ -18,6 +18,8 @@ from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # The bulk of the data leaves out this share at either end, so that hot pixels do not set its range.
 TAIL_SHARE = 0.001
+# It is found from about this many values, and from no fewer rows than that.
+BULK_VALUES, MIN_BULK_ROWS = 1 << 17, 512
 # No feature is larger, so that squared distances stay well inside float32.
 MAX_FEATURE = 2.0**40
 # A direction with less than this share of the largest variance holds only rounding errors.
@@ -130,8 +132,9 @@ def principal_space(samples: Samples, space: FeatureSpace, size: int) -> Feature
 def _bulk(base: FeatureMap, samples: Samples) -> Floats:
     """Return the low end, the median and the high end of each channel's features."""
     shares = np.array([0, TAIL_SHARE, 0.5, 1 - TAIL_SHARE, 1])
-    features = base.to_features(samples.draw.values)
-    lowest, low, middle, high, highest = quantiles(features, samples.draw.weights, shares)
+    draw = samples.draw.thinned(max(BULK_VALUES // len(base.offset), MIN_BULK_ROWS))
+    features = base.to_features(draw.values)
+    lowest, low, middle, high, highest = quantiles(features, draw.weights, shares)
     return np.array([low, middle, high] if (low < high).any() else [lowest, middle, highest])
 
 

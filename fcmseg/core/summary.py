@@ -6,11 +6,13 @@ from functools import partial, reduce
 
 import numpy as np
 
-from fcmseg.arrays import Floats
+from fcmseg.arrays import Array, Floats
 from fcmseg.backends.cpu import CpuBackend, CpuPoints, Grid
+from fcmseg.backends.protocol import RuleKernel
 from fcmseg.core.chunks import Chunk, Held, Source
 from fcmseg.core.features import FeatureMap
-from fcmseg.core.samples import DRAW_SIZE, Samples
+from fcmseg.core.samples import Samples
+from fcmseg.core.sampling import thin
 from fcmseg.core.space import FeatureSpace
 from fcmseg.threads import Threads, cached_property
 
@@ -24,19 +26,34 @@ OCCUPANCY_EXPONENTS = {1: 1.0, 2: 1.8, 3: 2.4}
 class Summary:
     """Weighted points in place of the samples, kept on the host, where small passes are cheap."""
 
-    points: Floats  # in feature space
+    values: Array  # the points themselves, unless there are `features`
     weights: Floats
     threads: Threads
     complete: bool = False  # whether the points are the samples themselves
     cell_width: float = 0.0
+    features: FeatureMap | None = None
+    # If the points are projections: each one's distance from the span, which holds every center.
+    residuals: Array | None = None
+
+    @cached_property
+    def points(self) -> Floats:
+        """The points in feature space."""
+        if self.features is None:
+            return self.values.astype(np.float64, copy=False)
+        return self.features.to_features(self.values)
 
     @cached_property
     def loaded(self) -> CpuPoints:
-        return _load(self._chunk(), FeatureMap.identity(self.points.shape[1]), self.threads)
+        chunk, backend = self._chunk(), CpuBackend(self.threads)
+        if self.residuals is not None:
+            chunk = chunk._replace(values=np.column_stack([chunk.values, self.residuals]))
+        features = self.features or FeatureMap.identity(chunk.values.shape[1])
+        points = features.points(chunk, self.threads)
+        return backend.load(points) if self.residuals is None else _OffSpan(points, backend)
 
     def reduced(self, space: FeatureSpace, size: int) -> "Summary":
         """Return a summary of this summary, of about `size` points."""
-        count, channels = self.points.shape
+        count, channels = self.values.shape
         if count <= 1.5 * size:
             return self
         if channels > MAX_GRID_CHANNELS or not self.cell_width:
@@ -45,20 +62,39 @@ class Summary:
         even = round(space.span / self.cell_width / widening)
         identity = FeatureMap.identity(channels)
         coarse = _cell_means(Held([self._chunk()]), identity, space, max(even, 2), self.threads)
-        return coarse if len(coarse.points) >= size / 2 else self._thinned(size)
+        return coarse if len(coarse.weights) >= size / 2 else self._thinned(size)
 
     def _thinned(self, size: int) -> "Summary":
-        """Return the points at even steps of the running weight, which keeps the heavy ones."""
-        running = np.cumsum(self.weights)
-        step = running[-1] / size
-        picks = np.searchsorted(running, step * (np.arange(size) + 0.5))
-        kept, times = np.unique(picks, return_counts=True)
+        kept, weights = thin(self.weights, size)
         if len(kept) < size / 2:
             return self
-        return Summary(self.points[kept], times * step, self.threads)
+        residuals = None if self.residuals is None else self.residuals[kept]
+        return Summary(
+            self.values[kept], weights, self.threads, features=self.features, residuals=residuals
+        )
 
     def _chunk(self) -> Chunk:
-        return Chunk(self.points.astype(np.float32, order="C"), self.weights)
+        dtype = None if self.features else np.float32
+        return Chunk(np.ascontiguousarray(self.values, dtype), self.weights)
+
+
+class _OffSpan(CpuPoints):
+    """Points with one more channel than Euclidean centers have, along which those stay at 0."""
+
+    def sums(self, kernel: RuleKernel, parameters: Floats) -> Floats:
+        size = parameters.shape[-1]
+        sums = super().sums(kernel._replace(columns=size + 2), self._padded(parameters))
+        kept = np.arange(sums.shape[1]) % (size + 2) != size
+        return sums[:, kept]
+
+    def labels(self, kernel: RuleKernel, parameters: Floats) -> Array:
+        return super().labels(kernel._replace(columns=kernel.columns + 1), self._padded(parameters))
+
+    @staticmethod
+    def _padded(centers: Floats) -> Array:
+        padded = np.zeros((*centers.shape[:-1], centers.shape[-1] + 1), np.float32)
+        padded[..., :-1] = centers
+        return padded
 
 
 def summarise(samples: Samples, space: FeatureSpace, size: int) -> Summary:
@@ -72,10 +108,10 @@ def summarise(samples: Samples, space: FeatureSpace, size: int) -> Summary:
         for finer in even, 2 * even:
             if finer**channels <= MAX_CELLS:
                 summary = _cell_means(samples.source, space.map, space, finer, threads)
-                if len(summary.points) >= size / 8:
+                if len(summary.weights) >= size / 8:
                     return summary
-    draw = samples.draw if size <= DRAW_SIZE else samples.draw_of(size)
-    return Summary(space.map.to_features(draw.values), draw.weights, threads)
+    draw = samples.draw_of(size)
+    return Summary(draw.values, draw.weights, threads, features=space.map)
 
 
 def _cell_means(

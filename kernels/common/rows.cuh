@@ -35,11 +35,21 @@ PER_SAMPLE Hash mix(Hash hash, Hash word) {
 PER_SAMPLE Hash hash_row(const void* pixel, int bytes) {
   const auto* row = static_cast<const unsigned char*>(pixel);
   Hash hash = 0x243f6a8885a308d3;
-  for (; bytes >= 8; bytes -= 8, row += 8) {
+  const auto next_word = [&] {
     Hash word;
     memcpy(&word, row, 8);
-    hash = mix(hash, word);
+    row += 8, bytes -= 8;
+    return word;
+  };
+  if (bytes >= 64) {
+    // Four chains, so that a long row does not wait for each product in turn.
+    Hash chains[4] = {hash, hash + 1, hash + 2, hash + 3};
+    while (bytes >= 32) {
+      for (Hash& chain : chains) chain = mix(chain, next_word());
+    }
+    for (Hash chain : chains) hash = mix(hash, chain);
   }
+  while (bytes >= 8) hash = mix(hash, next_word());
   unsigned half = 0;
   if (bytes & 4) memcpy(&half, row, 4);
   Hash rest = half;

@@ -88,13 +88,13 @@ class Points {
         offset_(offset),
         scale_(scale) {}
 
-  void sums(Index start, Index stop, Out<double> sums, const Kernel& kernel) const {
+  void sums(Index start, Index stop, Out<double> sums, const Kernel& kernel, Out<> labels) const {
     nb::gil_scoped_release release;
-    kernel.rule->sums(span(start, stop), kernel.classes, sums.data());
+    kernel.rule->sums(span(start, stop), kernel.classes, sums.data(), from(start, labels));
   }
   void labels(Index start, Index stop, Out<> labels, const Kernel& kernel) const {
     nb::gil_scoped_release release;
-    kernel.rule->labels(span(start, stop), kernel.classes, labels.data(), labels.itemsize());
+    kernel.rule->labels(span(start, stop), kernel.classes, from(0, labels));
   }
   void memberships(Index start, Index stop, Out<float> memberships, const Kernel& kernel) const {
     nb::gil_scoped_release release;
@@ -112,6 +112,12 @@ class Points {
   }
 
  private:
+  static Labels from(Index start, const Out<>& labels) {
+    if (!labels.is_valid()) return {};
+    const int bytes = static_cast<int>(labels.itemsize());
+    return {static_cast<char*>(labels.data()) + start * bytes, bytes};
+  }
+
   SampleSpan span(Index start, Index stop) const {
     const int channels = static_cast<int>(values_.shape(1));
     return {static_cast<const char*>(values_.data()) + start * channels * values_.itemsize(),
@@ -150,7 +156,7 @@ NB_MODULE(_native, module) {
   nb::class_<Points>(module, "Points")
       .def(nb::init<const std::string&, Rows, In<float>, In<float>, In<float>>(), "isa"_a,
            "values"_a, "weights"_a.none(), "offset"_a, "scale"_a)
-      .def("sums", &Points::sums)
+      .def("sums", &Points::sums, "start"_a, "stop"_a, "sums"_a, "kernel"_a, "labels"_a.none())
       .def("labels", &Points::labels)
       .def("memberships", &Points::memberships)
       .def("partition_sums", &Points::partition_sums)

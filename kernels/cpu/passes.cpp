@@ -49,10 +49,26 @@ Constants constants_of(const Classes& classes) {
   return constants;
 }
 
-// Adds a run's samples to `slots`, which have a float32 sum in each lane.
+// Writes the labels of a run whose first column is spent, and holds each sample's class from 0.
+void write_labels(const Run& run, Labels labels) {
+  const auto write = [found = run.scalars(0), size = run.size()](auto* __restrict target) {
+    for (int i = 0; i < size; ++i) target[i] = static_cast<int>(found[i]) + 1;
+  };
+  if (labels.bytes == 1) {
+    write(static_cast<std::uint8_t*>(labels.values) + run.start());
+  } else {
+    write(static_cast<std::uint16_t*>(labels.values) + run.start());
+  }
+}
+
+// With many hard classes, adding each sample to its own class beats offering it to every class.
+constexpr int kMinScatteredClusters = 36;
+
+// Adds a run's samples to `sums`. `slots`, with a float32 sum in each lane, are 0 before and after.
 template <class Rule, int FixedChannels>
 void sum_run(const Run& run, const float* classes, int clusters, int channels,
-             const Constants constants, Floats* __restrict terms, Floats* __restrict slots) {
+             const Constants constants, Floats* __restrict terms, Floats* __restrict slots,
+             double* __restrict sums) {
   using Metric = typename Rule::Metric;
   if (FixedChannels != 0) channels = FixedChannels;
   constexpr int kFixedLast = Metric::columns(FixedChannels) - 1;
@@ -62,6 +78,15 @@ void sum_run(const Run& run, const float* classes, int clusters, int channels,
     Group<Rule, FixedChannels> group{run, first};
     group.template apply<Keep::kTerms>(classes, clusters, channels, constants, terms);
     EACH_VECTOR (kGroup) objective += group.rules[v].objective();
+    if constexpr (Rule::kIsHard) {
+      if (clusters >= kMinScatteredClusters) {
+        EACH_VECTOR (kGroup) {
+          const Ints nearest = __builtin_convertvector(group.rules[v].index, Ints);
+          scatter<Metric>(run, first + v, nearest, channels, sums);
+        }
+        continue;
+      }
+    }
     for (int center = 0; center < clusters; ++center) {
       Floats weights[kGroup];
       EACH_VECTOR (kGroup) {
@@ -86,27 +111,13 @@ void sum_run(const Run& run, const float* classes, int clusters, int channels,
       }
     }
   }
-  slots[clusters * (last + 1)] = objective;
-}
-
-// With many hard classes, adding each sample to its own class beats offering it to every class.
-constexpr int kMinScatteredClusters = 40;
-
-template <class Rule, int FixedChannels>
-void scatter_run(const Run& run, const float* classes, int clusters, int channels,
-                 const Constants constants, Floats* table, double* __restrict sums) {
-  if (FixedChannels != 0) channels = FixedChannels;
-  Floats objective{};
-  for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
-    Group<Rule, FixedChannels> group{run, first};
-    group.template apply<Keep::kNothing>(classes, clusters, channels, constants, table);
-    EACH_VECTOR (kGroup) {
-      objective += group.rules[v].objective();
-      const Ints nearest = __builtin_convertvector(group.rules[v].index, Ints);
-      scatter<typename Rule::Metric>(run, first + v, nearest, channels, sums);
-    }
+  const int slot_count = clusters * (last + 1);
+  sums[slot_count] += sum_lanes(objective);
+  if (Rule::kIsHard && clusters >= kMinScatteredClusters) return;
+  for (int slot = 0; slot < slot_count; ++slot) {
+    sums[slot] += sum_lanes(slots[slot]);
+    slots[slot] = Floats{};
   }
-  sums[clusters * Rule::Metric::columns(channels)] += sum_lanes(objective);
 }
 
 // Whether adding whole rows beats adding each channel's column to every class.
@@ -118,7 +129,7 @@ bool sums_by_rows(int channels, int clusters) {
 
 // The pass of a Euclidean rule over many channels.
 template <class Rule>
-void sum_rows(const SampleSpan& samples, const Classes& classes, double* all_sums) {
+void sum_rows(const SampleSpan& samples, const Classes& classes, double* all_sums, Labels labels) {
   const int channels = samples.channels, clusters = classes.clusters;
   const Constants constants = constants_of(classes);
   const Index slot_count = Index{clusters} * (channels + 1) + 1;
@@ -139,6 +150,7 @@ void sum_rows(const SampleSpan& samples, const Classes& classes, double* all_sum
           objective += rule.objective();
           if constexpr (Rule::kIsHard) {
             const Ints nearest = __builtin_convertvector(rule.index, Ints);
+            if (labels.values != nullptr) run.column(0)[first + v] = rule.index;
             for (int lane = 0, i = (first + v) * kWidth; lane < kWidth; ++lane, ++i) {
               sums.add(center + nearest[lane], run.row(i), run.scalars(channels)[i]);
             }
@@ -154,80 +166,60 @@ void sum_rows(const SampleSpan& samples, const Classes& classes, double* all_sum
       }
       all_sums[(start + 1) * slot_count - 1] += sum_lanes(objective);
     }
+    if (labels.values != nullptr) write_labels(run, labels);
   }
   for (Index center = 0; center < Index{classes.starts} * clusters; ++center) {
     sums.write(center, all_sums + center * (channels + 1) + center / clusters);
   }
 }
 
-template <class Rule>
+template <class Rule, int FixedChannels>
 void sum_columns(const SampleSpan& samples, const Classes& classes, double* all_sums) {
   const int channels = samples.channels, clusters = classes.clusters;
   const Constants constants = constants_of(classes);
   const Index slot_count = Index{clusters} * Rule::Metric::columns(channels) + 1;
+  const Index set_size = Index{clusters} * Rule::Metric::parameters(channels);
   const Scratch<Floats> terms(clusters * kGroup), slots(slot_count);
   for (Run run(samples); run.advance();) {
     for (Index start = 0; start < classes.starts; ++start) {
-      const float* set = classes.parameters + start * clusters * Rule::Metric::parameters(channels);
-      double* sums = all_sums + start * slot_count;
-      if constexpr (Rule::kIsHard) {
-        if (clusters >= kMinScatteredClusters) {
-          with_channels(channels, [&](auto fixed) {
-            scatter_run<Rule, fixed>(run, set, clusters, channels, constants, terms.data(), sums);
-          });
-          continue;
-        }
-      }
-      with_channels_of<typename Rule::Metric>(channels, [&](auto fixed) {
-        sum_run<Rule, fixed>(run, set, clusters, channels, constants, terms.data(), slots.data());
-      });
-      for (Index slot = 0; slot < slot_count; ++slot) {
-        sums[slot] += sum_lanes(slots.data()[slot]);
-        slots.data()[slot] = Floats{};
-      }
+      const float* set = classes.parameters + start * set_size;
+      sum_run<Rule, FixedChannels>(run, set, clusters, channels, constants, terms.data(),
+                                   slots.data(), all_sums + start * slot_count);
     }
   }
 }
 
 template <class Rule>
-void sums(const SampleSpan& samples, const Classes& classes, double* all_sums) {
+void sums(const SampleSpan& samples, const Classes& classes, double* all_sums, Labels labels) {
   [[maybe_unused]] const FlushDenormals flush;
   if constexpr (std::is_same_v<typename Rule::Metric, Euclidean>) {
-    if (sums_by_rows<Rule>(samples.channels, classes.clusters)) {
-      return sum_rows<Rule>(samples, classes, all_sums);
+    if (labels.values != nullptr || sums_by_rows<Rule>(samples.channels, classes.clusters)) {
+      return sum_rows<Rule>(samples, classes, all_sums, labels);
     }
   }
-  sum_columns<Rule>(samples, classes, all_sums);
+  with_channels_of<typename Rule::Metric>(
+      samples.channels, [&](auto fixed) { sum_columns<Rule, fixed>(samples, classes, all_sums); });
 }
 
-template <class Metric, int FixedChannels, class Label>
-void write_labels(const SampleSpan& samples, const Classes& classes, Label* __restrict labels) {
-  const int channels = samples.channels;
+template <class Metric, int FixedChannels>
+void label_runs(const SampleSpan& samples, const Classes& classes, Labels labels) {
   const Scratch<Floats> table(classes.clusters * kGroup);
   for (Run run(samples); run.advance();) {
     for (int first = 0, end = run.vectors(); first < end; first += kGroup) {
       Group<Nearest<Floats, Metric>, FixedChannels> group{run, first};
-      group.template apply<Keep::kNothing>(classes.parameters, classes.clusters, channels, {},
-                                           table.data());
-      // The group's first channel is spent, and takes its labels.
-      EACH_VECTOR (kGroup) run.column(0)[first + v] = group.rules[v].index + 1.0f;
+      group.template apply<Keep::kNothing>(classes.parameters, classes.clusters, samples.channels,
+                                           {}, table.data());
+      EACH_VECTOR (kGroup) run.column(0)[first + v] = group.rules[v].index;
     }
-    const float* found = run.scalars(0);
-    Label* target = labels + run.start();
-    for (int i = 0, size = run.size(); i < size; ++i) target[i] = static_cast<Label>(found[i]);
+    write_labels(run, labels);
   }
 }
 
 template <class Metric>
-void labels(const SampleSpan& samples, const Classes& classes, void* labels, int label_bytes) {
+void labels(const SampleSpan& samples, const Classes& classes, Labels labels) {
   [[maybe_unused]] const FlushDenormals flush;
-  with_channels_of<Metric>(samples.channels, [&](auto fixed) {
-    if (label_bytes == 1) {
-      write_labels<Metric, fixed>(samples, classes, static_cast<std::uint8_t*>(labels));
-    } else {
-      write_labels<Metric, fixed>(samples, classes, static_cast<std::uint16_t*>(labels));
-    }
-  });
+  with_channels_of<Metric>(
+      samples.channels, [&](auto fixed) { label_runs<Metric, fixed>(samples, classes, labels); });
 }
 
 // Calls use(run, first, memberships) for each group, with kGroup vectors for each class.

@@ -26,6 +26,12 @@ struct Classes {
   float constants[RULE_CONSTANTS];
 };
 
+// Labels count from 1, and have one or two bytes.
+struct Labels {
+  void* values;
+  int bytes;
+};
+
 // Along each channel, `even` cells from `low`, with `tail` ever wider ones on either side.
 struct Grid {
   const float* low;
@@ -40,10 +46,10 @@ struct RulePasses {
   int max_channels;                 // 0 for no limit.
   int (*parameters)(int channels);  // Of a class.
   int (*columns)(int channels);     // Of a class's sums.
-  // Adds to a row for each start: every class's columns, then the objective.
-  void (*sums)(const SampleSpan&, const Classes&, double* sums);
-  // Labels count from 1, and have one or two bytes.
-  void (*labels)(const SampleSpan&, const Classes&, void* labels, int label_bytes);
+  // Adds to a row for each start: every class's columns, then the objective. One start of the hard
+  // rule on more than four channels can leave its labels too.
+  void (*sums)(const SampleSpan&, const Classes&, double* sums, Labels);
+  void (*labels)(const SampleSpan&, const Classes&, Labels);
   // These two are null for a hard rule. The second adds up w u^2 and -w u ln u.
   void (*memberships)(const SampleSpan&, const Classes&, float* memberships);
   void (*partition_sums)(const SampleSpan&, const Classes&, double* sums);

@@ -30,6 +30,29 @@ void with_value_type(const Rows& rows, Work work) {
               std::uint64_t, std::int64_t, float, double>(rows, work);
 }
 
+#if defined(__x86_64__)
+template <class Work>
+__attribute__((target("avx2"), flatten)) void with_avx2(Work work) {
+  work();
+}
+#endif
+
+// Does the work with wider vectors if the CPU has them. Nothing is fused, so it rounds alike.
+template <class Work>
+void widely(Work work) {
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("avx2")) return with_avx2(work);
+#endif
+  work();
+}
+
+// Asks for the bytes a page beyond a long row. The work on it would leave the memory idle.
+PER_SAMPLE void prefetch_row(const void* row, Index bytes) {
+  for (Index byte = 0; bytes >= 64 && byte < bytes; byte += 64) {
+    __builtin_prefetch(static_cast<const char*>(row) + 4096 + byte);
+  }
+}
+
 template <class Value>
 void widen_each(const Value* __restrict values, Index count, Value* __restrict low,
                 Value* __restrict high) {
@@ -47,9 +70,11 @@ void widen_bounds(Rows rows, Out<> bounds) {
     Value* found = static_cast<Value*>(bounds.data());
     std::vector<Value> low(width), high(width);
     for (Index i = 0; i < width; ++i) low[i] = high[i] = found[i % channels];
-    for (Index i = 0; i < size; i += width) {
-      widen_each(values + i, std::min(width, size - i), low.data(), high.data());
-    }
+    widely([&] {
+      for (Index i = 0; i < size; i += width) {
+        widen_each(values + i, std::min(width, size - i), low.data(), high.data());
+      }
+    });
     for (Index i = 0; i < width; i += channels) {
       widen_each(&low[i], channels, found, found + channels);
       widen_each(&high[i], channels, found, found + channels);
@@ -80,21 +105,25 @@ void class_moments(Rows rows, In<double> weights, In<Label> labels, In<double> r
     const double* centers = references.data();
     const Label* classes = labels.data();
     // Neighbours mostly share a class. They add to different copies, so as not to wait in turn.
-    constexpr Index kCopies = 4;
-    std::vector<double> copies(clusters * kCopies * columns);
+    const Index spread = channels <= 32 ? 4 : 1;
+    std::vector<double> copies(clusters * spread * columns);
     for (Index i = 0; i < count; ++i, values += channels) {
+      if (fixed == 0) prefetch_row(values, channels * sizeof *values);
       const Index k = classes[i] - 1;
       if (k < 0) continue;  // left out
       add_row(values, channels, counts != nullptr ? counts[i] : 1.0, centers + k * channels, scale,
-              &copies[(k * kCopies + i % kCopies) * columns]);
+              &copies[(k * spread + (i & (spread - 1))) * columns]);
     }
-    for (Index row = 0; row < clusters * kCopies; ++row) {
-      double* total = moments.data() + row / kCopies * columns;
+    for (Index row = 0; row < clusters * spread; ++row) {
+      double* total = moments.data() + row / spread * columns;
       for (Index j = 0; j < columns; ++j) total[j] += copies[row * columns + j];
     }
   };
   with_value_type(rows, [&](const auto* values) {
-    with_channels(static_cast<int>(rows.shape(1)), [&](auto fixed) { sweep(values, fixed); });
+    with_channels(static_cast<int>(rows.shape(1)), [&](auto fixed) {
+      if constexpr (fixed == 0) return widely([&] { sweep(values, fixed); });
+      sweep(values, fixed);
+    });
   });
 }
 
@@ -104,7 +133,10 @@ void visit_hashes(const Rows& rows, Visit visit) {
   const auto* data = static_cast<const unsigned char*>(rows.data());
   const Index count = rows.shape(0), size = rows.shape(1) * rows.itemsize();
   const auto sweep = [&](auto bytes) {
-    for (Index i = 0; i < count; ++i) visit(i, hash_row(data + i * bytes, bytes));
+    for (Index i = 0; i < count; ++i, data += bytes) {
+      prefetch_row(data, bytes);
+      visit(i, hash_row(data, bytes));
+    }
     return true;
   };
   if (!((size == Common && sweep(std::integral_constant<int, Common>{})) || ...)) sweep(size);
@@ -117,18 +149,22 @@ struct Bucket {
   Index row;
 };
 
-// Hashes the rows into a power of two of buckets, which start at zero with infinite rank.
-void hash_sample(Rows rows, In<double> weights, Out<std::uint8_t> records) {
+// Hashes the rows into a power of two of buckets, which start at zero with infinite rank. If
+// `hashed`, each row is the hash of another.
+void hash_sample(Rows rows, bool hashed, In<double> weights, Out<std::uint8_t> records) {
   nb::gil_scoped_release release;
   Bucket* buckets = reinterpret_cast<Bucket*>(records.data());
   const std::size_t last = records.size() / sizeof(Bucket) - 1;
   const double* counts = weights.is_valid() ? weights.data() : nullptr;
-  visit_hashes<3, 4, 6, 8, 12, 16, 24>(rows, [=](Index i, Hash hash) {
+  const auto add = [=](Index i, Hash hash) {
     const double weight = counts != nullptr ? counts[i] : 1.0, rank = hash_rank(hash);
     Bucket& bucket = buckets[hash & last];
     bucket.weight += weight;
     if (rank < bucket.rank * weight) bucket = {bucket.weight, rank / weight, i};
-  });
+  };
+  if (!hashed) return visit_hashes<3, 4, 6, 8, 12, 16, 24>(rows, add);
+  const auto* hashes = static_cast<const Hash*>(rows.data());
+  for (Index i = 0, count = rows.shape(0); i < count; ++i) add(i, hashes[i]);
 }
 
 void hash_rows(Rows rows, Out<std::uint64_t> hashes) {
@@ -149,5 +185,5 @@ void bind_statistics(nb::module_& module) {
   bind_moments<std::uint16_t>(module);
   module.def("widen_bounds", widen_bounds, "rows"_a, "bounds"_a.noconvert());
   module.def("hash_rows", hash_rows, "rows"_a, "hashes"_a);
-  module.def("hash_sample", hash_sample, "rows"_a, "weights"_a.none(), "records"_a);
+  module.def("hash_sample", hash_sample, "rows"_a, "hashed"_a, "weights"_a.none(), "records"_a);
 }

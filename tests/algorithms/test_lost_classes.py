@@ -7,7 +7,7 @@ import pytest
 from scipy.spatial.distance import pdist
 
 import fcmseg
-from fcmseg.algorithms import cmeans
+from fcmseg.algorithms import starts
 from fcmseg.bench import textbook
 from tests.photos import continuous, photo
 
@@ -45,14 +45,14 @@ def test_centers_that_coincide_are_one_class_and_the_remedy_works(algo, count, c
 @pytest.mark.parametrize("accelerate", [True, False])
 @pytest.mark.parametrize("flaw", ["equal", "far"])
 def test_a_poor_start_loses_no_class(monkeypatch, algo, accelerate, flaw):
-    choose_start = cmeans.choose_start
+    choose_start = starts.choose_start
 
     def poor_start(problem):
         centers = choose_start(problem).centers.copy()
         centers[1:3] = centers[0] if flaw == "equal" else [[50] * 3, [90] * 3]
-        return cmeans.Start(centers)
+        return starts.Start(centers)
 
-    monkeypatch.setattr(cmeans, "choose_start", poor_start)
+    monkeypatch.setattr(starts, "choose_start", poor_start)
     result = fcmseg.segment(photo("coffee")[::4, ::4], 6, algo, accelerate=accelerate)
     assert result.warnings == []
     assert result.counts.min() > 100

@@ -40,7 +40,7 @@ def test_a_photo_takes_few_full_passes(algo, m, clusters, most):
 def test_kmeans_on_large_continuous_data_takes_few_full_passes(init):
     image = photo("coffee").repeat(2, axis=0).repeat(2, axis=1).astype(np.float32)
     image += 2 * np.random.default_rng(0).standard_normal(image.shape, np.float32)
-    result = fcmseg.segment(image, 8, "kmeans", init=init)
+    result = fcmseg.segment(image, 8, "kmeans", init=init, tol=1e-5)
     assert result.iterations <= 15
     assert result.centers == pytest.approx(result.means, abs=0.005)
 
@@ -52,7 +52,7 @@ def test_kmeans_on_large_continuous_data_takes_few_full_passes(init):
 )
 def test_slow_modes_do_not_end_a_fit_early(name, step, clusters):
     image = photo(name)[::step, ::step]
-    centers = fcmseg.segment(image, clusters).centers
+    centers = fcmseg.segment(image, clusters, tol="auto" if image.ndim == 2 else 1e-5).centers
     assert distance_to_fixed_point(image, centers, 2) < 0.01
 
 

@@ -8,6 +8,7 @@ import pytest
 import tifffile
 import zarr
 
+from fcmseg.options import USUAL_TOL
 from fcmseg.pipeline.passes import Machine, Raster, Scheduler
 from fcmseg.pipeline.segmentation import fit_jointly
 from tests.cli.helpers import load, report
@@ -73,7 +74,7 @@ def both_ways(*arguments):
 def assert_agree(whole, chunked):
     assert "chunks" in chunked["device"]
     assert list(chunked) == list(whole)
-    tolerance = whole["options"]["tol"] * 255
+    tolerance = USUAL_TOL * 255
     np.testing.assert_allclose(chunked["centers"], whole["centers"], rtol=0, atol=tolerance)
     for key in "psnr", "objective":
         assert chunked[key] == (whole[key] and pytest.approx(whole[key], rel=1e-4)), key

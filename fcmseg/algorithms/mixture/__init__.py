@@ -33,12 +33,14 @@ def gaussian_mixture(problem: Problem) -> Classes:
     blurred = replace(rule, floor=rule.floor + summary.cell_width**2 / 12)
     state, fit = first_state(hard, blurred)
     converge = partial(expectation_maximisation, accelerate=options.accelerate)
-    fine_tol = options.tol * SUMMARY_TOL_SHARE
+    fine_tol = options.tolerance * SUMMARY_TOL_SHARE
     while True:
         if options.accelerate and not summary.complete:
             state = converge(blurred, summary.loaded.sums, state, fine_tol, SUMMARY_MAX_ITER).state
-        goal = fine_tol if summary.complete or not options.accelerate else options.tol
-        solution = converge(rule, problem.full_pass, state, goal, options.max_iter, options.tol)
+        goal = fine_tol if summary.complete or not options.accelerate else options.tolerance
+        solution = converge(
+            rule, problem.full_pass, state, goal, options.max_iter, options.tolerance
+        )
         state = solution.state
         likeliest = np.unique(summary.loaded.labels(rule.kernel(state), rule.parameters(state)))
         if len(likeliest) == len(state) or options.fixed or not solution.converged:

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from fcmseg.algorithms.cmeans import choose_start
 from fcmseg.algorithms.mixture.em import expectation_maximisation
+from fcmseg.algorithms.starts import choose_start
 from fcmseg.arrays import Floats
 from fcmseg.core.marks import MarkedClasses, Moments
 from fcmseg.core.problem import Problem
@@ -55,7 +55,7 @@ def first_state(problem: Problem, rule: GaussianRule) -> tuple[Floats, Fit]:
     # Plain EM lets a class reach out to a few far pixels, where a sharper one would shrink first.
     plain = replace(rule, sharpness=1)
     usual, rival = (
-        expectation_maximisation(plain, summary.loaded.sums, each, options.tol, RACE_STEPS)
+        expectation_maximisation(plain, summary.loaded.sums, each, options.tolerance, RACE_STEPS)
         for each in (state, merged)
     )
     doubt, rival_doubt = (
