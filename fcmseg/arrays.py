@@ -1,6 +1,6 @@
 """Names for the array types that cross module boundaries."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,3 +8,5 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
+# In quotes, since NumPy takes 6 ms to load it, and the papers' seeding draws nothing.
+Random: TypeAlias = "np.random.Generator"

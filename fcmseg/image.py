@@ -1,7 +1,7 @@
 """An image: its pixels, which of them count, what its axes mean, and its rectangular windows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any, Literal, Self
 
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError, OptionError, describe_shape
+from fcmseg.records import record
 
 ChannelAxis = int | Literal["auto"] | None
 # A value that marks no data. "file" is the file's own, and "auto" adds any fill that is found.
@@ -26,7 +27,7 @@ CHANNEL_NAMES = ("c", "band", "bands", "channel", "channels", "wavelength")
 MAX_TABLE_COLUMNS, MIN_TABLE_RATIO = 64, 16
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Image:
     """An image's pixels, with the channels last even if there is one, and what describes them."""
 

@@ -19,6 +19,7 @@ from fcmseg.core.screen import Screen
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
 from fcmseg.options import ALGORITHMS, MAX_NUMBER, MAX_SMOOTHING, Options
+from fcmseg.records import record
 from fcmseg.threads import import_name
 
 # Up to this many classes, measuring a colour's distances is quicker than a look-up in 2^24 entries.
@@ -44,7 +45,7 @@ class PixelType(NamedTuple):
         return f"{self.channels} channel{'s' * (self.channels > 1)} of {self.dtype}"
 
 
-@dataclass(frozen=True)
+@record
 class Fit:
     """How the fit went. An exact solver takes no iterations."""
 

@@ -11,6 +11,7 @@ from numbers import Integral, Real
 from typing import Any, Literal
 
 from fcmseg.errors import OptionError
+from fcmseg.records import record
 
 INITS = ("auto", "race", "distance", "firefly", "pso", "kmeans++", "random")
 SPACES = ("native", "gray", "lab")
@@ -36,7 +37,7 @@ MAX_WEIGHT_BITS = 180
 Center = tuple[float, ...] | str
 
 
-@dataclass(frozen=True)
+@record
 class Algorithm:
     """A row of the table of algorithms. It names its code, which is imported only when used."""
 

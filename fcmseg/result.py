@@ -15,6 +15,7 @@ from fcmseg.errors import OptionError
 from fcmseg.image import Image, Window, full_scale, shape_of, shifted, stored_value, whole
 from fcmseg.model import Model
 from fcmseg.options import USUAL_FUZZINESS, Options
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, blocks, cached_property
 
 PIECE_VALUES = 1 << 22
@@ -39,7 +40,7 @@ class Maps(Protocol):
         """Return the (n, c) memberships of the pixels with these flat indices."""
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Labelled:
     """This is one window of an image with its labels. An image in memory is a single window."""
 
@@ -123,7 +124,7 @@ class Result:
         centers, empty = self.model.centers, self.findings.empty_bands
         if not empty or self.model.gray:
             return centers
-        return np.where(np.isin(range(centers.shape[1]), empty), np.nan, centers)
+        return np.where([band in empty for band in range(centers.shape[1])], np.nan, centers)
 
     @property
     def fuzziness(self) -> float | None:

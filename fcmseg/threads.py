@@ -3,6 +3,7 @@
 import importlib
 import math
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -24,6 +25,7 @@ MAX_PARTIAL_BYTES = 2 << 20
 FORK_LOCK = threading.RLock()
 _blas_limit = ExitStack()
 _blas_users: list[int] = []  # the thread of each fit under way
+_is_blas_single = False
 
 
 def usable_cores() -> int:
@@ -124,6 +126,17 @@ def import_name(name: str) -> Any:
     return getattr(found, attribute) if attribute else found
 
 
+def start_blas_single() -> None:
+    """Have NumPy load with one BLAS thread, unless it is loaded or the user has chosen.
+
+    Its other threads would spin beside ours, and finding the library to limit them takes 5 ms.
+    """
+    global _is_blas_single
+    names = "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+    counts = {os.environ.setdefault(name, "1") for name in names}
+    _is_blas_single = counts == {"1"} and "numpy" not in sys.modules
+
+
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Hold BLAS to one thread, until the last of the overlapping uses ends.
@@ -133,7 +146,7 @@ def one_blas_thread() -> Iterator[None]:
     """
     user = threading.get_ident()
     with FORK_LOCK:
-        if not _blas_users:
+        if not _blas_users and not _is_blas_single:
             limit = _blas_controller().limit(limits=1, user_api="blas")
             _blas_limit.callback(_end_limit, limit)
             # threadpoolctl 3.8 ignores other threads until the one that set a limit has ended one.

@@ -21,7 +21,7 @@ LAYERS = [
     "backends",
     "image options",
     "threads",
-    "arrays errors",
+    "arrays errors records",
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}
 HOMES = {

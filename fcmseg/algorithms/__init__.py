@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Self
 
 import numpy as np
@@ -20,10 +20,11 @@ from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
 from fcmseg.model import Fit, Model, PixelType, rule_type
 from fcmseg.options import Options
+from fcmseg.records import record
 from fcmseg.threads import import_name
 
 
-@dataclass(frozen=True)
+@record
 class Classes:
     """What an algorithm's fit function returns: its classes, in its own order."""
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Random
 from fcmseg.core.problem import Problem
 from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.core.rules.hard import HardRule, nearest_center
@@ -127,7 +127,7 @@ def _class_shapes(problem: Problem, counts: Array) -> tuple[Floats, Floats, list
     return np.array(mixing), np.array(variances), all_means
 
 
-def _partitions(summary: Summary, counts: Array, rng: np.random.Generator) -> Floats:
+def _partitions(summary: Summary, counts: Array, rng: Random) -> Floats:
     """Return the best k-means centers for each count, padded with parked ones."""
     # The first seeds of a k-means++ start are a start too.
     largest = int(counts[-1])

@@ -1,7 +1,7 @@
 """Fuzzy c-means, its improved form and k-means: descent from a start to a fixed point."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from fcmseg.core.rules.hard import nearest_center, partition
 from fcmseg.core.solver import Penalty, QuasiNewton, Solution, Stop, Update, center_distances, solve
 from fcmseg.core.summary import Summary
 from fcmseg.core.workspace import Pass
+from fcmseg.records import record
 
 # The summary's own fixed point is about this far from the samples', as a share of the range.
 SUMMARY_TOL = 3e-4
@@ -73,7 +74,7 @@ def k_means(problem: Problem) -> Classes:
     return optimum if distinct is not None else c_means(replace(problem, start=optimum.state))
 
 
-@dataclass(frozen=True)
+@record
 class Separation:
     """The improved FCM's term, which pushes centers apart."""
 

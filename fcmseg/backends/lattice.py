@@ -2,13 +2,13 @@
 
 import itertools
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.backends._native import ROW_ALIGNMENT
+from fcmseg.records import record
 from fcmseg.threads import cached_property
 
 SPACE_AXES = "XYZ"
@@ -16,7 +16,7 @@ SPACE_AXES = "XYZ"
 STENCIL_WEIGHT = 4096
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Stencil:
     """The neighbours of a site, in pairs at plus and minus a step."""
 
@@ -29,7 +29,7 @@ class Stencil:
         return 2 * int(self.weights.sum())
 
 
-@dataclass(frozen=True)
+@record
 class Lattice:
     """The layout of an image as frames of space, such as time points, that padding keeps apart."""
 

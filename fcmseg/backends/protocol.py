@@ -1,12 +1,12 @@
 """What a device must do. All of it is per-sample work; the logic around it knows no device."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.records import record
 from fcmseg.threads import Threads
 
 # The kernels read these as they are. Other types are turned into float32 features first.
@@ -52,7 +52,7 @@ class Loaded(Protocol):
         """Give back the device's memory."""
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Buffer:
     """An array in a device's memory, which lasts as long as `owner`."""
 

@@ -1,10 +1,9 @@
 """Turns the command's arguments into the files to segment."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from fcmseg.batch.request import STREAM, Request
 from fcmseg.errors import InputError, OptionError
 from fcmseg.io.formats import IMAGE_SUFFIXES, is_zarr, pair_of, stem, suffix_of
 from fcmseg.options import ALGORITHMS
+from fcmseg.records import record
 
 Warn = Callable[[str], None]
 
@@ -21,7 +21,7 @@ _RUN_ENDING = re.compile(rf"_(?:{'|'.join(ALGORITHMS)})(?:[2-9]|[1-9]\d+|auto|tr
 _EXTRA_ENDING = re.compile(f"(?:{'|'.join(EXTRAS.values())})$")
 
 
-@dataclass(frozen=True)
+@record
 class Source:
     """A source is an input file, under the name that the user knows it by."""
 
@@ -44,7 +44,9 @@ class Source:
         """What tells this input from all others: its absolute path, or its content's hash."""
         if self.content is None:
             return place_of(self.path)
-        return hashlib.sha256(self.content).hexdigest()
+        from hashlib import sha256  # which is slow to load
+
+        return sha256(self.content).hexdigest()
 
     def stamp(self) -> str:
         """Return a text that changes when the content does."""

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, field, replace
 from pathlib import Path
 from typing import cast
 
@@ -28,6 +28,7 @@ from fcmseg.io.writer import output_suffix, writer_for
 from fcmseg.model import Model
 from fcmseg.options import DEFAULTS
 from fcmseg.pipeline.memory import Layout, plan_layout
+from fcmseg.records import record
 from fcmseg.report.document import Report, plain
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
@@ -35,7 +36,7 @@ _FILE_SETTINGS = *SIDE_INPUTS, "model", "centers_file"
 _OLD_DEFAULTS = {"fuzziness": 2, "metric": "euclidean", "tol": 1e-5}
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Job:
     """A job is one input, with the names of its outputs and all that the command asks for."""
 

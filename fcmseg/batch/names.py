@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -12,9 +11,10 @@ from fcmseg.batch.inputs import Source, is_folder, stem_with_extension
 from fcmseg.batch.request import STREAM, Request
 from fcmseg.errors import OptionError
 from fcmseg.io.formats import OUTPUT_SUFFIXES, requested_suffix, stem
+from fcmseg.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Names:
     """These are the names of one input's outputs, but for the suffixes that its format decides."""
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -20,6 +20,7 @@ from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
 from fcmseg.io.writer import writer_for
 from fcmseg.pipeline.labelling import Labeller
+from fcmseg.records import record
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import Report
 from fcmseg.report.grid import Grid
@@ -39,7 +40,7 @@ class Collector(NamedTuple):
     finish: Callable[[Result, Report], None] = lambda result, report: None
 
 
-@dataclass(frozen=True)
+@record
 class Destination:
     """This is all that a collector may need to know, and where it writes."""
 

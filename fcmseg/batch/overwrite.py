@@ -4,13 +4,11 @@ A report names its input in `origin` and its outputs' content in `checksums`. Wh
 renamed there is no report, so a hidden journal holds those keys of the old and the new one.
 """
 
-import hashlib
 import json
 import os
 import re
 from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
 from xxhash import xxh128
@@ -21,6 +19,7 @@ from fcmseg.errors import InputError, OutputError
 from fcmseg.io.file import Selection
 from fcmseg.io.formats import pair_of, stem
 from fcmseg.io.input import open_input
+from fcmseg.records import record
 from fcmseg.report.document import Report, is_foreign, is_report
 from fcmseg.threads import cached_property
 
@@ -45,7 +44,7 @@ def identity(path: Path) -> Identity:
 
 def digest(texts: Iterable[str]) -> str:
     """Return a short hash of some texts."""
-    return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()[:32]
+    return xxh128(os.fsencode("\0".join(texts))).hexdigest()
 
 
 def checksum(path: Path) -> str:
@@ -55,8 +54,11 @@ def checksum(path: Path) -> str:
     """
     if not path.is_file():
         return digest(f"{name} {checksum(file)}" for name, file in sorted(_files(path).items()))
+    total = xxh128()
     with path.open("rb") as stream:
-        return hashlib.file_digest(stream, xxh128).hexdigest()
+        while block := stream.read(1 << 18):  # hashlib would do this, but is slow to load
+            total.update(block)
+    return total.hexdigest()
 
 
 def read_records(report: Path) -> list[Report]:
@@ -126,7 +128,7 @@ def is_contained(old: Path, new: Path) -> bool:
     return True
 
 
-@dataclass(frozen=True)
+@record
 class Ownership:
     """This is one input's right to the names beside its report."""
 

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from fcmseg.batch.inputs import Source, Warn, find_sources
@@ -16,9 +16,10 @@ from fcmseg.batch.summary import Summary
 from fcmseg.errors import OptionError
 from fcmseg.io.formats import is_zarr
 from fcmseg.model import Model
+from fcmseg.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Plan:
     """A plan is all the work of one command."""
 
@@ -27,7 +28,7 @@ class Plan:
     summary: Summary
 
 
-@dataclass(frozen=True)
+@record
 class StandardInput:
     content: bytes
     # The file that it was redirected from, which is as much an input as any other.

@@ -3,12 +3,12 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from fcmseg.errors import OptionError
 from fcmseg.options import Options
+from fcmseg.records import record
 
 STREAM = "-"
 MASK_ROLES = "mask", "exclude"
@@ -22,7 +22,7 @@ class SideName(NamedTuple):
     values: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Reading:
     """These settings say how files become images."""
 
@@ -63,7 +63,7 @@ def _mask(role: str, text: str) -> SideName:
     return SideName(role, found[1], tuple(map(int, found[2].split(","))))
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Writing:
     """These settings say which files are written, and where. `output` may hold {dir} and {stem}."""
 
@@ -92,7 +92,7 @@ class Writing:
         return self.force or self.skip_existing
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Request:
     options: Options
     reading: Reading

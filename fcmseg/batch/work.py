@@ -3,7 +3,7 @@
 import time
 import traceback
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,6 +18,7 @@ from fcmseg.io.staging import MemoryStage, Stage, staged_outputs
 from fcmseg.pipeline.memory import Layout, TooLargeError, max_distinct
 from fcmseg.pipeline.passes import Machine, Progress, Raster, Scheduler, Task, unwatched
 from fcmseg.pipeline.segmentation import Segmentation
+from fcmseg.records import record
 from fcmseg.report.document import Report, build_report, to_document
 from fcmseg.threads import usable_cores
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from fcmseg.pipeline.cluster import Cluster
 
 
-@dataclass(frozen=True)
+@record
 class Site:
     """A site is where the jobs of a run compute, and who watches them."""
 
@@ -43,7 +44,7 @@ class Site:
         return Machine(scheduler, request.device, threads, self.progress, *limits)
 
 
-@dataclass(frozen=True)
+@record
 class Outcome:
     """An outcome is how one job ended."""
 

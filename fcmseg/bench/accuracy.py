@@ -4,7 +4,7 @@ import statistics
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -21,6 +21,7 @@ from fcmseg.bench.timing import Setup, stopwatch
 from fcmseg.errors import InputError
 from fcmseg.image import Image
 from fcmseg.options import ALGORITHMS, MAX_CLUSTERS, Options
+from fcmseg.records import record
 from fcmseg.report.truth import Confusion
 
 MARKS_PER_CLASS = 10
@@ -44,7 +45,7 @@ UNAIDED: dict[str, dict[str, Any]] = {
 TRAINED = {name: UNAIDED[name] for name in ("kmeans", "gmm", "gmm --smoothing auto")}
 
 
-@dataclass(frozen=True)
+@record
 class Case:
     """A case is an image whose true classes are known, and any marks that the methods may use."""
 

@@ -1,7 +1,7 @@
 """The images that the suites run on: the user's, the bundled ones, and large ones made of those."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from fcmseg.image import Image, whole
 from fcmseg.io.file import Selection
 from fcmseg.io.input import open_input, read_image
 from fcmseg.options import Options
+from fcmseg.records import record
 from fcmseg.result import Result
 from fcmseg.threads import Threads, blocks, cached_property
 
@@ -32,7 +33,7 @@ PLAIN = Options(metric="euclidean", fuzziness=2, outliers="keep", gaps="drop", t
 Size = tuple[int, ...]  # width and height
 
 
-@dataclass(frozen=True)
+@record
 class Picture:
     """A picture is an image and its name in the tables."""
 
@@ -71,7 +72,7 @@ class Picture:
         return {"objective": float(objective), "psnr": psnr}
 
 
-@dataclass(frozen=True)
+@record
 class LabelledPicture:
     """A labelled picture names an image and its truth, which are read when their turn comes."""
 

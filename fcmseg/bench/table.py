@@ -2,13 +2,15 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, NamedTuple
+
+from fcmseg.records import record
 
 Row = dict[str, Any]
 
 
-@dataclass(frozen=True)
+@record
 class Timing:
     """The seconds that each run took."""
 
@@ -37,7 +39,7 @@ class Column(NamedTuple):
     names_row: bool = False  # whether it says what was measured, and so labels the chart
 
 
-@dataclass(frozen=True)
+@record
 class Table:
     """A table holds rows of `Timing`s and JSON values. A key with no column goes to JSON alone."""
 

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -22,6 +21,7 @@ from fcmseg.bench.pictures import LabelledPicture, Picture
 from fcmseg.bench.table import Timing
 from fcmseg.errors import DeviceError, FcmsegError
 from fcmseg.options import Options, check_device
+from fcmseg.records import record
 from fcmseg.result import Result
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ T = TypeVar("T")
 BUDGET_SECONDS, WARM_SECONDS = 10, 2
 
 
-@dataclass(frozen=True)
+@record
 class Setup:
     """What a suite is given: the user's images, the devices, and ways to time work."""
 

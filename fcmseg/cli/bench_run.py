@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import click
 import rich.table
 from rich import box
-from rich.console import Console, JustifyMethod
+from rich.console import JustifyMethod
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from fcmseg.batch.inputs import find_sources
@@ -24,7 +24,7 @@ from fcmseg.bench import SUITES
 from fcmseg.bench.pictures import LabelledPicture, from_file
 from fcmseg.bench.table import Table, Timing
 from fcmseg.bench.timing import Setup, describe_machine, devices_to_time
-from fcmseg.cli.terminal import open_console, printable, say
+from fcmseg.cli.terminal import Printer, printable
 from fcmseg.errors import OptionError, OutputError
 from fcmseg.io.file import Selection
 from fcmseg.io.staging import staged_outputs
@@ -53,10 +53,10 @@ def run(
     plot: Path | None,
     force: bool,
 ) -> None:
-    output, messages = open_console(), open_console(stderr=True)
+    output, messages = Printer(), Printer(stderr=True)
     devices, notices = devices_to_time(device)
     reading = Reading(truth=truth, truth_as=truth_as, mask=mask)
-    labelled = _labelled(images, reading, "accuracy" in suites, partial(say, messages))
+    labelled = _labelled(images, reading, "accuracy" in suites, messages.say)
     timed = images if set(suites) != {"accuracy"} else ()
     pictures = tuple(from_file(printable(path.name), path) for path in timed)
     setup = Setup(pictures, devices, runs, labelled)
@@ -64,11 +64,11 @@ def run(
     if plot:
         _check_chart(plot, images, force=force)
     for notice in notices:
-        say(messages, notice)
+        messages.say(notice)
     machine = describe_machine(devices)
     if not as_json:
-        say(output, "fcmseg {fcmseg}, Python {python}, {system}; {devices}".format(**machine))
-        output.print(LEGEND, style="dim")
+        output.say("fcmseg {fcmseg}, Python {python}, {system}; {devices}".format(**machine))
+        output.console.print(LEGEND, style="dim")
     tables, stored = [], []
     for suite, table in _measure(suites, setup, messages):
         tables.append(table)
@@ -81,7 +81,7 @@ def run(
     if plot:
         with staged_outputs(partial(_claim, plot, images, force)) as stage, stage.open(plot) as out:
             _chart(tables).savefig(out, format=plot.suffix[1:].lower(), dpi=120)
-        say(messages, f"Wrote {plot}")
+        messages.say(f"Wrote {plot}")
 
 
 def _labelled(
@@ -136,18 +136,18 @@ def _claim(plot: Path, images: Sequence[Path], force: bool, _: object) -> Iterat
     yield ()
 
 
-def _measure(suites: Sequence[str], setup: Setup, console: Console) -> Iterator[tuple[str, Table]]:
+def _measure(suites: Sequence[str], setup: Setup, printer: Printer) -> Iterator[tuple[str, Table]]:
     """Yield each suite's tables, and show on a terminal what is being timed meanwhile."""
     suites = list(dict.fromkeys(suites))
     progress = Progress(
         SpinnerColumn(),
         TimeElapsedColumn(),
         TextColumn("{task.fields[suite]}: {task.description}", markup=False),
-        console=console,
+        console=printer.console,
         transient=True,
         redirect_stdout=False,
         refresh_per_second=2,  # drawing takes time from what is measured
-        disable=not console.is_terminal,
+        disable=not printer.console.is_terminal,
     )
     task = progress.add_task("", total=None, suite="")
     setup = replace(setup, announce=lambda text: progress.update(task, description=text))
@@ -162,7 +162,7 @@ def _measure(suites: Sequence[str], setup: Setup, console: Console) -> Iterator[
             yield suite, table
 
 
-def _show(console: Console, table: Table) -> None:
+def _show(printer: Printer, table: Table) -> None:
     grid = rich.table.Table(
         box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False
     )
@@ -173,11 +173,11 @@ def _show(console: Console, table: Table) -> None:
         grid.add_column(column.heading, justify=side, no_wrap=numeric or short, overflow="fold")
     for row in table.rows:
         grid.add_row(*(table.text(row, key) for key in table.columns))
-    console.line()
-    say(console, (table.title, "bold"))
-    console.print(grid)
+    printer.say()
+    printer.say((table.title, "bold"))
+    printer.console.print(grid)
     for note in table.notes:
-        console.print(printable(note), style="dim")
+        printer.console.print(printable(note), style="dim")
 
 
 def _chart(tables: Sequence[Table]) -> "Figure":

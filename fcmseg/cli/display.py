@@ -6,19 +6,21 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Timer
 
 import click
 
 from fcmseg.batch.work import Outcome
 from fcmseg.cli.results import count, print_line, print_result
-from fcmseg.cli.terminal import open_console, say
+from fcmseg.cli.terminal import Printer
 from fcmseg.pipeline.passes import Progress, unwatched
 from fcmseg.report.document import to_json
 
 # How many inputs of a batch are named for one and the same warning.
 MAX_REPEATS = 3
+BAR_DELAY_SECONDS = 0.25
 
 
 @contextmanager
@@ -42,8 +44,8 @@ class Display:
         self._as_json = as_json
         self._quiet = quiet
         self._why_cpu = ", as no CUDA GPU was found" if lacks_gpu else ""
-        self._messages = open_console(stderr=True)
-        self._results = self._messages if image_on_stdout else open_console()
+        self._messages = Printer(stderr=True)
+        self._results = self._messages if image_on_stdout else Printer()
         self._started = time.perf_counter()
         self._total = 0
         self._tally: Counter[str] = Counter()
@@ -54,11 +56,11 @@ class Display:
 
     def error(self, message: str) -> None:
         self.errors += 1
-        say(self._messages, ("Error: ", "bold red"), message, wrap=True)
+        self._messages.say(("Error: ", "bold red"), message, wrap=True)
 
     def warn(self, message: str) -> None:
         if self._quiet < 2:
-            say(self._messages, ("Warning: ", "bold yellow"), message, wrap=True)
+            self._messages.say(("Warning: ", "bold yellow"), message, wrap=True)
 
     def expect(self, warnings: Iterable[str]) -> None:
         """Give now, and once, the warnings that every report will carry."""
@@ -79,12 +81,28 @@ class Display:
         if self._quiet or not sys.stderr.isatty():
             yield unwatched
             return
-        from fcmseg.cli.progress import progress_bar
-
         if sys.stdout.isatty():
             self._results = self._messages  # only the bar's own console can print above it
-        with progress_bar(self._messages, total) as (self._advance, passes):
-            yield passes
+        shown = ExitStack()
+        passes: Progress = unwatched
+
+        def show_bar() -> None:
+            nonlocal passes
+            from fcmseg.cli.progress import progress_bar
+
+            self._advance, passes = shown.enter_context(progress_bar(self._messages.console, total))
+
+        # Loading the bar would take longer than a photo does.
+        timer = Timer(BAR_DELAY_SECONDS, show_bar)
+        with shown:
+            start = timer.start if total == 1 else show_bar
+            start()
+            try:
+                yield lambda title, done, count: passes(title, done, count)
+            finally:
+                timer.cancel()
+                if timer.is_alive():
+                    timer.join()
 
     @_writing_results()
     def show(self, outcome: Outcome) -> None:
@@ -103,7 +121,7 @@ class Display:
 
     def wrote(self, paths: Sequence[Path]) -> None:
         for path in () if self._quiet or self._as_json else paths:
-            say(self._results, ("Wrote   ", "bold"), str(path))
+            self._results.say(("Wrote   ", "bold"), str(path))
 
     def summarise(self) -> None:
         for warning, times in self._warnings.items():
@@ -114,13 +132,12 @@ class Display:
         kinds = "segmented", "skipped", "failed"
         tally = ", ".join(f"{self._tally[kind]:,} {kind}" for kind in kinds if self._tally[kind])
         seconds = time.perf_counter() - self._started
-        say(
-            self._messages,
+        self._messages.say(
             (f"{count(self._total, 'input')}: {tally}", "bold"),
             f" in {seconds:.1f} s",
         )
         if self._devices:
-            say(self._messages, f"Ran on {' and '.join(self._devices)}{self._why_cpu}")
+            self._messages.say(f"Ran on {' and '.join(self._devices)}{self._why_cpu}")
 
     def _show_success(self, outcome: Outcome) -> None:
         report = outcome.report
@@ -144,6 +161,6 @@ class Display:
 
     def _print_json(self, line: str) -> None:
         if self._results is self._messages:
-            self._results.print(line, soft_wrap=True)
+            self._results.say(line)
         else:
             click.echo(line)

@@ -23,7 +23,7 @@ def info() -> None:
     from fcmseg import __version__
     from fcmseg.backends import describe_devices
     from fcmseg.batch.request import default_budget
-    from fcmseg.cli.terminal import open_console, say
+    from fcmseg.cli.terminal import Printer
     from fcmseg.errors import describe_size
 
     versions = {
@@ -32,13 +32,15 @@ def info() -> None:
         **{name: _installed(name) for name in LIBRARIES},
     }
     machine = describe_devices() | {"Memory budget": describe_size(default_budget())}
-    console, width = open_console(), max(map(len, versions | machine)) + 2
+    printer, width = Printer(), max(map(len, versions | machine)) + 2
     for facts in versions, machine:
         if facts is machine:
-            console.line()
+            printer.say()
         for name, text in facts.items():
-            for number, line in enumerate(textwrap.wrap(text, max(console.width - width, 20))):
-                say(console, (("" if number else name).ljust(width), "bold"), line)
+            for number, line in enumerate(
+                textwrap.wrap(text, max(printer.console.width - width, 20))
+            ):
+                printer.say((("" if number else name).ljust(width), "bold"), line)
 
 
 def _installed(name: str) -> str:

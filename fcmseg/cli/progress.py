@@ -39,9 +39,10 @@ def progress_bar(
         windows = bar.add_task("", visible=False)
 
         def show_pass(title: str, done: int, count: int) -> None:
-            if done:
-                bar.update(windows, completed=done, visible=done < count)
-            else:
-                bar.reset(windows, description=title, total=count, visible=True)
+            if not done:
+                bar.reset(windows)
+            bar.update(
+                windows, description=title, total=count, completed=done, visible=done < count
+            )
 
         yield lambda: bar.advance(inputs), show_pass

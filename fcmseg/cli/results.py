@@ -3,51 +3,49 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from fcmseg.batch.request import STREAM
-from fcmseg.cli.terminal import printable, say
+from fcmseg.cli.terminal import Part, Printer, printable
 from fcmseg.errors import describe_shape
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import Report
+
+Columns = Mapping[str, Sequence[Part]]
 
 MAX_ROWS = 32
 MAX_CHANNELS = 4
 SCORES_A_LINE = 6
 
 
-def print_result(console: Console, report: Report, device: str) -> None:
+def print_result(printer: Printer, report: Report, device: str) -> None:
     name = "standard input" if report["input"] == STREAM else report["input"]
     shape = describe_shape(report["shape"])
     channels = count(report["channels"], "channel")
-    say(console, (name, "bold"), f"  {shape}, {channels} of {report['dtype']}")
-    console.line()
+    printer.say((name, "bold"), f"  {shape}, {channels} of {report['dtype']}")
+    printer.say()
     if "cluster_scores" in report and report["clusters"] > 1:
-        console.print(_score_table(report))
-        console.line()
-    console.print(_class_table(report, swatches=console.color_system is not None))
+        _print_table(printer, _score_table(report))
+        printer.say()
+    _print_table(printer, _class_table(report, swatches=printer.has_colours))
     if (hidden := report["clusters"] - MAX_ROWS) > 0:
-        say(console, f"  The report has {hidden} more.")
-    console.line()
+        printer.say(f"  The report has {hidden} more.")
+    printer.say()
     for heading, text in _facts(report, device):
-        say(console, (f"{heading:8}", "bold"), text)
+        printer.say((f"{heading:8}", "bold"), text)
 
 
-def print_line(console: Console, report: Report, *, skipped: bool) -> None:
+def print_line(printer: Printer, report: Report, *, skipped: bool) -> None:
     facts = [count(report["clusters"], "class"), f"PSNR {_psnr(report)}"]
     if "truth" in report:
         facts.append(_describe_truth(report["truth"], 1))
     if skipped:
         facts.append("skipped")
     arrow = f" -> {report['outputs']['image']}  "
-    say(console, (report["input"], "bold"), arrow, (", ".join(facts), "dim"))
+    printer.say((report["input"], "bold"), arrow, (", ".join(facts), "dim"))
     for note in () if skipped else report["notes"]:
-        say(console, (f"  {note}", "dim"))
+        printer.say((f"  {note}", "dim"))
     scores = [f"{c:>4}: {_number(x):6}" for c, x in report.get("cluster_scores", {}).items()]
     for start in range(0, len(scores), SCORES_A_LINE):
-        say(console, ("".join(scores[start : start + SCORES_A_LINE]).rstrip(), "dim"))
+        printer.say(("".join(scores[start : start + SCORES_A_LINE]).rstrip(), "dim"))
 
 
 def count(number: int, noun: str) -> str:
@@ -100,11 +98,11 @@ def _describe_fit(report: Report) -> str:
     return ", ".join(parts)
 
 
-def _class_table(report: Report, *, swatches: bool) -> Table:
+def _class_table(report: Report, *, swatches: bool) -> Columns:
     classes = report["classes"][:MAX_ROWS]
-    columns: dict[str, Sequence[str | Text]] = {"Class": [str(row["label"]) for row in classes]}
+    columns: dict[str, Sequence[Part]] = {"Class": [str(row["label"]) for row in classes]}
     if swatches:
-        columns[""] = [Text("    ", f"on rgb({r},{g},{b})") for r, g, b in _colours(report)]
+        columns[""] = [("    ", f"on rgb({r},{g},{b})") for r, g, b in _colours(report)]
     columns["Center"] = _aligned(report["centers"][:MAX_ROWS], report["dtype"])
     columns["Pixels"] = [f"{row['pixels']:,}" for row in classes]
     columns["Share"] = [f"{row['share']:.1%}" for row in classes]
@@ -114,26 +112,29 @@ def _class_table(report: Report, *, swatches: bool) -> Table:
         if _is_reordered(truth) or truth["missed"] or None in truth["matched"]:
             columns["Truth"] = ["none" if each is None else str(each) for each in truth["matched"]]
         columns["Dice"] = [f"{dice:.3f}" for dice in truth["dice"]]
-    return _table(columns, len(classes))
+    return columns
 
 
-def _score_table(report: Report) -> Table:
+def _score_table(report: Report) -> Columns:
     scores = report["cluster_scores"]
-    columns = {
+    return {
         "Classes": list(scores),
         "Score": [_number(score) for score in scores.values()],
         "": ["chosen" if int(c) == report["clusters"] else "" for c in scores],
     }
-    return _table(columns, len(scores))
 
 
-def _table(columns: Mapping[str, Sequence[str | Text]], rows: int) -> Table:
-    table = Table(box=None, header_style="bold", padding=(0, 0, 0, 2))
-    for heading in columns:
-        table.add_column(heading, justify="right", overflow="fold", no_wrap=heading != "Center")
-    for index in range(rows):
-        table.add_row(*(cells[index] for cells in columns.values()))
-    return table
+def _print_table(printer: Printer, columns: Columns) -> None:
+    """Print columns under their headings, each aligned to the right."""
+
+    def padded(cells: Sequence[Part]) -> list[tuple[Part, Part]]:
+        lengths = [len(cell if isinstance(cell, str) else cell[0]) for cell in cells]
+        gaps = (" " * (2 + max(lengths) - length) for length in lengths)
+        return list(zip(gaps, cells, strict=True))
+
+    lined_up = (padded([(heading, "bold"), *cells]) for heading, cells in columns.items())
+    for row in zip(*lined_up, strict=True):
+        printer.say(*(part for cell in row for part in cell))
 
 
 def _aligned(centers: Sequence[Sequence[float]], dtype: str) -> list[str]:

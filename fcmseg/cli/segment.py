@@ -1,7 +1,6 @@
 """`fcmseg segment`: its options and its help. The work is in `fcmseg.cli.run`."""
 
 import gc
-import os
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -276,8 +275,6 @@ def segment(**parameters: Any) -> None:
 
     The exit status is 0, or 1 if any input failed, or 2 for bad usage.
     """
-    # Read when NumPy loads. Its own threads would spin beside ours, and ignore --threads.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     with prompt_exit():
         if not _load_run()(parameters):
             raise SystemExit(1)
@@ -288,6 +285,9 @@ def _load_run() -> Callable[[dict[str, Any]], bool]:
     """Import the work, and spare the garbage collector what lives to the end: it saves 20 ms."""
     gc.disable()
     try:
+        from fcmseg.threads import start_blas_single
+
+        start_blas_single()
         from fcmseg.cli.run import run
     finally:
         gc.freeze()

@@ -1,13 +1,13 @@
 """Rows of values with their weights, and sources that give them a chunk at a time."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends.host import has_keys, key_bits, keys_of, rows_of
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 Part = TypeVar("Part")
@@ -77,7 +77,7 @@ class Source(Protocol):
         """Return the source whose chunks are `change(chunk)`."""
 
 
-@dataclass(frozen=True)
+@record
 class Held:
     """A source whose chunks are in memory."""
 

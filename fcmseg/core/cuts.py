@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Random
 from fcmseg.options import Options
 
 # A gain scores the class of levels from `start` to before `stop`. Their sum is maximised.
@@ -71,9 +71,7 @@ def kapur_cuts(weights: Array, classes: int) -> Array:
     return _trace_back(_try_all_starts(KapurCriterion(weights).of_class, count, classes))
 
 
-def firefly_cuts(
-    weights: Array, count: int, rng: np.random.Generator, options: Options
-) -> tuple[Array, float]:
+def firefly_cuts(weights: Array, count: int, rng: Random, options: Options) -> tuple[Array, float]:
     """Return the `count` cuts of highest entropy that Yang's firefly algorithm finds, and that.
 
     A histogram of `count` levels or fewer gives one cut fewer than it has levels.

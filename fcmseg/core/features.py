@@ -1,6 +1,6 @@
 """The map from an image's values to the well-scaled Euclidean floats that the kernels see."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from functools import lru_cache
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends.protocol import KERNEL_DTYPES, Points
 from fcmseg.core.chunks import Chunk, clamp_rows, in_dtype
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # The kernels apply an offset and a scale in float32 only if they are this far from its limits.
@@ -26,7 +27,7 @@ _LAB_ORIGIN = np.array([16.0, 0, 0])
 _KNEE = 6 / 29
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class FeatureMap:
     """Applies a clamp, a colour space, an offset, a scale and a whitening, in that order."""
 

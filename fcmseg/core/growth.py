@@ -5,15 +5,15 @@ them. Merging takes them from where they are crowded, which k-means++ cannot und
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Random
 from fcmseg.core.rules import Rule
 from fcmseg.core.rules.hard import nearest_center
 from fcmseg.core.solver import Update, advance
 from fcmseg.core.summary import Summary
+from fcmseg.records import record
 
 # The count first overshoots by this share, and by that one in each later round.
 FIRST_EXCESS, EXCESS = 0.5, 0.25
@@ -23,13 +23,13 @@ GROWTH, SHRINKAGE = 0.5, 0.12
 GROWING_STEPS, MERGING_STEPS, FINAL_STEPS = 2, 3, 6
 
 
-@dataclass(frozen=True)
+@record
 class Growth:
     """Adds and merges the centers of a Euclidean rule, on a summary."""
 
     summary: Summary
     rule: Rule
-    rng: np.random.Generator
+    rng: Random
 
     def from_seeds(self, seeds: Floats, count: int) -> Floats:
         """Return `count` centers, starting from a few."""
@@ -87,7 +87,9 @@ def merge_cheapest(centers: Floats, sizes: Array, pairs: int) -> tuple[Floats, f
     The pairs are those of least Ward's cost, among classes that are each other's cheapest.
     """
     sizes = sizes + np.finfo(float).tiny ** 0.5
-    shifted = centers - np.median(centers, axis=0)  # or the product below would cancel
+    shifted = (
+        centers - np.sort(centers, axis=0)[len(centers) // 2]
+    )  # or the product below would cancel
     norms = np.einsum("ij,ij->i", shifted, shifted)
     costs = np.add.outer(norms, norms) - 2 * shifted @ shifted.T
     costs /= np.add.outer(1 / sizes, 1 / sizes)

@@ -2,7 +2,6 @@
 
 import math
 import sys
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Self
 
@@ -14,10 +13,11 @@ from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import luma, to_gray
 from fcmseg.core.samples import Samples, collect
 from fcmseg.core.space import TAIL_SHARE
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 
-@dataclass(frozen=True)
+@record
 class Levels:
     """The occupied levels, ascending. Each is one distinct key, or a bin of them."""
 

@@ -1,7 +1,6 @@
 """Marked pixels: a few of each class, from which the classes are taken instead of being sought."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import FeatureMap
 from fcmseg.errors import InputError
 from fcmseg.options import MAX_CLUSTERS, MAX_NUMBER
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, blocks
 
 
@@ -43,7 +43,7 @@ ByNumber = dict[int, Moments]
 Marks = Callable[[Callable[[Chunk, Array], ByNumber]], Iterable[ByNumber]]
 
 
-@dataclass(frozen=True)
+@record
 class MarkedClasses:
     """The marked pixels of each class, in feature space and by rising number."""
 

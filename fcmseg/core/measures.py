@@ -1,7 +1,7 @@
 """Each class's size, mean and spread, and the segmented image's error, in the image's units."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -10,9 +10,10 @@ from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
 from fcmseg.core.samples import Extent
+from fcmseg.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Measures:
     """Measures are each class's sums of deviations from the palette. Those of chunks add up."""
 

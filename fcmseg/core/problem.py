@@ -2,11 +2,11 @@
 
 import math
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Random
 from fcmseg.core.features import luma
 from fcmseg.core.levels import Levels, luma_levels
 from fcmseg.core.marks import MarkedClasses
@@ -18,6 +18,7 @@ from fcmseg.core.space import FeatureSpace
 from fcmseg.core.summary import MAX_GRID_CHANNELS, Summary, summarise
 from fcmseg.core.workspace import Pass
 from fcmseg.options import Options
+from fcmseg.records import record
 from fcmseg.threads import cached_property
 
 # Starts are compared on the coarse summary; the winner settles on the fine one.
@@ -39,7 +40,7 @@ MAX_LEVELS = 1 << 16
 SCRATCH_BYTES = 12 << 20
 
 
-@dataclass(frozen=True)
+@record
 class Problem:
     """What an algorithm's fit function is given."""
 
@@ -62,7 +63,7 @@ class Problem:
         return self.start is None and self.options.init == "auto" and self.options.accelerate
 
     @cached_property
-    def rng(self) -> np.random.Generator:
+    def rng(self) -> Random:
         return np.random.default_rng(self.options.seed)
 
     @cached_property
@@ -174,11 +175,11 @@ def fit_bytes(options: Options, pixels: Array) -> int:
     """Return about the most that a fit's own tables take, from the pixels' shape and type alone."""
     clusters, channels = options.max_classes, 1 if options.space == "gray" else pixels.shape[-1]
     count = min(math.prod(pixels.shape[:-1]), 256 ** (pixels.itemsize * channels))
-    points = min(
-        count, max(2 * DRAW_SIZE, _fine_size(count, clusters), MAX_LEVELS * (channels == 1))
-    )
+    size = max(DRAW_SIZE, _fine_size(count, clusters), MAX_LEVELS * (channels == 1))
+    points = count if count <= 2 * DRAW_SIZE else min(count, size)
     total = SCRATCH_BYTES + points * (36 * channels + 100)  # the summary, in several copies
-    if (top := top_size(count, clusters, channels)) >= 2 * DRAW_SIZE:
+    top = top_size(count, clusters, channels)
+    if top >= 2 * size and "tol" not in options.unused():
         total += top * (3 * channels * pixels.itemsize + 24 * min(channels, MIN_CHANNELS) + 100)
     total += 40 * clusters * clusters + 800 * clusters * channels  # distances; the solver's memory
     if channels == 1 and "init" not in options.unused() and options.races:
@@ -188,9 +189,9 @@ def fit_bytes(options: Options, pixels: Array) -> int:
         total += 2 * clusters * levels
     if options.metric == "mahalanobis" or options.clusters == "auto":
         total += 80 * (channels + 1) ** 2  # Gram matrices and eigenvectors
-    if size := options.algorithm.max_features:
+    if features := options.algorithm.max_features:
         # The components' eigenvectors, and a vector of each of a pass's sums in a few threads.
-        total += 80 * channels**2 + 512 * clusters * math.comb(min(size, channels) + 2, 2)
+        total += 80 * channels**2 + 512 * clusters * math.comb(min(features, channels) + 2, 2)
     return int(total)
 
 

@@ -1,7 +1,5 @@
 """The few directions in which the centers of many bands differ, and summaries along those alone."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
@@ -11,6 +9,7 @@ from fcmseg.core.sampling import Draw
 from fcmseg.core.seeding import plus_plus_seeds
 from fcmseg.core.solver import squared_distances
 from fcmseg.core.summary import Summary
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # With fewer channels, finding the directions takes longer than it saves.
@@ -29,7 +28,7 @@ NOISE_PEAK = 1.5
 MAX_FEATURE = 1000
 
 
-@dataclass(frozen=True)
+@record
 class Projection:
     """Orthonormal directions in feature space, which hold the centers while they are sought."""
 

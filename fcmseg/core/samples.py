@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
@@ -14,6 +13,7 @@ from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held, Source, merge
 from fcmseg.core.sampling import Draw, draw_all, draw_samples, quantiles
 from fcmseg.errors import InputError
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads, blocks, cached_property
 
 DRAW_SIZE = 8192
@@ -21,7 +21,7 @@ DRAW_SIZE = 8192
 MAX_SORTED_ROWS = 1 << 18
 
 
-@dataclass(frozen=True)
+@record
 class Extent:
     """The samples' total weight, and each channel's least and greatest value."""
 
@@ -43,7 +43,7 @@ class Extent:
         return Extent(self.weight + other.weight, low, high)
 
 
-@dataclass(frozen=True)
+@record
 class Samples:
     """Valid, finite rows, and the facts about them that several steps need, each found once."""
 

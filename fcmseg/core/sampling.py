@@ -4,7 +4,6 @@ Rows are hashed into buckets, and one value stands for each bucket. So the same 
 same draw, however they are cut into chunks or files.
 """
 
-from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
@@ -13,6 +12,7 @@ from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import host
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Source
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads, blocks, split
 
 # So many rows show which value fills a bucket, if it has a few times a bucket's share.
@@ -20,7 +20,7 @@ VOTERS_PER_BUCKET = 16
 MIN_MOVED_BYTES = 128
 
 
-@dataclass(frozen=True)
+@record
 class Draw:
     """Weighted values that stand for all the samples."""
 
@@ -36,7 +36,7 @@ class Draw:
         return Draw(self.values.take(kept, axis=0), weights, self.repeats[kept])
 
 
-@dataclass(frozen=True)
+@record
 class _Buckets:
     """The buckets of some rows. Those of several chunks add up."""
 

@@ -1,11 +1,11 @@
 """What screening decided about an image's values: the part that a model keeps, and the counts."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fcmseg.arrays import Array
+from fcmseg.records import record
 
 
 class Fill(NamedTuple):
@@ -24,7 +24,7 @@ class Fill(NamedTuple):
         return np.array(self.value, dtype)
 
 
-@dataclass(frozen=True)
+@record
 class Screen:
     """The decisions that a fit was made under. A model applies them to other images too."""
 
@@ -53,7 +53,7 @@ class Screen:
         )
 
 
-@dataclass(frozen=True)
+@record
 class Findings:
     """What screening found in one image, in pixels."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Random
 from fcmseg.core.solver import squared_distances
 from fcmseg.threads import blocks
 
@@ -28,7 +28,7 @@ RADIUS_SLACK = 1 + 1e-9
 MAX_TIER = 1 << 18
 
 
-def random_seeds(values: Array, weights: Floats, clusters: int, rng: np.random.Generator) -> Array:
+def random_seeds(values: Array, weights: Floats, clusters: int, rng: Random) -> Array:
     """Return distinct rows, each drawn in proportion to its weight."""
     arrivals = rng.standard_exponential(len(values))
     arrivals /= weights
@@ -42,7 +42,7 @@ def plus_plus_seeds(
     clusters: int,
     starts: int,
     trials: int,
-    rng: np.random.Generator,
+    rng: Random,
 ) -> Floats:
     """Return (starts, clusters, d) greedy k-means++ seeds, each the best of `trials` drawn."""
     count = len(points)
@@ -72,7 +72,7 @@ def pso_seeds(
     low: Floats,
     high: Floats,
     clusters: int,
-    rng: np.random.Generator,
+    rng: Random,
 ) -> Floats:
     """Return the best (clusters, d) centers that a particle swarm finds from `low` to `high`.
 

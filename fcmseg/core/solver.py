@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
@@ -13,6 +12,7 @@ from fcmseg.core.rules import Rule, Step
 from fcmseg.core.rules.hard import nearest_center
 from fcmseg.core.summary import Summary
 from fcmseg.core.workspace import Pass
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, blocks
 
 # The shares that float32 leaves uncertain of a center's coordinates, and of an objective.
@@ -40,7 +40,7 @@ MAX_CONTRACTION = 0.98
 Penalty = Callable[[Step, Floats], Step]
 
 
-@dataclass(frozen=True)
+@record
 class Update:
     """A rule's step over some samples, for a stack of states at once."""
 
@@ -59,7 +59,7 @@ class Update:
         return step
 
 
-@dataclass(frozen=True)
+@record
 class Solution:
     """Where an iteration ended."""
 
@@ -68,7 +68,7 @@ class Solution:
     converged: bool
 
 
-@dataclass(frozen=True)
+@record
 class Stop:
     """The test of convergence: that centers move less than `tol` of the data's range."""
 

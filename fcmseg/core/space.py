@@ -1,7 +1,7 @@
 """Chooses the feature map for a set of samples, and notes where they lie under it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -14,6 +14,7 @@ from fcmseg.core.samples import Samples, collect
 from fcmseg.core.sampling import quantiles
 from fcmseg.errors import InputError
 from fcmseg.options import Options
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # The bulk of the data leaves out this share at either end, so that hot pixels do not set its range.
@@ -28,7 +29,7 @@ MIN_VARIANCE = 1e-10
 MIN_DEVIATION = 2.0**-50
 
 
-@dataclass(frozen=True)
+@record
 class FeatureSpace:
     """A feature map, and where the samples lie under it."""
 

@@ -1,7 +1,6 @@
 """A few weighted points that stand for all the samples while the centers find their places."""
 
 import math
-from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
@@ -14,6 +13,7 @@ from fcmseg.core.features import FeatureMap
 from fcmseg.core.samples import Samples
 from fcmseg.core.sampling import thin
 from fcmseg.core.space import FeatureSpace
+from fcmseg.records import record
 from fcmseg.threads import Threads, cached_property
 
 MAX_GRID_CHANNELS = 3
@@ -22,7 +22,7 @@ MAX_CELLS = 1 << 20
 OCCUPANCY_EXPONENTS = {1: 1.0, 2: 1.8, 3: 2.4}
 
 
-@dataclass(frozen=True)
+@record
 class Summary:
     """Weighted points in place of the samples, kept on the host, where small passes are cheap."""
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from fcmseg.image import ChannelAxis, Image, Nodata, Window, header_of, shape_of
 from fcmseg.io.formats import FORMATS, SIGNATURE_BYTES, format_of_content, format_of_path
 from fcmseg.io.metadata import metadata_of, subject_of, with_metadata
 from fcmseg.io.reader import Reader, Request, open_source
+from fcmseg.records import record
 
 # A compressed tile or strip up to this size is decoded whatever the budget.
 MAX_CHUNK_BYTES = 1 << 24
@@ -39,7 +40,7 @@ class Side(NamedTuple):
     values: tuple[float, ...] = ()  # for a mask: those that count, if not all but 0
 
 
-@dataclass(frozen=True, kw_only=True)
+@record(kw_only=True)
 class Selection:
     """Says which files make one input, and what to take from them."""
 

@@ -6,7 +6,7 @@ Labels are 1 to c, and 0 where a pixel was left out.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import IO, Any, Literal
 
 import numpy as np
@@ -16,6 +16,7 @@ from fcmseg.backends.protocol import label_dtype
 from fcmseg.image import Window, stored_value, whole
 from fcmseg.io.reader import RawArray
 from fcmseg.io.tiling import Windows
+from fcmseg.records import record
 from fcmseg.threads import cached_property
 
 Kind = Literal["image", "labels", "memberships", "corrected"]
@@ -31,7 +32,7 @@ PIECE_BYTES = 1 << 18
 _MEMBERSHIP_PIECES, _MAX_MEMBERSHIP_BYTES = 32, 1 << 24
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Layer:
     """Says what an output shows of each pixel: its class's value, its label or some floats."""
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Literal
 
 from fcmseg.arrays import Floats
 from fcmseg.image import Image, Subject
 from fcmseg.io.formats import NPY, TIFF, Format
+from fcmseg.records import record
 
 # A TIFF tag as tifffile takes it: code, type, count, value, and whether only page 1 has it.
 Tag = tuple[int, int, int, Any, bool]
@@ -19,7 +20,7 @@ _METRES = {"pm": 1e-12, "Å": 1e-10, "nm": 1e-9, MICROMETRE: 1e-6, "mm": 1e-3, "
 _MICROMETRE_SPELLINGS = r"(?i)microns?|micromet(er|re)s?|(u|\u03bc|\\u00b5|\\u03bc)m"
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class Metadata:
     """The `metadata` of an `Image` that came from a file."""
 

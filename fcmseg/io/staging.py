@@ -4,7 +4,6 @@ import errno
 import fcntl
 import io
 import os
-import shutil
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -224,7 +223,9 @@ def _locked(folder: Path) -> Iterator[None]:
 def _remove(path: Path) -> None:
     with suppress(OSError):
         if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path, ignore_errors=True)
+            from shutil import rmtree  # which is slow to load, and seldom needed
+
+            rmtree(path, ignore_errors=True)
         else:
             path.unlink()
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -34,6 +34,7 @@ from fcmseg.options import Options
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.passes import Machine, Raster, Scheduler, Task, in_waves, padded, within
 from fcmseg.pipeline.segmentation import Segmentation
+from fcmseg.records import record
 from fcmseg.result import Labelled, Result
 from fcmseg.threads import Threads, cached_property
 
@@ -93,7 +94,7 @@ def _reader(
     return Task(partial(_assemble, list(layers), window, places), blocks)
 
 
-@dataclass(frozen=True)
+@record
 class LazyMaps:
     """These maps are Dask arrays in the chunks of the input, which are labelled when computed."""
 

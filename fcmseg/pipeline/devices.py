@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from contextlib import closing
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import run_on
 from fcmseg.backends.host import HostSweeps
 from fcmseg.backends.protocol import Backend, Points, RuleKernel, SpatialDevice
+from fcmseg.records import record
 from fcmseg.threads import Threads
 
 Value = TypeVar("Value")
@@ -63,7 +63,7 @@ class RoamingBackend(HostSweeps):
         return self._home.spatial()
 
 
-@dataclass(frozen=True)
+@record
 class _OnePass:
     """These points go to the device for each pass, so a GPU that fails can hand it to the CPU."""
 

@@ -1,7 +1,7 @@
 """Gives the pixels of one window their labels and memberships under a model, and measures them."""
 
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -21,6 +21,7 @@ from fcmseg.model import Model
 from fcmseg.pipeline.devices import on_worker
 from fcmseg.pipeline.passes import padded, within
 from fcmseg.pipeline.screening.survey import alpha_weights, weighted_rows
+from fcmseg.records import record
 from fcmseg.result import Labelled
 from fcmseg.threads import Threads, blocks
 
@@ -41,7 +42,7 @@ class Memberships(Protocol):
         """Return the sums of u^2 and of -u ln u, over all pixels and classes."""
 
 
-@dataclass(frozen=True)
+@record
 class ValueMemberships:
     """These memberships follow from each pixel's value alone."""
 
@@ -84,7 +85,7 @@ class Assignment(NamedTuple):
     sample_labels: Array
 
 
-@dataclass(frozen=True)
+@record
 class Totals:
     """Totals are what a report says of some samples. Those of several windows add up."""
 
@@ -97,7 +98,7 @@ class Totals:
         return Totals(self.measures + other.measures, self.objective + other.objective, sums)
 
 
-@dataclass(frozen=True)
+@record
 class Labeller:
     """A labeller holds all that any worker needs to label and measure the windows of one image."""
 

@@ -14,6 +14,7 @@ from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
 from fcmseg.image import Image, Window, whole
 from fcmseg.pipeline.devices import Usage, as_task
+from fcmseg.records import record
 from fcmseg.threads import blocks
 
 Part = TypeVar("Part")
@@ -67,7 +68,7 @@ class Scheduler:
         return f"{self.threads} thread{'s' * (self.threads > 1)}"
 
 
-@dataclass(frozen=True)
+@record
 class Raster:
     """A raster is an image of any size, as windows that can each be read."""
 
@@ -146,7 +147,7 @@ class Machine:
             yield part
 
 
-@dataclass(frozen=True)
+@record
 class WindowChunks:
     """This is a `Source` for the core, with a chunk for each window of some rasters."""
 

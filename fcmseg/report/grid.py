@@ -1,16 +1,16 @@
 """Evenly spread pixels that stand for an image in a page or a preview, gathered by window."""
 
 import math
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from fcmseg.arrays import Array
 from fcmseg.image import Image, Window
+from fcmseg.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     """A grid is a selection of indices along each axis of an image, seen as a stack of planes."""
 

@@ -1,12 +1,13 @@
 """Agreement of a label map with a reference that numbers its classes in its own way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from fcmseg.arrays import Array
+from fcmseg.records import record
 from fcmseg.threads import blocks
 
 # Pixels are counted this many at a time, which bounds the temporary arrays.
@@ -30,7 +31,7 @@ class Boxes(NamedTuple):
         return Boxes(values, low, np.maximum.reduceat(self.high[order], firsts))
 
 
-@dataclass(frozen=True)
+@record
 class Confusion:
     """A sparse confusion matrix: how many pixels have each pair of a label and a true value."""
 

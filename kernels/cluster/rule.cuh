@@ -79,8 +79,7 @@ enum class Keep { kNothing, kDistances, kTerms };
 // classes by `Count`.
 template <Keep What, int Count, class Rule, class Lane, class Distances>
 PER_SAMPLE void apply_rule(Rule* __restrict rules, int clusters, Distances distances,
-                           const Lane* weights, const Constants constants,
-                           Lane* kept = nullptr) {
+                           const Lane* weights, const Constants constants, Lane* kept = nullptr) {
   distances([&](Lane distance, int center, int v) {
     rules[v].observe(distance, center);
     if constexpr (What != Keep::kNothing && !Rule::kIsHard) kept[center * Count + v] = distance;

@@ -3,8 +3,6 @@
 import ctypes
 import os
 import re
-import shutil
-import subprocess
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -29,12 +27,16 @@ def memory_kilohertz(index: int) -> int:
 
 def nvcc() -> str | None:
     """Return the path of nvcc: on the PATH, or where the toolkit installs itself."""
+    import shutil  # like subprocess, only where there is a GPU
+
     toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
     return shutil.which("nvcc") or shutil.which("nvcc", path=toolkit / "bin")
 
 
 @cache
 def version(compiler: str) -> str:
+    import subprocess
+
     return subprocess.run([compiler, "--version"], capture_output=True).stdout.decode("latin-1")
 
 

@@ -1,7 +1,6 @@
 """Fuzzy c-means: u_k is in proportion to d_k^(-2 / (m - 1)), and a sample weighs w u_k^m."""
 
 import math
-from dataclasses import dataclass
 from typing import Any, Self
 
 from fcmseg.arrays import Floats
@@ -9,9 +8,10 @@ from fcmseg.backends.protocol import RuleKernel
 from fcmseg.core.rules import Rule, Step
 from fcmseg.core.workspace import Pass
 from fcmseg.options import Options
+from fcmseg.records import record
 
 
-@dataclass(frozen=True)
+@record
 class FuzzyRule(Rule):
     """Bezdek's update, with the fuzziness `m`."""
 

@@ -1,7 +1,7 @@
 """A Gaussian mixture: each class has a weight, a mean and a covariance, and EM updates them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from fcmseg.backends.protocol import RuleKernel
 from fcmseg.core.features import FeatureMap, finite_array
 from fcmseg.core.rules import Rule, Step
 from fcmseg.core.workspace import Pass
+from fcmseg.records import record
 
 # The share of each covariance that is replaced by the classes' average one. It keeps a class from
 # collapsing onto a clipped value, or from handing its tail to a wider neighbour.
@@ -27,7 +28,7 @@ ROUNDING = 1e-5
 MIN_WEIGHT = 1e-20
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class GaussianRule(Rule):
     """The EM update with shrinkage. A state's row is a mean, a weight and a flat covariance."""
 

@@ -1,6 +1,6 @@
 """Thresholds on the one channel, or on luma. A value equal to one is in the lower class."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -12,10 +12,11 @@ from fcmseg.core.features import FeatureMap, finite_array, luma
 from fcmseg.core.rules.hard import HardRule
 from fcmseg.core.workspace import Workspace
 from fcmseg.options import Options
+from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, blocks
 
 
-@dataclass(frozen=True, eq=False)
+@record(eq=False)
 class ThresholdRule(HardRule):
     """Labels by intervals, which an exact search finds: no update is run."""
 

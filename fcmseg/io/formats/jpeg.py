@@ -45,7 +45,7 @@ class JpegReader(PillowReader):
     def decode_frames(self, file: Any, frames: range, mode: str) -> Array:
         pixels = super().decode_frames(file, frames, mode)
         # Where the data ends early, libjpeg leaves the last blocks mid-grey without a word.
-        if np.isin(file.getpixel((-1, -1)), (127, 128)).all() and _ends_early(self._content(file)):
+        if {*np.ravel(file.getpixel((-1, -1)))} <= {127, 128} and _ends_early(self._content(file)):
             raise too_short()
         return _two_levels(pixels, self.request.name) if self.request.as_numbers else pixels
 

@@ -25,8 +25,12 @@ _CHANNELS_BY_COLOUR_TYPE = {2: 3, 4: 2, 6: 4}
 _PALETTE_ENTRIES = 256
 _HEADER_BYTES = 33
 _MAX_SLICES = 16
-# Classes form runs, and matching only runs is both quick and compact.
-_COMPRESSION = {"compress_level": 1, "compress_type": zlib.Z_RLE}
+# Classes form runs. In grey, or packed several to a byte, matching only runs is quick and compact.
+_RUNS = {"compress_level": 1, "compress_type": zlib.Z_RLE}
+_MAX_PACKED_ENTRIES = 16
+# Other pixels need matches with the rows above. Few colours need a longer search than many do.
+_FEW_ENTRIES = 64
+_MATCHES, _LONG_MATCHES = {"compress_level": 4}, {"compress_level": 5}
 
 
 class PngReader(PillowReader):
@@ -109,7 +113,7 @@ class PngWriter(Writer):
             write_colours(stream, labels, palette, alpha, icc_profile=icc, dpi=dpi)
         else:
             labels = canvas.labels.astype(self.layer.dtype, copy=False)
-            PIL.Image.fromarray(labels).save(stream, "PNG", dpi=dpi, **_COMPRESSION)
+            PIL.Image.fromarray(labels).save(stream, "PNG", dpi=dpi, **_RUNS)
 
 
 def colour_bytes(layer: Layer) -> int:
@@ -142,7 +146,9 @@ def write_colours(
         picture.putpalette(bytes(3 * has_gaps) + colours.tobytes())
         if has_gaps:
             picture.info["transparency"] = 0
-        picture.save(stream, "PNG", **extras, **_COMPRESSION)
+        entries = len(colours) + has_gaps
+        search = _LONG_MATCHES if entries <= _FEW_ENTRIES else _MATCHES
+        picture.save(stream, "PNG", **extras, **_RUNS if entries <= _MAX_PACKED_ENTRIES else search)
         return
     table = with_alpha(colours) if has_gaps or is_translucent else colours
     pixels = np.pad(table, ((1, 0), (0, 0)))[labels]
@@ -150,7 +156,7 @@ def write_colours(
         np.minimum(pixels[..., -1], alpha, out=pixels[..., -1])
     if colours.dtype == np.uint8:
         picture = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
-        picture.save(stream, "PNG", **extras, **_COMPRESSION)
+        picture.save(stream, "PNG", **extras, **_RUNS if pixels.shape[-1] == 1 else _MATCHES)
     else:
         _write_16_bits(stream, pixels, extras.get("icc_profile"))
 

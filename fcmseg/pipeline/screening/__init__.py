@@ -7,7 +7,7 @@ change to the windows as they are read, so algorithms and devices see only ordin
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,6 +24,7 @@ from fcmseg.pipeline.screening import fill, gaps, strays, suspects
 from fcmseg.pipeline.screening.blank import is_blank
 from fcmseg.pipeline.screening.colours import is_euclidean
 from fcmseg.pipeline.screening.survey import Survey
+from fcmseg.records import record
 from fcmseg.threads import Threads, cached_property
 
 MAX_FILLS = 4
@@ -33,7 +34,7 @@ MIN_CLASS_SHARE = 0.002
 SIGNED_SHARE = 0.05
 
 
-@dataclass(frozen=True)
+@record
 class Screened:
     """Some rasters without their fill, and what a fit and the labelling need of them."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial, reduce
 from typing import NamedTuple, Self, TypeVar
 
@@ -21,6 +21,7 @@ from fcmseg.model import PixelType
 from fcmseg.pipeline.devices import RoamingBackend
 from fcmseg.pipeline.passes import Machine, Raster, WindowChunks
 from fcmseg.pipeline.screening.planes import in_planes, plane_axes, solid_range, widest
+from fcmseg.records import record
 from fcmseg.threads import Threads, cached_property
 
 Part = TypeVar("Part")
@@ -71,7 +72,7 @@ class Census(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
+@record
 class Survey:
     """The samples and the census of some rasters, each found when first used."""
 
@@ -170,7 +171,7 @@ def alpha_weights(alpha: Array) -> Floats:
     return np.square(weights, out=weights)
 
 
-@dataclass(frozen=True)
+@record
 class _CountedChunks(WindowChunks):
     """These chunks take each window's census and sketch, until a pass has seen them all."""
 

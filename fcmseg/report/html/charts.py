@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.records import record
 
 # The plotting area, in the units of the SVG.
 WIDTH, HEIGHT = 480, 170
@@ -20,7 +20,7 @@ LARGEST = 1e305
 ROUND_STEPS = (1, 2, 5, 10)
 
 
-@dataclass(frozen=True)
+@record
 class Axis:
     low: float
     high: float
@@ -44,7 +44,7 @@ class Axis:
         return [(float(self.place(value)), _tick_text(value, digits, tiny)) for value in shown]
 
 
-@dataclass(frozen=True)
+@record
 class Histogram:
     x: Axis
     y: Axis
@@ -54,7 +54,7 @@ class Histogram:
     beyond: int  # outliers that lie off the axis
 
 
-@dataclass(frozen=True)
+@record
 class Curve:
     x: Axis
     y: Axis

@@ -1,6 +1,5 @@
 """The pixels that a page shows, gathered window by window: few enough that any page is small."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,6 +8,7 @@ from fcmseg.arrays import Array
 from fcmseg.core.features import luma
 from fcmseg.image import Image, Window
 from fcmseg.model import Model
+from fcmseg.records import record
 from fcmseg.report.grid import Grid
 from fcmseg.result import Labelled
 from fcmseg.threads import blocks
@@ -24,7 +24,7 @@ DRAWING_BYTES = 32
 VALUES_AT_ONCE = 1 << 19
 
 
-@dataclass(frozen=True)
+@record
 class Shown:
     """This says which pixels a page shows, and which layers of them it needs.
 

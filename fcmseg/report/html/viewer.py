@@ -5,7 +5,6 @@ import math
 import zlib
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import PIL.Image
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.image import Image
+from fcmseg.records import record
 from fcmseg.report.grid import Grid
 from fcmseg.report.html.charts import drawable
 from fcmseg.report.html.shown import UNCERTAINTY_STEPS
@@ -30,7 +30,7 @@ THUMBNAIL_SIDE = 144
 MAX_ASPECT = 12
 
 
-@dataclass(frozen=True)
+@record
 class Viewer:
     data: dict[str, Any]  # for the page's script
     aspect: float

@@ -1,0 +1,46 @@
+"""Dataclasses that are quick to define.
+
+`dataclass(frozen=True)` compiles six methods for each class, which over this package would take a
+sixth of the command's time on a photo. A record compiles only `__init__`. Type checkers keep it
+frozen.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar, dataclass_transform, overload
+
+Class = TypeVar("Class", bound=type)
+
+
+@overload
+def record(cls: Class, /) -> Class: ...
+@overload
+def record(*, eq: bool = True, kw_only: bool = False) -> Callable[[Class], Class]: ...
+@dataclass_transform(frozen_default=True, field_specifiers=(field,))
+def record(cls: Any = None, /, *, eq: bool = True, kw_only: bool = False) -> Any:
+    """Make a class a dataclass whose fields are not to be changed."""
+
+    def define(cls: Any) -> Any:
+        if eq:
+            cls.__eq__, cls.__hash__ = _equal, _hash
+        cls.__repr__ = vars(cls).get("__repr__", _describe)
+        return dataclass(cls, eq=False, repr=False, kw_only=kw_only)
+
+    return define if cls is None else define(cls)
+
+
+def _values(instance: Any) -> tuple[Any, ...]:
+    return tuple(getattr(instance, each.name) for each in fields(instance) if each.compare)
+
+
+def _equal(instance: Any, other: object) -> Any:
+    return _values(instance) == _values(other) if type(other) is type(instance) else NotImplemented
+
+
+def _hash(instance: Any) -> int:
+    return hash(_values(instance))
+
+
+def _describe(instance: Any) -> str:
+    shown = (f"{each.name}={getattr(instance, each.name)!r}" for each in fields(instance))
+    return f"{type(instance).__name__}({', '.join(shown)})"
