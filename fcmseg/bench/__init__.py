@@ -7,6 +7,7 @@ SUITES = {
     "noise": ("noise:run", "sfcm against FCM and a median filter, on noisy phantoms"),
     "accuracy": ("accuracy:run", "every algorithm and the peers, on your images and --truth"),
     "peers": ("peers:run", "other libraries, where they are installed"),
+    "shapes": ("shapes:run", "many classes and many bands, against faiss; takes minutes"),
     "kernels": ("kernels:run", "the GPU against its own limit, CuPy, PyTorch and the CPU"),
     "scaling": ("scaling:run", "many sizes, kinds of data and options; takes minutes"),
     "targets": ("targets:run", "the project's speed and memory targets; takes minutes"),

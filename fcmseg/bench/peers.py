@@ -1,5 +1,6 @@
 """The suite `peers`: fcmseg against whichever other libraries are installed."""
 
+import math
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -41,6 +42,7 @@ class Library(NamedTuple):
     # Takes the module first. Here it goes on (points, clusters), and for FCM the iterations.
     call: Callable[..., Any]
     install: str = "pip install 'fcmseg[bench]'"
+    takes: Callable[[Array, int], bool] = lambda points, clusters: True
 
 
 def _fuzzy_c_means(fcmeans: ModuleType, points: Array, clusters: int, iterations: int) -> Clusters:
@@ -57,7 +59,7 @@ def _scikit_fuzzy(skfuzzy: ModuleType, points: Array, clusters: int, iterations:
 
 
 def _faiss(faiss: ModuleType, points: Array, clusters: int) -> Clusters:
-    points = points.astype(np.float32, order="C")
+    points = np.ascontiguousarray(points, np.float32)
     model = faiss.Kmeans(points.shape[1], clusters)
     model.train(points)
     return model.centroids, model.index.search(points, 1)[1].ravel()
@@ -66,6 +68,21 @@ def _faiss(faiss: ModuleType, points: Array, clusters: int) -> Clusters:
 def _scikit_learn(cluster: ModuleType, points: Array, clusters: int) -> Clusters:
     model = cluster.KMeans(clusters, random_state=0).fit(points.astype(np.float32))
     return model.cluster_centers_, model.labels_
+
+
+def _libimagequant(imagequant: ModuleType, points: Array, clusters: int) -> Clusters:
+    opaque = np.full((len(points), 4), 255, np.uint8)
+    opaque[:, :3] = points
+    # Without dithering, the picture's shape matters little. It shares rows out among its threads.
+    width = max(side for side in range(1, math.isqrt(len(points)) + 1) if len(points) % side == 0)
+    indices, palette = imagequant.quantize_raw_rgba_bytes(
+        opaque.tobytes(), len(points) // width, width, dithering_level=0, max_colors=clusters
+    )
+    return np.reshape(palette, (-1, 4))[:clusters, :3], np.frombuffer(indices, np.uint8)
+
+
+def _is_palette(points: Array, clusters: int) -> bool:
+    return points.dtype == np.uint8 and points.shape[1] == 3 and clusters <= 256
 
 
 def _opencv(cv2: ModuleType, points: Array, clusters: int) -> Clusters:
@@ -89,8 +106,13 @@ _WITHOUT_PINS = "pip install pydantic tabulate tqdm typer && pip install --no-de
 
 FUZZY_C_MEANS = Library("fuzzy-c-means", "fcmeans", _fuzzy_c_means, _WITHOUT_PINS)
 FCM_PEERS = (FUZZY_C_MEANS, Library("scikit-fuzzy", "skfuzzy", _scikit_fuzzy))
+FAISS = Library("faiss", "faiss", _faiss)
+INTELEX = Library(
+    "scikit-learn-intelex", "sklearnex.cluster", _scikit_learn, "pip install scikit-learn-intelex"
+)
+LIBIMAGEQUANT = Library("libimagequant", "imagequant", _libimagequant, takes=_is_palette)
 KMEANS_PEERS = (
-    Library("faiss", "faiss", _faiss),
+    FAISS,
     Library("scikit-learn", "sklearn.cluster", _scikit_learn),
     Library("OpenCV", "cv2", _opencv),
 )
@@ -100,7 +122,7 @@ OTSU_PEERS = (Library("scikit-image", "skimage.filters", _multi_otsu),)
 def run(setup: Setup) -> Iterator[Table]:
     for picture in setup.pictures or [pictures.bundled("astronaut.png")]:
         yield compare(setup, picture, FCM, FCM_PEERS)
-        yield compare(setup, picture, KMEANS, KMEANS_PEERS)
+        yield compare(setup, picture, KMEANS, (*KMEANS_PEERS, INTELEX, LIBIMAGEQUANT))
     for picture in setup.pictures or [pictures.bundled("camera.png")]:
         # On more levels than 8 bits have, multi-Otsu would take days.
         if picture.image.channels == 1 and picture.image.pixels.dtype == "uint8":
@@ -115,7 +137,7 @@ def compare(setup: Setup, picture: Picture, options: Options, peers: Sequence[Li
         quality = picture.score(ours.centers, ours)
         rows.append({"method": f"fcmseg, {device}", "seconds": timing, **quality})
     notes = {FCM: [FCM_NOTE], KMEANS: [KMEANS_NOTE]}.get(options, [])
-    for peer in peers:
+    for peer in (each for each in peers if each.takes(picture.points, len(ours.centers))):
         try:
             rows.append({"method": peer.name, **_measure(setup, picture, peer, ours)})
         except ImportError:

@@ -11,6 +11,7 @@ import PIL.Image
 
 from fcmseg.api import segment_image
 from fcmseg.arrays import Array, Mask
+from fcmseg.backends.host import has_keys
 from fcmseg.bench import phantoms, textbook
 from fcmseg.core.chunks import Chunk, merge
 from fcmseg.core.rules.fuzzy import FuzzyRule
@@ -51,6 +52,18 @@ class Picture:
         """The distinct points and their counts, on which slow reference code is exact too."""
         distinct = merge(Chunk(self.points))
         return distinct.values, distinct.counts()
+
+    def squared_error(self, centers: Array) -> float:
+        """Return the points' squared distances from their nearest centers, summed in float64."""
+        points, counts = self.distinct if has_keys(self.points) else (self.points, None)
+        origin, total = centers.mean(axis=0, dtype=np.float64), 0.0
+        centers = centers - origin
+        for span in blocks(len(points), SCORED_ROWS // 4):
+            rows = points[span] - origin
+            errors = (np.vecdot(centers, centers) - 2 * rows @ centers.T).min(axis=1)
+            errors += np.vecdot(rows, rows)
+            total += errors.sum() if counts is None else errors @ counts[span]
+        return max(float(total), 0.0)
 
     def score(self, centers: Array, ours: Result) -> dict[str, Any]:
         """Return the centers' objective and PSNR, by the rule and the peak of `ours`."""
@@ -135,6 +148,14 @@ def mixed_bands(size: Size, channels: int, dtype: str, source: str) -> Picture:
     mixture = np.random.default_rng(0).dirichlet(np.ones(3), channels).T.astype(np.float32)
     pixels = np.abs(16 * _with_noise(_resize(source, size) @ mixture)).astype(dtype)
     return named(pixels, f", {channels} x {dtype}")
+
+
+def spectra(size: Size, channels: int, dtype: str) -> Picture:
+    """Return noisy 12-bit bands in which two photos' channels mix six smooth spectra."""
+    shares = np.concatenate([_resize(name, size) for name in ("astronaut.png", "coffee.png")], -1)
+    walks = np.abs(np.random.default_rng(0).standard_normal((6, channels)).cumsum(axis=1))
+    mixed = shares @ (walks / walks.sum(axis=0).max()).astype(np.float32)
+    return named(np.abs(16 * _with_noise(mixed)).astype(dtype), f", {channels} x {dtype}")
 
 
 def volume(side: int) -> Picture:

@@ -98,6 +98,7 @@ COLUMNS = {
     "dice": Column("Dice", "{:.1%}".format),
     "cpu_seconds": Column("CPU"),
     "seconds": Column("time"),
+    "fcm_seconds": Column("fcm"),
     "command_seconds": Column("command"),
     "peer_seconds": Column("fastest peer"),
     "floor_seconds": Column("floor"),

@@ -1,5 +1,6 @@
 """The suite `targets`: the project's CPU targets, each measured beside its peer in one run."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,7 +11,7 @@ import PIL.Image
 
 from fcmseg.bench import peers, pictures
 from fcmseg.bench.pictures import Picture
-from fcmseg.bench.table import Column, Row, Table, show_ratio, show_size, with_ratios
+from fcmseg.bench.table import Column, Row, Table, Timing, show_ratio, show_size, with_ratios
 from fcmseg.bench.timing import Setup, peak_bytes, script_command, segment_command
 from fcmseg.options import Options
 
@@ -18,8 +19,10 @@ PHOTO_SIZE, BANDS_SIZE = (4000, 3000), (1600, 1250)
 MIXTURE_SIZE, MIXTURE_TARGET = (2000, 2000), 100
 MAX_DECIBELS_BEHIND = 0.03
 MAX_TIMES_FLOOR = 1.5
+MAX_TIMES_IMPORTS, IMPORTS, START_SIZE = 1.6, "import numpy, click, PIL.Image", (768, 512)
 BASE_BYTES, BYTES_PER_IMAGE_BYTE = 200_000_000, 3
 OURS = {"seconds": Column("fcmseg")}
+AT_MOST = {"target": Column("at most", show_ratio)}
 
 
 def run(setup: Setup) -> Iterator[Table]:
@@ -45,6 +48,7 @@ def run(setup: Setup) -> Iterator[Table]:
     if setup.pictures:
         notes.append("Targets hold for these images, not yours; --suite peers times yours.")
     yield Table("Targets: fit and label, c = 8", fits, notes, OURS)
+    yield _start(setup)
     yield from _whole_command(setup, (small, large))
 
 
@@ -83,6 +87,25 @@ def judge_fit(rows: list[Row], target: int, peer_count: int, *, by_quality: bool
     }
 
 
+def _start(setup: Setup) -> Table:
+    """Return the table of the command on a small photo, against only importing its libraries."""
+    photo = pictures.photo(START_SIZE, "coffee.png")
+    with TemporaryDirectory() as folder:
+        PIL.Image.fromarray(photo.image.pixels).save(source := f"{folder}/photo.jpg", quality=90)
+        command = segment_command(source, "cpu", "--algo", "ifcm", "--clusters", "8")
+        ours = setup.time_command("the start of the command", command)
+    floor = setup.time_command("the imports", [sys.executable, "-c", IMPORTS])
+    row = _against_floor(f"ifcm, {photo.name} as JPEG", ours, floor, MAX_TIMES_IMPORTS)
+    notes = [f'The floor is python -c "{IMPORTS}".']
+    return Table("Targets: a shell loop", [row], notes, OURS | AT_MOST)
+
+
+def _against_floor(work: str, ours: Timing, floor: Timing, target: float) -> Row:
+    ratio = ours.median / floor.median
+    times = {"work": work, "seconds": ours, "floor_seconds": floor}
+    return times | {"ratio": ratio, "target": target, "met": ratio <= target}
+
+
 def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
     times, memory = [], []
     with TemporaryDirectory() as folder:
@@ -94,11 +117,7 @@ def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
             PIL.Image.fromarray(photo.image.pixels).save(source, quality=90)
             ours = setup.time_command(f"{work}: the command", command)
             floor = setup.time_command(f"{work}: the floor", least)
-            ratio = ours.median / floor.median
-            times.append(
-                {"work": work, "seconds": ours, "floor_seconds": floor, "ratio": ratio}
-                | {"target": MAX_TIMES_FLOOR, "met": ratio <= MAX_TIMES_FLOOR}
-            )
+            times.append(_against_floor(work, ours, floor, MAX_TIMES_FLOOR))
             peak = peak_bytes(command)
             most = BASE_BYTES + BYTES_PER_IMAGE_BYTE * photo.image.pixels.nbytes
             memory.append({"work": work, "peak_bytes": peak, "target": most, "met": peak <= most})
@@ -106,7 +125,6 @@ def _whole_command(setup: Setup, photos: Sequence[Picture]) -> Iterator[Table]:
         "The floor imports NumPy, Click, Rich and imageio, decodes, and writes a palette PNG with "
         "the same quick compression as fcmseg."
     )
-    at_most = {"target": Column("at most", show_ratio)}
-    yield Table("Targets: the whole command", times, [note], OURS | at_most)
+    yield Table("Targets: the whole command", times, [note], OURS | AT_MOST)
     at_most = {"target": Column("at most", show_size)}
     yield Table("Targets: the command's peak memory", memory, [], at_most)

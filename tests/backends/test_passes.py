@@ -1,5 +1,7 @@
 """One suite for every instruction set and for CUDA, against the float64 textbook FCM."""
 
+import ctypes
+import mmap
 from contextlib import closing
 
 import numpy as np
@@ -148,6 +150,52 @@ def test_partition_sums(isa, m):
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-6 * points.weights.sum())
 
 
+@pytest.mark.parametrize("isa", instruction_sets())
+@pytest.mark.parametrize("m", RULES)
+def test_every_width_of_a_row_and_of_a_tile(isa, m):
+    backend = CpuBackend(Threads(1), isa)
+    for channels in [*range(5, 35), 47, 48, 63, 64, 65]:
+        case = make_case(300 + channels, channels, 8 + channels % 7)
+        check_sums(backend, *case, m)
+        check_maps(backend, *case, m)
+
+
+@pytest.mark.parametrize("isa", instruction_sets())
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+@pytest.mark.parametrize("channels", [5, 16, 37])
+def test_no_pass_reads_beyond_the_last_sample(isa, dtype, channels):
+    memory = mmap.mmap(-1, 9 * mmap.PAGESIZE)
+    pages = np.frombuffer(memory, np.uint8).reshape(9, -1)
+    assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[8].ctypes.data), mmap.PAGESIZE, 0)
+    for count in 1, 15, 16, 17, 32, 64, 65, 128:
+        points, *rest = make_case(count, channels, 16, dtype)
+        values = pages[:8].ravel()[-points.values.nbytes :].view(dtype).reshape(count, channels)
+        values[:] = points.values
+        check_sums(CpuBackend(Threads(1), isa), points._replace(values=values), *rest, None)
+
+
+@pytest.mark.parametrize("clusters", [12, 300])
+def test_labels_follow_the_centers_whatever_pass_came_before(backend, clusters):
+    points, features, centers = make_case(9000, 20, clusters)
+    with closing(backend.load(points)) as loaded:
+        for asked in centers, centers[::-1]:
+            HardRule().step(loaded.sums, centers[None])
+            expected = textbook.squared_distances(features, asked).argmin(axis=1) + 1
+            for _ in range(2):
+                labels = nearest_center(loaded, asked)
+                np.testing.assert_array_equal(labels, expected)
+                labels[:] = 0
+
+
+def test_a_nan_spoils_no_other_sample(backend):
+    points, features, centers = make_case(500, 21, 9)
+    points.values[1::2] = np.nan
+    with closing(backend.load(points)) as loaded:
+        labels = nearest_center(loaded, centers)[::2]
+    expected = textbook.squared_distances(features[::2], centers).argmin(axis=1) + 1
+    np.testing.assert_array_equal(labels, expected)
+
+
 def test_the_first_center_wins_a_tie(backend):
     points, _, centers = make_case(500, 3, 8)
     centers[:] = centers[0]
@@ -155,8 +203,9 @@ def test_the_first_center_wins_a_tie(backend):
         assert (nearest_center(loaded, centers) == 1).all()
 
 
-def test_sets_of_centers_are_independent(backend):
-    points, _, centers = make_case(2000, 3, 8)
+@pytest.mark.parametrize("channels", [3, 40])
+def test_sets_of_centers_are_independent(backend, channels):
+    points, _, centers = make_case(2000, channels, 8)
     sets = np.stack([centers, centers / 2, centers[::-1]])
     with closing(backend.load(points)) as loaded:
         alone = [raw_sums(loaded, one[None])[0] for one in sets]

@@ -35,7 +35,9 @@ def test_every_target_is_measured(monkeypatch):
     monkeypatch.setattr(targets, "MIXTURE_SIZE", (40, 30))
     instant = SimpleNamespace(GaussianMixture=lambda *_, **__: SimpleNamespace(fit_predict=len))
     monkeypatch.setitem(sys.modules, "sklearn.mixture", instant)
-    *_, mixture, fits, commands, memory = targets.run(Setup(runs=1))
+    *_, mixture, fits, start, commands, memory = targets.run(Setup(runs=1))
+    (row,) = start.rows
+    assert row["met"] == (row["seconds"].median <= 1.6 * row["floor_seconds"].median)
     assert [(row["target"], row["met"]) for row in mixture.rows] == [(100, False)]
     assert [row["target"] for row in fits.rows] == [300, 2500, 300, 2, 5]
     assert [row["peer_seconds"].extrapolated for row in fits.rows[:3]] == [False, True, True]

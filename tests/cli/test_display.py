@@ -59,25 +59,43 @@ def test_an_unused_option_warns_once_and_quiet_counts():
     assert segment(*arguments, "-qq").output == ""
 
 
-def test_a_terminal_gets_the_progress_bar_and_the_pipe_only_json():
-    photo("a.png")
-    photo("b.png")
+def on_terminal(command, stream):
+    """What a terminal on one stream shows, and the run with the other one."""
     screen, terminal = pty.openpty()
-    run = subprocess.run(
-        [*COMMAND, "segment", ".", "--json"],
-        stdout=subprocess.PIPE,
-        stderr=terminal,
-        env=os.environ | {"TERM": "xterm"},
-    )
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, stream: terminal}
+    run = subprocess.run(command, env=os.environ | {"TERM": "xterm"}, **streams)
     os.close(terminal)
     shown = b""
     with suppress(OSError):  # how Linux says that the other end has closed
         while piece := os.read(screen, 4096):
             shown += piece
     os.close(screen)
+    return shown, run
+
+
+def test_a_terminal_gets_the_progress_bar_and_the_pipe_only_json():
+    photo("a.png")
+    photo("b.png")
+    shown, run = on_terminal([*COMMAND, "segment", ".", "--json"], "stderr")
     assert b"Segmenting" in shown
     assert b"2 segmented" in shown
     assert [line[:1] for line in run.stdout.splitlines()] == [b"{", b"{"]
+
+
+@pytest.mark.parametrize(("delay", "has_bar"), [(0, True), (1000, False)])
+def test_one_input_gets_a_bar_only_if_it_takes_a_while(delay, has_bar):
+    photo("a.png")
+    script = f"from fcmseg.cli import display, main; display.BAR_DELAY_SECONDS = {delay}; main()"
+    shown, run = on_terminal([COMMAND[0], "-c", script, "segment", "a.png"], "stderr")
+    assert (b"Segmenting" in shown) == has_bar
+    assert b"PSNR" in run.stdout
+
+
+def test_a_terminal_gets_the_same_table_with_colours():
+    photo("a.png")
+    shown, _ = on_terminal([*COMMAND, "segment", "a.png", "-c", "3"], "stdout")
+    assert b"\x1b[1mCenter" in shown
+    assert len(re.findall(rb"\x1b\[\d+[;\d]*m    \x1b\[0m +[\d. ]+ +72 +33.3%", shown)) == 3
 
 
 def test_a_warning_that_every_input_gives_is_counted_and_not_repeated():

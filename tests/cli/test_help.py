@@ -68,6 +68,13 @@ def test_a_photo_loads_only_what_it_needs():
     assert not modules & {"dask", "jinja2", "nibabel", "pycuda", "scipy", "tifffile"}
 
 
+def test_a_shell_loop_loads_nothing_slow():
+    photo("a.jpg")
+    _, modules = run_listing_modules("segment", "a.jpg", "--algo", "ifcm", "-c", "3")
+    assert "fcmseg.algorithms.cmeans" in modules
+    assert not modules & {"hashlib", "numpy.ma", "numpy.random", "rich"}
+
+
 def test_info_gives_versions_and_devices():
     text = invoke("info").stdout
     for expected in __version__, "numpy", "cpu", "cuda", "Memory budget":

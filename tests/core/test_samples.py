@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from fcmseg.backends import choose_backend
-from fcmseg.core.chunks import Chunk, merge
-from fcmseg.core.samples import CountTable, collect
+from fcmseg.core.chunks import Chunk, Held, merge
+from fcmseg.core.samples import DRAW_SIZE, CountTable, collect
 from tests.core.sources import Reread
 
 
@@ -40,3 +40,20 @@ def test_counting_gives_up_as_soon_as_the_colours_are_too_many():
 
     assert collect(Reread(noise), choose_backend(), 2500).distinct is None
     assert read == [0, 1, 2]
+
+
+@pytest.mark.parametrize("count", [12_000, 40_000])
+@pytest.mark.parametrize("channels", [5, 50])
+def test_a_draw_is_the_same_in_any_chunks_and_has_all_of_a_few_samples(count, channels):
+    rows = np.random.default_rng(0).random((count, channels), np.float32)
+    backend = choose_backend("cpu")
+    whole, parted = (
+        collect(Held([Chunk(part) for part in np.array_split(rows, parts)]), backend).draw
+        for parts in (1, 5)
+    )
+    np.testing.assert_array_equal(whole.values, parted.values)
+    np.testing.assert_array_equal(whole.weights, parted.weights)
+    assert whole.weights.all()
+    assert whole.weights.sum() == count
+    assert len(np.unique(whole.values[:, :2], axis=0)) == len(whole.values)
+    assert (len(whole.values) == count) == (count < 2 * DRAW_SIZE)

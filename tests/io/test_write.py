@@ -13,6 +13,7 @@ import tifffile
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+import fcmseg
 from fcmseg.errors import OutputError
 from fcmseg.image import Image, shape_of
 from fcmseg.io.formats import OUTPUT_SUFFIXES
@@ -36,6 +37,7 @@ from tests.io.helpers import (
     save_segmented,
     tiff,
 )
+from tests.photos import photo
 
 PHOTO = encoded(noise(20, 30, 3), "JPEG")
 SRGB = imagecodecs.cms_profile("srgb")
@@ -319,3 +321,12 @@ def test_a_writer_keeps_to_the_memory_that_it_announces(tmp_path, name, kind, sh
     tracemalloc.stop()
     assert peak < announced + 1_500_000  # the work on one window
     assert announced < 3.1 * labels.size
+
+
+@pytest.mark.parametrize("clusters", [4, 16, 17, 64, 65, 256, 300])
+def test_a_png_is_nearly_as_small_as_pillow_can_make_it(clusters):
+    result = fcmseg.segment(photo("coffee"), clusters, "kmeans")
+    ours, best = io.BytesIO(), io.BytesIO()
+    write_colours(ours, result.labels, result.palette)
+    PIL.Image.open(io.BytesIO(ours.getvalue())).save(best, "PNG", optimize=True)
+    assert ours.tell() <= 1.1 * best.tell()
