@@ -13,7 +13,6 @@ from numpy.polynomial.legendre import legvander
 from fcmseg.algorithms.spatial import halo, sample_size
 from fcmseg.algorithms.spatial.correction import GAIN, HAZE, BiasField, corrected_rows
 from fcmseg.algorithms.spatial.guides import denoised, kmeans
-from fcmseg.algorithms.spatial.likelihood import OWN_SPREAD
 from fcmseg.algorithms.spatial.probe import Probe, class_means, nearest, residuals
 from fcmseg.algorithms.spatial.sampling import Input, lattice_of, overview
 from fcmseg.arrays import Array, Floats
@@ -159,9 +158,10 @@ class _Interior:
             labels = nearest(centers, corrected)
             centers = class_means(corrected, labels, centers)
             squares = np.square(gain * residuals(corrected, labels, centers)).mean(axis=0)
-            # So a tight background outweighs objects that differ in brightness by nature.
-            own = np.bincount(labels, squares)[labels] / np.bincount(labels)[labels]
-            variances = OWN_SPREAD * own + (1 - OWN_SPREAD) * squares.mean() + MIN_VARIANCE
+            # Each class has its own variance. With a shared one, the field would bend a tight
+            # background in order to even out objects that differ in brightness by nature.
+            sums = np.bincount(labels, squares)
+            variances = sums[labels] / np.bincount(labels)[labels] + MIN_VARIANCE
             if not steps_left:
                 break
             lit, scales = gain * centers.mean(axis=1)[labels], _robust_scales(squares, variances)
