@@ -15,7 +15,7 @@ from fcmseg.algorithms.spatial.correction import GAIN, HAZE, BiasField, correcte
 from fcmseg.algorithms.spatial.guides import denoised, kmeans
 from fcmseg.algorithms.spatial.probe import Probe, class_means, nearest, residuals
 from fcmseg.algorithms.spatial.sampling import Input, lattice_of, overview
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.features import FeatureMap
 from fcmseg.core.solver import least_gap
@@ -101,6 +101,7 @@ class _Interior:
 
     denoised: Floats  # (channels, pixels), which decide the classes
     brightness: Floats  # the mean of each pixel's own channels, which no blur has mixed
+    is_clipped: Mask  # whether a channel that varies is at an end of its range
     basis: Floats  # (pixels, terms), each with a mean of 0
     ridge: Floats  # for each term
     cells: Array  # (axes, pixels): where each lies on a grid about as fine as the field
@@ -128,6 +129,16 @@ class _Interior:
 
     def _corrected(self, fields: Floats) -> Floats:
         return np.asarray((self.denoised - fields[HAZE]) * np.exp(-fields[GAIN]))
+
+    def _variances(self, squares: Floats, labels: Array) -> Floats:
+        """Return the variance of each pixel's class, from the squares of the residuals.
+
+        With a shared one, the field would bend a tight background in order to even out objects of
+        unlike brightness. Clipped pixels show no spread of their own, so they take the image's.
+        """
+        counted = ~self.is_clipped
+        own = np.bincount(labels, squares * counted) / np.bincount(labels, counted).clip(min=1)
+        return np.where(counted, own[labels], squares.mean()) + MIN_VARIANCE
 
     def _from_pairs(self, part: int) -> Floats:
         """Return the coefficients of a gain or a haze that explain how nearby pixels differ.
@@ -158,10 +169,7 @@ class _Interior:
             labels = nearest(centers, corrected)
             centers = class_means(corrected, labels, centers)
             squares = np.square(gain * residuals(corrected, labels, centers)).mean(axis=0)
-            # Each class has its own variance. With a shared one, the field would bend a tight
-            # background in order to even out objects that differ in brightness by nature.
-            sums = np.bincount(labels, squares)
-            variances = sums[labels] / np.bincount(labels)[labels] + MIN_VARIANCE
+            variances = self._variances(squares, labels)
             if not steps_left:
                 break
             lit, scales = gain * centers.mean(axis=1)[labels], _robust_scales(squares, variances)
@@ -204,9 +212,11 @@ def _estimate(source: Input, model: Model, backend: Backend) -> _Shading:
     powers = every[:, every.sum(axis=0) <= DEGREE][:, 1:]
     basis = math.prod(legvander(at, DEGREE)[:, own] for at, own in zip(scaled, powers, strict=True))
     means = np.mean(basis, axis=0)
+    own, lowest, highest = probe.values[:, inner].T, probe.values.min(1), probe.values.max(1)
     interior = _Interior(
         values / top,
-        probe.values[:, inner].mean(axis=0, dtype=np.float64) / top,
+        own.mean(axis=1, dtype=np.float64) / top,
+        ((own == lowest) != (own == highest)).any(axis=1),
         basis - means,
         STIFFNESS * powers.sum(axis=0) ** 4,
         np.floor((scaled + 1) * np.c_[space] * (DEGREE + 1) / 2),

@@ -55,6 +55,13 @@ def test_objects_of_unlike_brightness_on_black_are_not_taken_for_shading(seed):
     assert least_dice(pixels, truth, bias=True) > least_dice(pixels, truth) - 0.02
 
 
+@pytest.mark.parametrize("algo", ["sfcm", "gmm"])
+def test_saturated_pixels_do_not_hide_the_shading(algo):
+    pixels = as_bytes(gaussian(shaded(np.array([0.25, 0.5, 0.9])[TRUTH], 0.4), 4e-4))
+    assert np.mean(pixels == 255) > 0.1
+    assert accuracy(pixels, TRUTH, algo=algo, bias=True) > 99.5
+
+
 def test_the_gain_is_bounded_where_no_field_fits():
     pixels = gaussian(np.exp(12 * X), 1.0) + 10
     ratios = segment(pixels, 2, "sfcm", bias=True).corrected() / pixels

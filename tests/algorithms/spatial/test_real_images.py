@@ -59,8 +59,11 @@ def test_sfcm_is_at_least_as_good_as_fcm(task):
     assert scores(*task, algo="sfcm").mean() >= scores(*task, algo="fcm").mean()
 
 
-def test_bias_does_the_nuclei_no_harm():
-    plain, corrected = (scores("nuclei", 2, dice, algo="sfcm", bias=on) for on in (False, True))
+@pytest.mark.parametrize(("algo", "smoothing"), [("sfcm", "auto"), ("gmm", 0), ("gmm", "auto")])
+def test_bias_does_the_nuclei_no_harm(algo, smoothing):
+    plain, corrected = (
+        scores("nuclei", 2, dice, algo=algo, smoothing=smoothing, bias=on) for on in (False, True)
+    )
     assert corrected.mean() >= plain.mean()
     assert (corrected - plain).min() > -0.05
 
