@@ -11,8 +11,8 @@ from fcmseg import algorithms
 from fcmseg.algorithms.spatial import likelihood, max_halo, sample_size
 from fcmseg.algorithms.spatial.bias import estimate_fields
 from fcmseg.algorithms.spatial.correction import BiasField, corrected_rows
-from fcmseg.algorithms.spatial.guides import MIN_CHANGED_SHARE, Guide, find_guide
-from fcmseg.algorithms.spatial.mean_field import USUAL_STRENGTH, MeanField
+from fcmseg.algorithms.spatial.guides import MAX_CORRELATION, Guide, find_guide
+from fcmseg.algorithms.spatial.mean_field import MAX_STRENGTH, USUAL_STRENGTH, MeanField
 from fcmseg.algorithms.spatial.probe import Probe, on_host
 from fcmseg.algorithms.spatial.sampling import Input, lattice_of, sample
 from fcmseg.arrays import Array
@@ -25,13 +25,6 @@ from fcmseg.image import Image, Window
 from fcmseg.model import Model, SpatialTerm
 from fcmseg.options import Options
 from fcmseg.threads import Threads
-
-# The strength, in nats, for noisy regions that are so large that nearly all neighbours agree.
-MAX_STRENGTH = 12.0
-# Below this coherence, neighbours are too seldom alike to have a say.
-MIN_COHERENCE = 0.25
-# Relabelled pixels are structure if this share of them, beyond chance, adjoin a like one.
-MAX_STRUCTURE = 0.08
 
 
 def add_spatial_term(
@@ -84,7 +77,7 @@ def learn_term(
     by_value = [_by_value(model, probe.read(probe.features, at)) for at in probe.pairs]
     labels, strength, coherence = by_value[0], options.strength, probe.coherence(*by_value)
     if is_auto := strength == "auto":
-        strength = USUAL_STRENGTH * coherence * (coherence >= MIN_COHERENCE)
+        strength = USUAL_STRENGTH * max(coherence, 0)
     spreads = likelihood.spreads_of(model, probe.values, labels, weighted=not fixed)
     term = SpatialTerm(float(strength), options.bias, spreads=spreads)
     smooth, centers = replace(model, spatial=term), model.feature_centers
@@ -130,7 +123,7 @@ def _under_noise(
     ):
         return None
     # Fine structure lowers the agreement, and small objects on a wide ground the coherence.
-    order = probe.agreement(*paired) * max(probe.coherence(*paired), MIN_COHERENCE)
+    order = probe.agreement(*paired) * max(probe.coherence(*paired), 0)
     learned = likelihood.learn(first, probe, paired[0], fixed=fixed)
     assert learned.spatial
     strength = MAX_STRENGTH * order**2 if options.strength == "auto" else options.strength
@@ -155,8 +148,8 @@ def _overrules_structure(probe: Probe, smooth: list[Array], by_value: list[Array
     )
     is_changed = np.arange(size) != counts.argmax(axis=1, keepdims=True)
     by_chance = counts**2 / counts.sum(axis=1, keepdims=True).clip(min=1)
-    changed = max(counts[is_changed].sum(), MIN_CHANGED_SHARE * counts.sum())
-    return bool((repeats - by_chance)[is_changed].sum() > MAX_STRUCTURE * changed)
+    changed = counts[is_changed].sum()
+    return bool((repeats - by_chance)[is_changed].sum() > MAX_CORRELATION * changed)
 
 
 def _by_value(model: Model, features: Array) -> Array:

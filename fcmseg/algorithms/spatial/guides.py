@@ -13,6 +13,7 @@ from fcmseg.algorithms.spatial import bin_count
 from fcmseg.algorithms.spatial.probe import (
     Probe,
     class_means,
+    class_medians,
     nearest,
     residuals,
     widest_variance,
@@ -33,13 +34,13 @@ from fcmseg.threads import Threads
 MIN_NOISE_SHARE = 0.4
 # Classes are separated if their centers are this many of their standard deviations apart.
 SEPARATED = 5.0
-# Deviations from the classes' means are noise if adjacent ones correlate less than this.
-MAX_CORRELATION = 0.07
+# Deviations from a guide, in value or in class, are noise if adjacent ones correlate less than this.
+MAX_CORRELATION = 0.08
 # Below this coherence a guide's regions are too small to have survived its blur.
 MIN_COHERENCE = 0.6
 # A guide is worth its blur if it leaves this share of what the classes by value lack in coherence.
 MAX_SPECKLE = 0.4
-# Relabelling a smaller share of the pixels shows nothing, of impulses or of lost structure.
+# Relabelling a smaller share of the pixels shows no impulses.
 MIN_CHANGED_SHARE = 0.01
 # A pixel is on an edge from this many times the median squared slope.
 EDGE_SLOPE = 4
@@ -55,7 +56,7 @@ class Guide(NamedTuple):
     labels: Array
     blurs: int
     coherence: float
-    error: float  # of predicting each pixel from its neighbours' class, over the variance
+    error: float  # of predicting each pixel from its neighbours' class, over that of one class
     is_white: bool  # whether what the classes leave of the pixels is uncorrelated
     separation: float
 
@@ -84,7 +85,7 @@ def find_guide(
     despeckled = next(stages)
     has_all = fixed or options.clusters in ("auto", len(centers))
     separation = _separation(centers, residuals(probe.values, labels, centers))
-    if is_clear := has_all and separation > SEPARATED:
+    if has_all and separation > SEPARATED:
         # Any noise is then impulses, unless those are a class of their own.
         guide = _guide(probe, despeckled, centers)
         before, after = (np.bincount(each, None, len(centers)) for each in (labels, guide.labels))
@@ -98,18 +99,14 @@ def find_guide(
 
     def leaves_noise(guide: Guide) -> bool:
         # The classes of a real scene leave its texture too, so less speckle must show the gain.
-        is_smoother = 1 - guide.coherence < MAX_SPECKLE * speckle
-        # Noise that is clipped at both ends looks separated too, but it needs a wide blur.
-        return (guide.is_white or is_smoother) and (not is_clear or guide.blurs >= BLUR_STAGES[-2])
+        return guide.is_white or 1 - guide.coherence < MAX_SPECKLE * speckle
 
     guides: list[Guide] = []
     separation = 0.0
     for stage in stages:
-        usual = _guide(probe, stage, centers if fixed else _off_edges(probe, stage, options))
-        guides.append(usual)
-        if not fixed and usual.separation <= SEPARATED:
-            other = _with_small_class(stage.values, len(usual.centers), options)
-            guides.append(_guide(probe, stage, other))
+        rivals = [centers] if fixed else _rival_centers(probe, stage, options)
+        usual, *others = (_guide(probe, stage, each) for each in rivals)
+        guides += [usual, *others]
         ranked = sorted((each for each in guides if each.error < 1), key=lambda each: each.error)
         separated = (each for each in ranked if each.separation > SEPARATED)
         best = ranked[0] if ranked and leaves_noise(ranked[0]) else next(separated, None)
@@ -119,6 +116,12 @@ def find_guide(
             break  # the regions show already, and blurring only mixes them
         separation = usual.separation
     return best if best and best.coherence >= MIN_COHERENCE else None
+
+
+def _rival_centers(probe: Probe, stage: Stage, options: Options) -> list[Floats]:
+    """Return two sets of centers for a stage: one suits wide regions, and one small objects."""
+    usual = _off_edges(probe, stage, options)
+    return [usual, _with_small_class(stage.values, len(usual), options)]
 
 
 def _off_edges(probe: Probe, stage: Stage, options: Options) -> Floats:
@@ -192,13 +195,15 @@ def _guide(probe: Probe, stage: Stage, centers: Floats) -> Guide:
     means = class_means(probe.values, labels, centers)
     own = residuals(probe.values, labels, means) * probe.paired
     other = residuals(probe.partner_values, partner_labels, means)
-    missed = residuals(probe.values, nearest(centers, stage.blind), means)
+    # Absolute errors about medians, since a few far values would decide a sum of squares.
+    medians = class_medians(probe.values, labels, centers)
+    missed = residuals(probe.values, nearest(centers, stage.blind), medians)
     return Guide(
         centers,
         labels,
         stage.blurs,
         probe.coherence(labels, partner_labels),
-        float(np.square(missed).mean() / (probe.values.var(axis=1).mean() or 1)),
+        float(np.abs(missed).mean() / (probe.spread or 1)),
         bool((own * other).sum() <= MAX_CORRELATION * np.square(own).sum()),
         _separation(centers, residuals(stage.values, labels, centers)),
     )

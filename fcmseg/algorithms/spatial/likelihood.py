@@ -4,6 +4,7 @@ A mixture has its own Gaussians. FCM has no likelihood, so `sfcm` puts a round G
 center, or under noise takes each class's histogram, for which no kind of noise is a special case.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -23,10 +24,8 @@ from fcmseg.backends.spatial_passes import Planes
 from fcmseg.core.rules.gaussian import GaussianRule
 from fcmseg.model import ClassHistograms, ClassSpreads, Model
 
-# The chance of a value that a class has never shown, which neighbours can still overrule.
-UNSEEN = 1e-6
-# A histogram is smoothed by a triangle whose half width is so many mean absolute deviations.
-KERNEL_WIDTH = 0.5
+# Silverman's rule for a triangular kernel: the half width is this times sigma / n ** (1 / 5).
+NORMAL_REFERENCE = (64 * math.sqrt(math.pi)) ** (1 / 5)
 # A value that is this share of the range beyond all that a fit saw has this share of the say.
 OUTER_SHARE = 0.1
 # The share of a class's variance that is its own. The rest is common to all.
@@ -144,7 +143,10 @@ def _tables(levels: Floats, counts: Array) -> Floats:
         if last > 1:
             inner = smooth[channel, :, 1:last]
             inner[:] = _smoothed(inner, levels[channel, 1:last])
-    return np.asarray(-np.log(smooth / counts[0].sum(axis=1, keepdims=True).clip(min=1) + UNSEEN))
+    sizes = counts[0].sum(axis=1, keepdims=True).clip(min=1)
+    # One more pixel, spread over the bins, lets neighbours overrule a value that a class lacks.
+    unseen = 1 / (sizes.mean() * counts.shape[-1])
+    return np.asarray(-np.log(smooth / sizes + unseen))
 
 
 def _with_outer_bins(levels: Floats, tables: Floats) -> tuple[Floats, Floats]:
@@ -167,7 +169,9 @@ def _smoothed(counts: Floats, levels: Floats) -> Floats:
     below = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
     moment = np.pad((counts * levels).cumsum(axis=1), ((0, 0), (1, 0)))
     means = moment[:, -1:] / np.maximum(below[:, -1:], 1)
-    half_width = KERNEL_WIDTH * (counts * np.abs(levels - means)).sum() / max(counts.sum(), 1)
+    total = max(counts.sum(), 1)
+    deviation = math.sqrt((counts * np.square(levels - means)).sum() / total)
+    half_width = NORMAL_REFERENCE * deviation / (total / len(counts)) ** (1 / 5)
     if half_width <= 1e-9 * np.abs(levels).max():
         return counts
 

@@ -18,8 +18,8 @@ from fcmseg.threads import CACHE_VALUES, Threads, blocks, cached_property
 # The strength of the Potts prior, in nats, that suits most images. A greater one would freeze
 # boundaries where they start, so it is reached gradually from this.
 USUAL_STRENGTH = 7.0
-# A stronger prior moves boundaries further, and takes this many updates for each squared nat.
-UPDATES_PER_SQUARED_NAT = 0.35
+# The strength for noisy regions that are so large that nearly all neighbours agree.
+MAX_STRENGTH = 12.0
 # Filters take at most this share of the passes that a halo allows.
 MAX_FILTER_SHARE = 0.25
 # Half a step for a pixel's own class, so that it has the most even where rounding made a tie.
@@ -29,7 +29,8 @@ TIE_BREAK = 0.5
 def pass_counts(term: SpatialTerm, rank: int) -> tuple[int, int]:
     """Return how many filters and updates label an image that has `rank` axes of space."""
     filters = min(term.filters, int(MAX_FILTER_SHARE * MAX_PASSES[rank]))
-    updates = math.ceil(UPDATES_PER_SQUARED_NAT * term.strength**2)
+    # A stronger prior moves boundaries further, and the strongest takes all that a halo allows.
+    updates = math.ceil(MAX_PASSES[rank] * term.strength / MAX_STRENGTH)
     return filters, min(updates, MAX_PASSES[rank] - filters)
 
 

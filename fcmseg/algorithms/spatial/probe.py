@@ -63,6 +63,11 @@ class Probe:
         bends = self.partner_values + self.clipped(self.features, -self.partners) - 2 * self.values
         return second_moments(bends.compress(self.paired & self.is_valid(-self.partners), 1)) / 6
 
+    @cached_property
+    def spread(self) -> float:
+        """The mean absolute deviation of the values from each channel's median."""
+        return float(np.abs(self.values - np.median(self.values, axis=1, keepdims=True)).mean())
+
     def agreement(self, labels: Array, partner_labels: Array) -> float:
         """Return the share of the pairs whose labels are the same."""
         differing = np.count_nonzero((labels != partner_labels) & self.paired)
@@ -100,6 +105,14 @@ def class_means(values: Array, labels: Array, centers: Floats) -> Floats:
     sizes = np.bincount(labels, minlength=len(centers))[:, np.newaxis]
     sums = np.array([np.bincount(labels, channel, len(centers)) for channel in values]).T
     return np.where(sizes > 0, sums / sizes.clip(min=1), centers)
+
+
+def class_medians(values: Array, labels: Array, centers: Floats) -> Floats:
+    """Return each class's median of the columns of `values`, or its center if it has none."""
+    medians = centers.astype(np.float64)
+    for label in np.flatnonzero(np.bincount(labels)):
+        medians[label] = np.median(values.compress(labels == label, 1), axis=1)
+    return medians
 
 
 def residuals(values: Array, labels: Array, centers: Floats) -> Array:
