@@ -89,7 +89,7 @@ class _Shading(NamedTuple):
 class _Fit(NamedTuple):
     """A field's coefficients, and the classes that it leaves in the sampled pixels."""
 
-    variance: float  # the geometric mean of the classes'
+    variance: float  # within the classes, pooled: a tight one alone must not justify a field
     coefficients: Floats  # (2, terms)
     centers: Floats
     labels: Array
@@ -169,10 +169,10 @@ class _Interior:
             labels = nearest(centers, corrected)
             centers = class_means(corrected, labels, centers)
             squares = np.square(gain * residuals(corrected, labels, centers)).mean(axis=0)
-            variances = self._variances(squares, labels)
             if not steps_left:
                 break
-            lit, scales = gain * centers.mean(axis=1)[labels], _robust_scales(squares, variances)
+            lit = gain * centers.mean(axis=1)[labels]
+            scales = _robust_scales(squares, self._variances(squares, labels))
             factors = [scales * lit if part == GAIN else scales for part in parts]
             slopes = np.hstack([self.basis * each[:, np.newaxis] for each in factors])
             # What a change of the centers can do as well is taken out of the slopes.
@@ -182,7 +182,7 @@ class _Interior:
             errors = (self.brightness - lit - fields[HAZE]) * scales
             step = _ridge_step(slopes, errors, ridge, coefficients[parts].ravel())
             coefficients[parts] += step.reshape(len(parts), -1)
-        return _Fit(float(np.exp(np.log(variances).mean())), coefficients, centers, labels)
+        return _Fit(float(squares.mean()) + MIN_VARIANCE, coefficients, centers, labels)
 
 
 def _estimate(source: Input, model: Model, backend: Backend) -> _Shading:

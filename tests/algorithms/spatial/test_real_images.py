@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter
 
 from fcmseg import segment
 from fcmseg.bench import phantoms
-from fcmseg.bench.phantoms import gaussian, grey
+from fcmseg.bench.phantoms import gaussian, grey, shaded
 from fcmseg.io.input import read_image
 from fcmseg.report.truth import score
 from tests.algorithms.spatial.scoring import accuracy
@@ -66,6 +66,21 @@ def test_bias_does_the_nuclei_no_harm(algo, smoothing):
     )
     assert corrected.mean() >= plain.mean()
     assert (corrected - plain).min() > -0.05
+
+
+def test_bias_takes_no_land_cover_for_shading():
+    plain, corrected = (scores("bands", 4, matched, algo="gmm", bias=on) for on in (False, True))
+    assert (corrected >= plain).all()
+
+
+@pytest.mark.parametrize("algo", ["sfcm", "gmm"])
+def test_bias_mends_shaded_nuclei(algo):
+    gains = []
+    for pixels, truth in labelled("nuclei"):
+        spoiled = shaded(pixels[..., 0], 0.4)
+        plain, corrected = (segment(spoiled, 2, algo, bias=on).labels for on in (False, True))
+        gains.append(dice(corrected, truth) - dice(plain, truth))
+    assert np.mean(gains) > 0.005
 
 
 @pytest.mark.parametrize("smoothing", ["auto", 20])
