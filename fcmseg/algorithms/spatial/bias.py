@@ -138,7 +138,7 @@ class _Interior:
         """
         counted = ~self.is_clipped
         own = np.bincount(labels, squares * counted) / np.bincount(labels, counted).clip(min=1)
-        return np.where(counted, own[labels], squares.mean()) + MIN_VARIANCE
+        return np.asarray(np.where(counted, own[labels], squares.mean()) + MIN_VARIANCE)
 
     def _from_pairs(self, part: int) -> Floats:
         """Return the coefficients of a gain or a haze that explain how nearby pixels differ.

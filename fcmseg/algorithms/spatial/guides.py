@@ -34,7 +34,7 @@ from fcmseg.threads import Threads
 MIN_NOISE_SHARE = 0.4
 # Classes are separated if their centers are this many of their standard deviations apart.
 SEPARATED = 5.0
-# Deviations from a guide, in value or in class, are noise if adjacent ones correlate less than this.
+# Deviations from a guide, in value or class, are noise if adjacent ones correlate less than this.
 MAX_CORRELATION = 0.08
 # Below this coherence a guide's regions are too small to have survived its blur.
 MIN_COHERENCE = 0.6
