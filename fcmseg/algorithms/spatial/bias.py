@@ -13,10 +13,9 @@ from numpy.polynomial.legendre import legvander
 from fcmseg.algorithms.spatial import halo, sample_size
 from fcmseg.algorithms.spatial.correction import GAIN, HAZE, BiasField, corrected_rows
 from fcmseg.algorithms.spatial.guides import denoised, kmeans
-from fcmseg.algorithms.spatial.likelihood import OWN_SPREAD
 from fcmseg.algorithms.spatial.probe import Probe, class_means, nearest, residuals
 from fcmseg.algorithms.spatial.sampling import Input, lattice_of, overview
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.features import FeatureMap
 from fcmseg.core.solver import least_gap
@@ -90,7 +89,7 @@ class _Shading(NamedTuple):
 class _Fit(NamedTuple):
     """A field's coefficients, and the classes that it leaves in the sampled pixels."""
 
-    variance: float  # the geometric mean of the classes'
+    variance: float  # within the classes, pooled: a tight one alone must not justify a field
     coefficients: Floats  # (2, terms)
     centers: Floats
     labels: Array
@@ -102,6 +101,7 @@ class _Interior:
 
     denoised: Floats  # (channels, pixels), which decide the classes
     brightness: Floats  # the mean of each pixel's own channels, which no blur has mixed
+    is_clipped: Mask  # whether a channel that varies is at an end of its range
     basis: Floats  # (pixels, terms), each with a mean of 0
     ridge: Floats  # for each term
     cells: Array  # (axes, pixels): where each lies on a grid about as fine as the field
@@ -129,6 +129,16 @@ class _Interior:
 
     def _corrected(self, fields: Floats) -> Floats:
         return np.asarray((self.denoised - fields[HAZE]) * np.exp(-fields[GAIN]))
+
+    def _variances(self, squares: Floats, labels: Array) -> Floats:
+        """Return the variance of each pixel's class, from the squares of the residuals.
+
+        With a shared one, the field would bend a tight background in order to even out objects of
+        unlike brightness. Clipped pixels show no spread of their own, so they take the image's.
+        """
+        counted = ~self.is_clipped
+        own = np.bincount(labels, squares * counted) / np.bincount(labels, counted).clip(min=1)
+        return np.asarray(np.where(counted, own[labels], squares.mean()) + MIN_VARIANCE)
 
     def _from_pairs(self, part: int) -> Floats:
         """Return the coefficients of a gain or a haze that explain how nearby pixels differ.
@@ -159,12 +169,10 @@ class _Interior:
             labels = nearest(centers, corrected)
             centers = class_means(corrected, labels, centers)
             squares = np.square(gain * residuals(corrected, labels, centers)).mean(axis=0)
-            # So a tight background outweighs objects that differ in brightness by nature.
-            own = np.bincount(labels, squares)[labels] / np.bincount(labels)[labels]
-            variances = OWN_SPREAD * own + (1 - OWN_SPREAD) * squares.mean() + MIN_VARIANCE
             if not steps_left:
                 break
-            lit, scales = gain * centers.mean(axis=1)[labels], _robust_scales(squares, variances)
+            lit = gain * centers.mean(axis=1)[labels]
+            scales = _robust_scales(squares, self._variances(squares, labels))
             factors = [scales * lit if part == GAIN else scales for part in parts]
             slopes = np.hstack([self.basis * each[:, np.newaxis] for each in factors])
             # What a change of the centers can do as well is taken out of the slopes.
@@ -174,7 +182,7 @@ class _Interior:
             errors = (self.brightness - lit - fields[HAZE]) * scales
             step = _ridge_step(slopes, errors, ridge, coefficients[parts].ravel())
             coefficients[parts] += step.reshape(len(parts), -1)
-        return _Fit(float(np.exp(np.log(variances).mean())), coefficients, centers, labels)
+        return _Fit(float(squares.mean()) + MIN_VARIANCE, coefficients, centers, labels)
 
 
 def _estimate(source: Input, model: Model, backend: Backend) -> _Shading:
@@ -204,9 +212,11 @@ def _estimate(source: Input, model: Model, backend: Backend) -> _Shading:
     powers = every[:, every.sum(axis=0) <= DEGREE][:, 1:]
     basis = math.prod(legvander(at, DEGREE)[:, own] for at, own in zip(scaled, powers, strict=True))
     means = np.mean(basis, axis=0)
+    own, lowest, highest = probe.values[:, inner].T, probe.values.min(1), probe.values.max(1)
     interior = _Interior(
         values / top,
-        probe.values[:, inner].mean(axis=0, dtype=np.float64) / top,
+        own.mean(axis=1, dtype=np.float64) / top,
+        ((own == lowest) != (own == highest)).any(axis=1),
         basis - means,
         STIFFNESS * powers.sum(axis=0) ** 4,
         np.floor((scaled + 1) * np.c_[space] * (DEGREE + 1) / 2),
