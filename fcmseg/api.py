@@ -60,7 +60,8 @@ def segment(
     `options` are the fields of `fcmseg.options.Options`, which are the command's options.
     A Dask array is fitted chunk by chunk, and gives lazy labels.
     """
-    import_name("numpy.ma")  # or NumPy would import it in mid-fit, where a fork can catch it
+    for late in "numpy.ma", "numpy.random":
+        import_name(late)  # or NumPy would import it in mid-fit, where a fork can catch it
     settings = Options(clusters=clusters, algo=algo, **options)
     settings.check_sources(train=train is not None, model=model is not None)
     if not (nodata is None or nodata in ("auto", "none") or isinstance(nodata, Real)):

@@ -30,6 +30,8 @@ MIN_SLOWNESS = 20
 MAX_RESEEDS = 3
 # A summary may leave this share of what the fit may.
 SUMMARY_GAIN = 0.1
+# Rival centers are compared on so many points a class: fewer would favour those that fit noise.
+JUDGED = 500
 # Centers closer than this share of a class's radius split their samples by rounding errors.
 COINCIDENT = 3e-3
 # Those closer than this share of their classes' means may be on their way to that.
@@ -210,8 +212,10 @@ def _in_label_order(problem: Problem) -> Pass:
 
 def _climb(problem: Problem, state: Floats, penalty: Penalty | None, stop: Stop) -> Solution:
     """Converge on each summary of the ladder in turn."""
-    for summary in problem.ladder:
-        if summary is problem.ladder[-1]:
+    ladder = problem.ladder
+    judge = next((each for each in ladder if len(each.weights) >= JUDGED * len(state)), ladder[-1])
+    for summary in ladder:
+        if summary is judge:
             state = _regrown(problem, summary, state)
         update = Update(summary.loaded.sums, problem.rule, penalty, problem.fine)
         solution = solve(update, state, stop, QuasiNewton())
@@ -220,7 +224,7 @@ def _climb(problem: Problem, state: Floats, penalty: Penalty | None, stop: Stop)
 
 
 def _regrown(problem: Problem, summary: Summary, state: Floats) -> Floats:
-    """Return the best of a few rivals to many classes, which only a large summary can tell."""
+    """Return the best of a few rivals to many classes."""
     # On a grid, a race between few fuzzy classes is won by the best.
     most = MAX_EXACT_CLUSTERS if problem.rule.is_fuzzy and summary.cell_width else MANY_CLASSES
     if problem.clusters <= most or not is_searched(problem):

@@ -21,7 +21,8 @@ from fcmseg.model import Fit
 MAX_STARTS = 16
 # A race costs points x centers x columns a start. Many classes get fewer, and lose little by it.
 RACE_WORK = 8_000_000
-# More classes than this are grown, from that many seeds.
+# More classes than this are grown, from that many seeds. Among many bands, a race is dearer
+# and no better, so they are grown from there on.
 MAX_RACED_CLUSTERS, FIRST_SEEDS = 32, 8
 SWARM_LEVELS = 256
 
@@ -50,7 +51,7 @@ def searched_start(problem: Problem) -> Start:
     if not is_searched(problem):
         return choose_start(problem)
     narrow = problem.projected
-    if problem.clusters > MAX_RACED_CLUSTERS:
+    if problem.clusters > (FIRST_SEEDS if problem.projection else MAX_RACED_CLUSTERS):
         coarse, rng = narrow.coarse, narrow.rng
         (seeds,) = plus_plus_seeds(coarse.points, coarse.weights, FIRST_SEEDS, 1, 2, rng)
         centers = Growth(narrow.fine, problem.rule, rng).from_seeds(seeds, problem.clusters)

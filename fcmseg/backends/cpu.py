@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from fcmseg.arrays import Array, Floats, Mask
-from fcmseg.backends import _native
-from fcmseg.backends.host import HostSweeps, hash_rows, key_bits
+from fcmseg.backends import _native, host
+from fcmseg.backends.host import HostSweeps, key_bits
 from fcmseg.backends.protocol import Buffer, Points, RuleKernel, label_dtype
 from fcmseg.errors import DeviceError
 from fcmseg.threads import MAX_SPANS, Threads, split
@@ -25,7 +25,7 @@ MAX_FIXED_CHANNELS, MIN_LABELLED_SIZE = 4, 64
 MAX_PARTIAL_SLOTS = 1 << 22
 # Each counting thread has a table of its own, of up to 17 MB.
 MAX_HISTOGRAMS = 8
-# The hashes of rows this long are kept, so that a second draw need not read them again.
+# Rows this long are hashed while their bounds are found, so that no draw need read them again.
 MIN_HASHED_BYTES = 128
 SPAN_SITES = 1 << 15
 # A spatial pass has more spans than threads, since a mask leaves some with little to do.
@@ -87,13 +87,16 @@ class CpuBackend(HostSweeps):
         end = self.threads.map(write, ranges)[-1]
         return values[:end], counts[:end]
 
-    def _hashes(self, rows: Array) -> Array:
+    def bounds(self, rows: Array) -> Array:
         if rows[0].nbytes < MIN_HASHED_BYTES:
-            return rows
+            return super().bounds(rows)
+        hashes = np.empty((len(rows), 1), np.uint64)
+        self._hashed = weakref.ref(rows), hashes
+        return self._bounds(rows, lambda span: host.bounds(rows[span], hashes[span]))
+
+    def _hashes(self, rows: Array) -> Array:
         hashed = self._hashed
-        if hashed is None or hashed[0]() is not rows:
-            hashed = self._hashed = weakref.ref(rows), hash_rows(rows, self.threads)[:, np.newaxis]
-        return hashed[1]
+        return hashed[1] if hashed and hashed[0]() is rows else rows
 
 
 class CpuPoints:

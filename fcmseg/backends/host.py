@@ -1,5 +1,7 @@
 """Single sweeps over rows in the image's own type, on the host, and the keys of small rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from fcmseg.arrays import Array, Floats, Mask
@@ -18,7 +20,10 @@ class HostSweeps:
         self.threads = threads
 
     def bounds(self, rows: Array) -> Array:
-        parts = np.array(self.threads.map(lambda span: bounds(rows[span]), _spans(rows)))
+        return self._bounds(rows, lambda span: bounds(rows[span]))
+
+    def _bounds(self, rows: Array, sweep: Callable[[slice], Array]) -> Array:
+        parts = np.array(self.threads.map(sweep, _spans(rows)))
         return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
     def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
@@ -61,17 +66,20 @@ def _spans(rows: Array, max_spans: int = 64) -> list[slice]:
     return split(len(rows), SPAN_VALUES // rows.shape[1], max_spans)
 
 
-def bounds(rows: Array) -> Array:
-    """Return (2, d): each channel's least and greatest value, found on the calling thread."""
+def bounds(rows: Array, hashes: Array | None = None) -> Array:
+    """Return (2, d): each channel's least and greatest value, found on the calling thread.
+
+    The rows' `hashes` are written on the way.
+    """
     found = rows[:1].repeat(2, axis=0)
-    _native.widen_bounds(rows, found)
+    _native.widen_bounds(rows, found, hashes)
     return found
 
 
-def hash_rows(rows: Array, threads: Threads) -> Array:
+def hash_rows(rows: Array) -> Array:
     """Return the hash of each row, by which `hash_sample` chooses its bucket."""
     hashes = np.empty(len(rows), np.uint64)
-    threads.map(lambda span: _native.hash_rows(rows[span], hashes[span]), _spans(rows))
+    _native.hash_rows(rows, hashes)
     return hashes
 
 

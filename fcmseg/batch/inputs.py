@@ -1,5 +1,6 @@
 """Turns the command's arguments into the files to segment."""
 
+import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -44,9 +45,7 @@ class Source:
         """What tells this input from all others: its absolute path, or its content's hash."""
         if self.content is None:
             return place_of(self.path)
-        from hashlib import sha256  # which is slow to load
-
-        return sha256(self.content).hexdigest()
+        return hashlib.sha256(self.content).hexdigest()
 
     def stamp(self) -> str:
         """Return a text that changes when the content does."""

@@ -4,6 +4,7 @@ A report names its input in `origin` and its outputs' content in `checksums`. Wh
 renamed there is no report, so a hidden journal holds those keys of the old and the new one.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -44,7 +45,7 @@ def identity(path: Path) -> Identity:
 
 def digest(texts: Iterable[str]) -> str:
     """Return a short hash of some texts."""
-    return xxh128(os.fsencode("\0".join(texts))).hexdigest()
+    return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()[:32]
 
 
 def checksum(path: Path) -> str:
@@ -54,11 +55,8 @@ def checksum(path: Path) -> str:
     """
     if not path.is_file():
         return digest(f"{name} {checksum(file)}" for name, file in sorted(_files(path).items()))
-    total = xxh128()
     with path.open("rb") as stream:
-        while block := stream.read(1 << 18):  # hashlib would do this, but is slow to load
-            total.update(block)
-    return total.hexdigest()
+        return hashlib.file_digest(stream, xxh128).hexdigest()
 
 
 def read_records(report: Path) -> list[Report]:

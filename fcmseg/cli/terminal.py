@@ -3,8 +3,9 @@
 import os
 import re
 import sys
-from functools import cached_property
 from typing import TYPE_CHECKING, TextIO
+
+from fcmseg.threads import cached_property
 
 if TYPE_CHECKING:
     from rich.console import Console

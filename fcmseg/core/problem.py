@@ -8,6 +8,14 @@ import numpy as np
 
 from fcmseg.arrays import Array, Floats, Random
 from fcmseg.core.features import luma
+from fcmseg.core.ladder import (
+    FINE_POINTS,
+    fine_size,
+    pass_length,
+    plain_ladder,
+    projected_ladder,
+    top_size,
+)
 from fcmseg.core.levels import Levels, luma_levels
 from fcmseg.core.marks import MarkedClasses
 from fcmseg.core.projection import MIN_CHANNELS, Projection, find_projection
@@ -15,7 +23,7 @@ from fcmseg.core.rules import Rule
 from fcmseg.core.samples import DRAW_SIZE, Samples
 from fcmseg.core.solver import MAX_NEWTON_COORDINATES
 from fcmseg.core.space import FeatureSpace
-from fcmseg.core.summary import MAX_GRID_CHANNELS, Summary, summarise
+from fcmseg.core.summary import Summary, summarise
 from fcmseg.core.workspace import Pass
 from fcmseg.options import Options
 from fcmseg.records import record
@@ -25,12 +33,6 @@ from fcmseg.threads import cached_property
 COARSE_POINTS, COARSE_POINTS_PER_CLASS = 640, 32
 # Beyond eight hard classes, so few cells rank close rivals wrongly.
 MANY_CLASSES, COARSE_POINTS_FOR_MANY = 8, 1400
-FINE_POINTS, FINE_POINTS_PER_CLASS = 4096, 64
-# Where a full pass is dear, a finer summary saves more than it costs.
-SAMPLES_PER_FINE_POINT, MAX_FINE_POINTS_PER_CLASS = 128, 1024
-# The top of the ladder has at most this many points a class, this share of the samples and this
-# many values.
-TOP_POINTS_PER_CLASS, MAX_TOP_SHARE, MAX_TOP_VALUES = 4096, 1 / 8, 1 << 23
 # A fit may leave this share of its objective: 0.01 dB. It leaves less where a pass has fewer
 # samples x classes x channels than a dear one, and nothing where it is cheap.
 MAX_LOSS, DEAR_WORK, CHEAP_WORK = 0.0023, 50_000_000, 500_000
@@ -67,32 +69,22 @@ class Problem:
         return np.random.default_rng(self.options.seed)
 
     @cached_property
-    def fine(self) -> Summary:
-        """The summary on which a start settles before any pass over all the samples."""
-        size = _fine_size(self._count, self.clusters)
-        # A draw costs a sweep over the samples, so the ladder's serves here too.
-        if size > DRAW_SIZE and self.channels > MAX_GRID_CHANNELS and self._top is not None:
-            return self._top.reduced(self.space, size)
-        return summarise(self.samples, self.space, size)
-
-    @cached_property
     def ladder(self) -> list[Summary]:
-        """Ever larger summaries, from `fine` on, each of which leaves less to the next."""
-        return (
-            [self.fine] if self._top is None or self._top is self.fine else [self.fine, self._top]
-        )
+        """Ever larger summaries, each of which leaves less to the next, and to the full passes."""
+        fine, top = self._sizes
+        return plain_ladder(self.samples, self.space, fine, 0 if self.projection else top)
 
     @cached_property
-    def _top(self) -> Summary | None:
-        size = self._top_size()
-        return summarise(self.samples, self.space, size) if size else None
+    def fine(self) -> Summary:
+        """The summary on which a start settles first."""
+        return self.ladder[0]
 
     @cached_property
     def projection(self) -> Projection | None:
         """The directions along which centers are sought, if the channels are many."""
-        if not self.is_free or self.channels < MIN_CHANNELS or self._count <= FINE_POINTS:
-            return None
         samples = self.samples
+        if not self.is_free or self.channels < MIN_CHANNELS or pass_length(samples) <= FINE_POINTS:
+            return None
         return find_projection(samples.draw, self.space.map, self.clusters, samples.threads)
 
     @property
@@ -101,30 +93,20 @@ class Problem:
         if (projection := self.projection) is None:
             return self
         ends = np.outer([-0.5, 0.5], np.full(projection.basis.shape[1], self.space.span))
-        space, ladder = replace(self.space, low=ends[0], high=ends[1]), self._projected_ladder
-        return replace(self, space=space).changed(
-            fine=ladder[0], ladder=ladder, projection=None, rng=self.rng
-        )
+        narrow = replace(self, space=replace(self.space, low=ends[0], high=ends[1]))
+        return narrow.changed(ladder=self._projected_ladder, projection=None, rng=self.rng)
 
     @cached_property
     def _projected_ladder(self) -> list[Summary]:
         assert self.projection is not None
-        size = _fine_size(self._count, self.clusters)
-        top = self.projection.summary(self.samples.draw_of(self._top_size() or size))
-        fine = top.reduced(self.space, max(size, DRAW_SIZE))
-        return [fine] if fine is top else [fine, top]
+        return projected_ladder(self.samples, self.space, *self._sizes, self.projection)
 
     @property
-    def _count(self) -> int:
-        """How many rows a full pass goes over."""
-        distinct = self.samples.distinct
-        return self.samples.extent.pixels if distinct is None else len(distinct.values)
-
-    def _top_size(self) -> int:
-        """Return the size of a summary above `fine`, or 0 if it would not pay."""
-        size = top_size(self._count, self.clusters, self.channels)
-        fine = max(_fine_size(self._count, self.clusters), DRAW_SIZE)
-        return size if size >= 2 * fine and self.allowed_loss else 0
+    def _sizes(self) -> tuple[int, int]:
+        """The sizes of the ladder's summaries. Only dear passes are worth a second one."""
+        count, itemsize = pass_length(self.samples), self.samples.extent.low.itemsize
+        top = top_size(count, self.clusters, self.channels, itemsize)
+        return fine_size(count, self.clusters), top if self.allowed_loss == MAX_LOSS else 0
 
     @property
     def allowed_loss(self) -> float:
@@ -136,7 +118,7 @@ class Problem:
             is_exact = self.clusters <= MAX_EXACT_CLUSTERS and size <= MAX_NEWTON_COORDINATES
         else:
             is_exact = self.channels == 1  # where the optimum is known
-        work = self._count * size
+        work = pass_length(self.samples) * size
         return 0 if is_exact or work <= CHEAP_WORK else MAX_LOSS * min(work / DEAR_WORK, 1)
 
     @cached_property
@@ -175,12 +157,12 @@ def fit_bytes(options: Options, pixels: Array) -> int:
     """Return about the most that a fit's own tables take, from the pixels' shape and type alone."""
     clusters, channels = options.max_classes, 1 if options.space == "gray" else pixels.shape[-1]
     count = min(math.prod(pixels.shape[:-1]), 256 ** (pixels.itemsize * channels))
-    size = max(DRAW_SIZE, _fine_size(count, clusters), MAX_LEVELS * (channels == 1))
+    size = max(DRAW_SIZE, fine_size(count, clusters), MAX_LEVELS * (channels == 1))
     points = count if count <= 2 * DRAW_SIZE else min(count, size)
-    total = SCRATCH_BYTES + points * (36 * channels + 100)  # the summary, in several copies
-    top = top_size(count, clusters, channels)
-    if top >= 2 * size and "tol" not in options.unused():
-        total += top * (3 * channels * pixels.itemsize + 24 * min(channels, MIN_CHANNELS) + 100)
+    top = top_size(count, clusters, channels, pixels.itemsize) * ("tol" not in options.unused())
+    # A summary is held in several copies. The top's values are held only until then.
+    copies = max(points * 30 * channels, (top + 2 * points) * channels * pixels.itemsize)
+    total = SCRATCH_BYTES + copies + 106 * points + top * (16 * min(channels, MIN_CHANNELS) + 60)
     total += 40 * clusters * clusters + 800 * clusters * channels  # distances; the solver's memory
     if channels == 1 and "init" not in options.unused() and options.races:
         # The exact k-means has a table of starts. A fuzzy fit runs it only on the coarse summary.
@@ -193,15 +175,3 @@ def fit_bytes(options: Options, pixels: Array) -> int:
         # The components' eigenvectors, and a vector of each of a pass's sums in a few threads.
         total += 80 * channels**2 + 512 * clusters * math.comb(min(features, channels) + 2, 2)
     return int(total)
-
-
-def _fine_size(samples: int, clusters: int) -> int:
-    """Return how many points the fine summary of so many samples aims at."""
-    affordable = min(samples // SAMPLES_PER_FINE_POINT, MAX_FINE_POINTS_PER_CLASS * clusters)
-    return max(FINE_POINTS, FINE_POINTS_PER_CLASS * clusters, affordable)
-
-
-def top_size(samples: int, clusters: int, channels: int) -> int:
-    """Return how many points the ladder's top aims at: a power of two, as a draw has."""
-    most = min(TOP_POINTS_PER_CLASS * clusters, MAX_TOP_SHARE * samples, MAX_TOP_VALUES / channels)
-    return 1 << max(int(most).bit_length() - 1, 0)

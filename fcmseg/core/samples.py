@@ -17,6 +17,8 @@ from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads, blocks, cached_property
 
 DRAW_SIZE = 8192
+# So many distinct colours are kept, however little memory there is.
+MIN_DISTINCT = 1 << 21
 # Sorting takes about 60 bytes a row, so more weighted rows than this go through a `CountTable`.
 MAX_SORTED_ROWS = 1 << 18
 

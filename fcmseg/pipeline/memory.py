@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fcmseg.backends.host import has_keys
 from fcmseg.backends.protocol import KERNEL_DTYPES
 from fcmseg.core.problem import fit_bytes
+from fcmseg.core.samples import MIN_DISTINCT
 from fcmseg.errors import InputError, describe_shape, describe_size
 from fcmseg.image import Image
 from fcmseg.io.input import Input
@@ -30,7 +31,7 @@ MIN_HALO_BUDGETS = 8_000_000, 24_000_000
 # A thread that counts 24-bit colours has a table of them, and a heap that keeps what it frees.
 COLOUR_TABLE_BYTES = 40_000_000
 # Distinct values may fill the budget at this many bytes each. A photo's are kept under any budget.
-DISTINCT_BYTES, MIN_DISTINCT = 64, 1 << 21
+DISTINCT_BYTES = 64
 
 
 class TooLargeError(InputError):

@@ -58,6 +58,10 @@ class Histogram {
       std::uint32_t* directory = directory_.data();
       Line* lines = lines_;
       for (Index i = 0; i < count; ++i) {
+        if (channels == 3 && i + kAhead < count) {
+          const unsigned next = pixel_key<channels>(values + (i + kAhead) * channels);
+          __builtin_prefetch(&lines[directory[next >> kLineBits]]);
+        }
         if (keep != nullptr && !keep[i]) continue;
         const unsigned key = pixel_key<channels>(values + i * channels);
         std::uint32_t line = directory[key >> kLineBits];
@@ -110,6 +114,8 @@ class Histogram {
 
  private:
   static constexpr int kLineBits = 6, kLineKeys = 1 << kLineBits;
+  // Colours miss the cache, so the line of the pixel this far on is asked for.
+  static constexpr int kAhead = 24;
   typedef std::uint8_t Bytes __attribute__((vector_size(kLineKeys)));
   struct alignas(kLineKeys) Line {
     Bytes counts;
@@ -133,17 +139,19 @@ class Histogram {
       std::inplace_merge(carries.begin(), added, carries.end());
     }
     const unsigned* carry = carries.data();
-    // Most lines are empty, so those in use are found a word of them at a time.
-    for (unsigned first = start; first < stop; first += kLineKeys) {
-      Bytes used{};
-      for (const Histogram* part : parts) {
-        const std::uint32_t* entries = &part->directory_[first];
-        for (unsigned i = 0, end = std::min<unsigned>(kLineKeys, stop - first); i < end; ++i) {
-          reinterpret_cast<std::uint8_t*>(&used)[i] |= entries[i] != 0;
+    // Most lines are empty, and those in use lie scattered. So some are found and asked for first.
+    constexpr unsigned kBatch = 16 * kLineKeys;
+    for (unsigned from = start; from < stop; from += kBatch) {
+      unsigned found[kBatch], *end = found;
+      for (unsigned first = from; first < std::min(from + kBatch, stop); first += kLineKeys) {
+        for (auto used = used_lines(parts, first, stop); used != 0; used &= used - 1) {
+          const unsigned line = *end++ = first + __builtin_ctzll(used);
+          for (const Histogram* part : parts)
+            __builtin_prefetch(&part->lines_[part->directory_[line]]);
         }
       }
-      for (std::uint64_t lines = set_bytes(used); lines != 0; lines &= lines - 1) {
-        const unsigned line = first + __builtin_ctzll(lines);
+      for (const unsigned* next = found; next < end; ++next) {
+        const unsigned line = *next;
         Merged merged;  // Clearing its counts would take as long as adding them.
         merged.present = 0;
         merged.carries = carry;
@@ -159,6 +167,17 @@ class Histogram {
         visit(line, merged);
       }
     }
+  }
+
+  // A bit for each of the 64 lines from `first`, and before `stop`, that any histogram has opened.
+  static std::uint64_t used_lines(const Several& parts, unsigned first, unsigned stop) {
+    alignas(kLineKeys) std::uint8_t used[kLineKeys] = {};
+    const unsigned count = std::min<unsigned>(kLineKeys, stop - first);
+    for (const Histogram* part : parts) {
+      const std::uint32_t* __restrict entries = &part->directory_[first];
+      for (unsigned i = 0; i < count; ++i) used[i] |= entries[i] != 0;
+    }
+    return set_bytes(reinterpret_cast<const Bytes&>(used));
   }
 
   std::uint32_t open_line(unsigned entry) {

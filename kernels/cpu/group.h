@@ -23,9 +23,9 @@ PER_SAMPLE void for_each_index(int count, Visit visit) {
   }
 }
 
-// The classes whose distances grow together, in half of the registers, so that each feature is
+// The classes whose distances grow together, in most of the registers, so that each feature is
 // loaded once for them and no sum waits for its last term.
-constexpr int kClassTile = kWidth == 4 ? 2 : 4;
+constexpr int kClassTile = kWidth == 4 ? 2 : kWidth == 8 ? 6 : 4;
 
 PER_SAMPLE void prefetch(const char* byte) { __builtin_prefetch(byte, 0, 2); }
 
@@ -81,6 +81,8 @@ __attribute__((noinline)) void find_distances(const Run& run, int first, const f
     }
   };
   write(std::integral_constant<int, kClassTile>{}, [&](int) { prefetch(ahead += step); });
+  if constexpr (kClassTile > 4) write(std::integral_constant<int, 4>{}, [](int) {});
+  if constexpr (kClassTile > 2) write(std::integral_constant<int, 2>{}, [](int) {});
   write(std::integral_constant<int, 1>{}, [](int) {});
 }
 

@@ -59,9 +59,11 @@ void widen_each(const Value* __restrict values, Index count, Value* __restrict l
   for (Index i = 0; i < count; ++i) widen(values[i], low[i], high[i]);
 }
 
-// Widens `bounds`, a row of least and a row of greatest values, to hold the rows.
-void widen_bounds(Rows rows, Out<> bounds) {
+// Widens `bounds`, a row of least and a row of greatest values, to hold the rows. It also writes
+// their `hashes`, if there is room for those.
+void widen_bounds(Rows rows, Out<> bounds, Out<std::uint64_t> hashes) {
   nb::gil_scoped_release release;
+  std::uint64_t* hash = hashes.is_valid() ? hashes.data() : nullptr;
   with_value_type(rows, [&](const auto* values) {
     using Value = std::decay_t<decltype(*values)>;
     // Many rows are taken as one wide row, so that any channel count fills the vectors.
@@ -72,7 +74,12 @@ void widen_bounds(Rows rows, Out<> bounds) {
     for (Index i = 0; i < width; ++i) low[i] = high[i] = found[i % channels];
     widely([&] {
       for (Index i = 0; i < size; i += width) {
-        widen_each(values + i, std::min(width, size - i), low.data(), high.data());
+        const Index end = std::min(i + width, size);
+        for (Index row = i; hash != nullptr && row < end; row += channels) {
+          prefetch_row(values + row, channels * sizeof(Value));
+          *hash++ = hash_row(values + row, channels * sizeof(Value));
+        }
+        widen_each(values + i, end - i, low.data(), high.data());
       }
     });
     for (Index i = 0; i < width; i += channels) {
@@ -183,7 +190,7 @@ void bind_moments(nb::module_& module) {
 void bind_statistics(nb::module_& module) {
   bind_moments<std::uint8_t>(module);
   bind_moments<std::uint16_t>(module);
-  module.def("widen_bounds", widen_bounds, "rows"_a, "bounds"_a.noconvert());
+  module.def("widen_bounds", widen_bounds, "rows"_a, "bounds"_a.noconvert(), "hashes"_a.none());
   module.def("hash_rows", hash_rows, "rows"_a, "hashes"_a);
   module.def("hash_sample", hash_sample, "rows"_a, "hashed"_a, "weights"_a.none(), "records"_a);
 }

@@ -77,7 +77,7 @@ def launched(cuda):
         fcmseg.segment(image[..., 0], 48, max_iter=1, device="cuda")
         fcmseg.segment(image[..., 0], 8, device="cuda").memberships()
         patch.setattr("fcmseg.backends.cuda.backend.MIN_SWEPT_VALUES", 1)
-        fcmseg.segment(np.random.default_rng(0).random((99, 99, 2), np.float32), 2, device="cuda")
+        fcmseg.segment(np.random.default_rng(0).random((130, 130, 2), np.float32), 2, device="cuda")
     return list(found.values())
 
 

@@ -65,12 +65,17 @@ def test_quality_has_each_method_at_each_c_and_none_above_the_optimum(grey):
 
 
 def test_peers_are_scored_and_missing_ones_are_named(grey, monkeypatch):
-    for module in "faiss", "fcmeans", "cv2", "sklearn.cluster":
+    for module in "faiss", "fcmeans", "cv2", "sklearn.cluster", "sklearnex.cluster":
         monkeypatch.setitem(sys.modules, module, None)
     fcm, kmeans, otsu = tables("grey.png", "--suite", "peers")
     assert [row["method"] for row in fcm["rows"]] == ["fcmseg, cpu", "scikit-fuzzy"]
     assert "fuzzy-c-means is not installed" in fcm["notes"][-1]
-    assert [note.split()[0] for note in kmeans["notes"][1:]] == ["faiss", "scikit-learn", "OpenCV"]
+    assert [note.split()[0] for note in kmeans["notes"][1:]] == [
+        "faiss",
+        "scikit-learn",
+        "OpenCV",
+        "scikit-learn-intelex",
+    ]
     ours, theirs = otsu["rows"]
     assert ours["objective"] == pytest.approx(theirs["objective"], rel=1e-3)
 

@@ -72,7 +72,7 @@ def test_a_shell_loop_loads_nothing_slow():
     photo("a.jpg")
     _, modules = run_listing_modules("segment", "a.jpg", "--algo", "ifcm", "-c", "3")
     assert "fcmseg.algorithms.cmeans" in modules
-    assert not modules & {"hashlib", "numpy.ma", "numpy.random", "rich"}
+    assert not modules & {"numpy.ma", "numpy.random", "rich"}
 
 
 def test_info_gives_versions_and_devices():

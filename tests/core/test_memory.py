@@ -103,3 +103,12 @@ def test_mahalanobis_keeps_no_matrix_for_each_span():
 def test_the_estimate_covers_many_bands_and_many_classes(dtype, channels, settings):
     _, peak, estimate = measure(channels, max(200_000 // channels, 3000), 4, settings, dtype)
     assert peak < estimate < 4 * peak
+
+
+@pytest.mark.parametrize(("channels", "clusters"), [(200, 16), (200, 64), (12, 32)])
+def test_the_estimate_covers_the_top_of_the_ladder(channels, clusters):
+    windows = 40 if channels > 12 else 100
+    _, peak, estimate = measure(
+        channels, 500_000 // channels, windows, {"clusters": clusters}, "f4"
+    )
+    assert peak < estimate < 4 * peak
