@@ -76,6 +76,16 @@ def bounds(rows: Array, hashes: Array | None = None) -> Array:
     return found
 
 
+def solid_bounds(upper: Array, lower: Array, columns: int, valid: Mask | None) -> Array:
+    """Return (2, d): the least maximum and the greatest minimum of 2 x 2 blocks of pixels.
+
+    `upper` and `lower` are the rows of pairs of lines of `columns` pixels. `valid` marks blocks.
+    """
+    found = np.empty((2, upper.shape[1]), upper.dtype)
+    _native.solid_bounds(upper, lower, columns, valid, found)
+    return found
+
+
 def hash_rows(rows: Array) -> Array:
     """Return the hash of each row, by which `hash_sample` chooses its bucket."""
     hashes = np.empty(len(rows), np.uint64)

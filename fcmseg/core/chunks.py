@@ -28,8 +28,10 @@ class Chunk(NamedTuple):
     @classmethod
     def of_pixels(cls, pixels: Array, valid: Mask | None = None) -> "Chunk":
         """Return a row for each pixel of a channels-last array, copying only if necessary."""
-        dtype = pixels.dtype.newbyteorder("=")
-        values = np.require(pixels, STAND_INS.get(dtype.type, dtype), ["C", "A"])
+        values, dtype = pixels, pixels.dtype
+        if dtype.type in STAND_INS or not (dtype.isnative and pixels.flags.aligned):
+            values = pixels.astype(STAND_INS.get(dtype.type, dtype.newbyteorder("=")), order="C")
+        values = np.ascontiguousarray(values)
         mask = None if valid is None else np.ascontiguousarray(valid).reshape(-1)
         return cls(values.reshape(-1, pixels.shape[-1]), None, mask)
 

@@ -1,9 +1,11 @@
 // Sweeps over samples in the image's own units and type.
 //
 //   Bounds: low_j = min(x_j) and high_j = max(x_j) for each channel j.
+//   Solid bounds: the least of the maxima of 2 x 2 blocks, and the greatest of their minima.
 //   Class moments: sum(w), sum(w e) and sum(w e^2), where e = (x - reference_k) * scale.
 //   Hash sampling: row x goes to bucket hash(x) mod B, which keeps its weight and least rank / w.
 #include <algorithm>
+#include <limits>
 #include <stdexcept>
 
 #include "../common/rows.cuh"
@@ -85,6 +87,54 @@ void widen_bounds(Rows rows, Out<> bounds, Out<std::uint64_t> hashes) {
     for (Index i = 0; i < width; i += channels) {
       widen_each(&low[i], channels, found, found + channels);
       widen_each(&high[i], channels, found, found + channels);
+    }
+  });
+}
+
+template <class Value>
+PER_SAMPLE void widen_solid(const Value* __restrict upper, const Value* __restrict lower,
+                            Index count, Index channels, Value* __restrict low,
+                            Value* __restrict high) {
+  for (Index i = 0; i < count; ++i) {
+    const Value a = upper[i], b = upper[i + channels], c = lower[i], d = lower[i + channels];
+    low[i] = std::min(low[i], std::max(std::max(a, b), std::max(c, d)));
+    high[i] = std::max(high[i], std::min(std::min(a, b), std::min(c, d)));
+  }
+}
+
+// Writes `bounds`, for the blocks between pairs of lines of `columns` pixels. `valid` has an entry
+// for each block, and some are true.
+void solid_bounds(Rows upper, Rows lower, Index columns, In<bool> valid, Out<> bounds) {
+  nb::gil_scoped_release release;
+  with_value_type(upper, [&](const auto* above) {
+    using Value = std::decay_t<decltype(*above)>;
+    const auto* below = static_cast<const Value*>(lower.data());
+    const Index channels = upper.shape(1), lines = upper.shape(0) / columns;
+    const Index blocks = columns - 1, stretch = std::min(blocks, 256 / channels + 1);
+    std::vector<Value> low(stretch * channels, std::numeric_limits<Value>::max());
+    std::vector<Value> high(stretch * channels, std::numeric_limits<Value>::lowest());
+    const bool* keep = valid.is_valid() ? valid.data() : nullptr;
+    widely([&] {
+      for (Index line = 0; line < lines; ++line) {
+        for (Index first = 0, end; first < blocks; first = end) {
+          end = std::min(first + stretch, blocks);
+          if (keep != nullptr) {
+            const bool* own = keep + line * blocks;
+            first = std::find(own + first, own + end, true) - own;
+            end = std::find(own + first, own + end, false) - own;
+          }
+          const Index at = (line * columns + first) * channels;
+          widen_solid(above + at, below + at, (end - first) * channels, channels, low.data(),
+                      high.data());
+        }
+      }
+    });
+    Value* found = static_cast<Value*>(bounds.data());
+    for (Index j = 0; j < channels; ++j) {
+      for (Index i = j + channels; i < stretch * channels; i += channels) {
+        low[j] = std::min(low[j], low[i]), high[j] = std::max(high[j], high[i]);
+      }
+      found[j] = low[j], found[channels + j] = high[j];
     }
   });
 }
@@ -191,6 +241,8 @@ void bind_statistics(nb::module_& module) {
   bind_moments<std::uint8_t>(module);
   bind_moments<std::uint16_t>(module);
   module.def("widen_bounds", widen_bounds, "rows"_a, "bounds"_a.noconvert(), "hashes"_a.none());
+  module.def("solid_bounds", solid_bounds, "upper"_a, "lower"_a, "columns"_a, "valid"_a.none(),
+             "bounds"_a.noconvert());
   module.def("hash_rows", hash_rows, "rows"_a, "hashes"_a);
   module.def("hash_sample", hash_sample, "rows"_a, "hashed"_a, "weights"_a.none(), "records"_a);
 }

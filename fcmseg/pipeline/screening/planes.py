@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from fcmseg.arrays import Array, Mask
 from fcmseg.backends import host
-from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import pixel_rows
 from fcmseg.image import Image, Window
 from fcmseg.pipeline.passes import Machine, Raster, padded, within
@@ -19,6 +18,7 @@ Part = TypeVar("Part")
 
 # Steps between neighbours are measured on about this many pixels of an image.
 MEASURED_PIXELS = 1 << 18
+_ONE_THREAD = Threads(1)
 
 
 class Planes(NamedTuple):
@@ -47,8 +47,13 @@ class Planes(NamedTuple):
 
 def plane_axes(header: Image) -> tuple[int, ...]:
     """Return the two axes along which pixels are neighbours, or none for a table of samples."""
-    long = [axis for axis, length in enumerate(header.shape) if length > 1]
-    named = [axis for axis in long if header.axes[axis] in "XY"]
+    return _plane_axes(header.shape, header.axes)
+
+
+@lru_cache(16)
+def _plane_axes(shape: tuple[int, ...], names: str) -> tuple[int, ...]:
+    long = [axis for axis, length in enumerate(shape) if length > 1]
+    named = [axis for axis in long if names[axis] in "XY"]
     return tuple(named if len(named) == 2 else long[-2:] if len(long) > 1 else ())
 
 
@@ -107,21 +112,10 @@ def solid_range(image: Image, gray: bool, step: int = 1) -> Array | None:
         valid = over_blocks(np.logical_and, valid[..., np.newaxis], step)
         if not valid.any():
             return None
-    if gray and image.channels > 1:
-        rows = pixel_rows(
-            pixels[..., _paired_rows(pixels.shape[-3], step), :, :], None, True, Threads(1)
-        ).values
-        pixels, step = rows.reshape(*pixels.shape[:-3], -1, pixels.shape[-2], 1), min(step, 2)
-    highs, lows = (over_blocks(combine, pixels, step) for combine in (np.maximum, np.minimum))
-    if valid is None and pixels.shape[-1] == 1:  # which spares a small image some overhead
-        return np.array([[highs.min()], [lows.max()]])
-    highs, lows = (Chunk.of_pixels(each, valid).compacted().values for each in (highs, lows))
-    return np.array([host.bounds(highs)[0], host.bounds(lows)[1]])
-
-
-def _paired_rows(count: int, step: int) -> Array | slice:
-    """Return the index of the rows that the blocks in every `step` rows cover."""
-    return slice(None) if step == 1 else (np.arange(0, count - 1, step)[:, None] + [0, 1]).ravel()
+    upper = pixel_rows(pixels[..., :-1:step, :, :], None, gray, _ONE_THREAD).values
+    lower = pixel_rows(pixels[..., 1::step, :, :], None, gray, _ONE_THREAD).values
+    blocks = None if valid is None else np.ascontiguousarray(valid)
+    return host.solid_bounds(upper, lower, pixels.shape[-2], blocks)
 
 
 def widest(ranges: Sequence[Array | None]) -> Array | None:

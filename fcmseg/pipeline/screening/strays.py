@@ -14,6 +14,7 @@ from fcmseg.core.features import FeatureMap, pixel_rows
 from fcmseg.core.samples import Extent
 from fcmseg.core.sampling import Draw, quantiles
 from fcmseg.image import Image, Window, whole
+from fcmseg.pipeline.passes import CUT_VALUES
 from fcmseg.pipeline.screening.planes import Planes, map_planes, solid_range, widest
 from fcmseg.pipeline.screening.survey import Survey
 from fcmseg.threads import CACHE_VALUES, Threads, blocks
@@ -47,8 +48,10 @@ def find_fence(survey: Survey, shares_scale: bool) -> Floats | None:
         if usual is not None:
             low, high = usual.tolist()
             lows[:], highs[:] = map(min, lows, low), map(max, highs, high)
-        ends = zip(least, most, lows, highs, widths(), strict=True)
-        return any(max(low - a, b - high) > MIN_DISTANCE * width for a, b, low, high, width in ends)
+        for a, b, low, high, width in zip(least, most, lows, highs, widths(), strict=True):
+            if low - a > MIN_DISTANCE * width or b - high > MIN_DISTANCE * width:
+                return True
+        return False
 
     def widths() -> list[float]:
         own = [max(high - low, 0) for low, high in zip(lows, highs, strict=True)]
@@ -83,6 +86,8 @@ def find_fence(survey: Survey, shares_scale: bool) -> Floats | None:
 
 def exact_solid_range(survey: Survey) -> Array | None:
     """Return the `solid_range` of all the pixels, or None if they have no 2 x 2 block."""
+    if survey.is_held and survey.header.pixels.size <= CUT_VALUES:
+        return survey.look(1)
     return widest([*map_planes(survey.machine, survey.rasters, partial(_solid, survey.gray))])
 
 
@@ -94,7 +99,8 @@ def common_range(survey: Survey) -> Array:
 
 def _tail_range(draw: Draw) -> Array:
     """Return (2, d): how far each channel's drawn values run on without a break."""
-    ordered = np.sort(np.ascontiguousarray(draw.values.T))
+    ordered = draw.values.T.copy()
+    ordered.sort()
     tail = int(MAX_SHARE * ordered.shape[1])
     ends = np.array([ordered[:, tail::-1], ordered[:, -1 - tail :]], np.float64) / 2
     widths = ends[1, :, :1] - ends[0, :, :1]

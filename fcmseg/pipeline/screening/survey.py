@@ -27,7 +27,7 @@ from fcmseg.threads import Threads, cached_property
 Part = TypeVar("Part")
 
 # A sketch looks at this many rows of a window at least, and at one in so many at least.
-SKETCH_ROWS, MAX_SKETCH_STEP = 12, 256
+SKETCH_ROWS, MAX_SKETCH_STEP = 8, 256
 
 
 class Census(NamedTuple):
@@ -81,7 +81,7 @@ class Survey:
     machine: Machine
     home: Backend
 
-    @property
+    @cached_property
     def header(self) -> Image:
         return self.rasters[0].header
 

@@ -22,6 +22,7 @@ MIN_GAP, SENTINEL_GAP, ABSURD_GAP = 0.04, 5, 1000
 MIN_GAP_LEVELS = 2.5
 # A value among the others matters only if this share of the pixels has it.
 COMMON_SHARE = 0.02
+COARSE_LEVELS = 512
 MIN_PIXELS, MIN_OTHER_VALUES, MAX_CHANNELS = 4, 8, 8
 
 
@@ -87,12 +88,10 @@ def candidates(survey: Survey, known: tuple[Fill, ...] = ()) -> list[Fill]:
         else:
             # A draw can miss a small area, so how far the value lies must tell.
             band = extreme.argmax() if is_high else extreme.argmin()
-            value, column = extreme[band].item(), values[:, band]
-            is_far, own = _lies_far(column, value), np.flatnonzero(column == value)
-            repeated = repeats[own] @ (values[own] == extreme).all(axis=1) if len(own) else 0
-            found += [extreme] * bool(
-                repeated >= MIN_PIXELS or (is_far and (extreme == value).all())
-            )
+            value = extreme[band].item()
+            is_far, own = _lies_far(values[:, band], value), values[repeats >= MIN_PIXELS]
+            is_repeated = len(own) and (own[own[:, band] == value] == extreme).all(axis=1).any()
+            found += [extreme] * bool(is_repeated or (is_far and (extreme == value).all()))
             # Zeros in one band are often real, unless they fill whole pixels too.
             by_band += [Fill((value,) * len(extreme), by_band=True)] * (is_far and value != 0)
     if not found and not by_band:
@@ -109,13 +108,26 @@ def _stands_off(levels: Array, counts: Floats, is_high: bool) -> bool:
     levels, counts = (levels[::-1], counts[::-1]) if is_high else (levels, counts)
     value = levels.item(0)
     start = 2 if _is_twin(levels.item(1), value) else 1
-    running = counts[start:].cumsum()
+    levels, counts = levels[start:], counts[start:]
+    if (size := len(counts) // COARSE_LEVELS) > 1:
+        # A long running sum is slow. Groups of levels can only overstate the gap.
+        grouped = np.add.reduceat(counts, np.arange(0, len(counts), size))
+        near, first, last = (size * rank for rank in _tail_ranks(grouped, own))
+        if first + size >= last:
+            return True
+        near, first = near + size - 1, first + size - 1
+    else:
+        near, first, last = _tail_ranks(counts, own)
+    gap, reach = levels.item(near) - value, levels.item(last) - levels.item(first)
+    return bool(abs(gap) >= MIN_GAP * abs(reach))
+
+
+def _tail_ranks(counts: Floats, own: float) -> list[int]:
+    """Return where the others' rim ends, and where their range starts and ends."""
+    running = counts.cumsum()
     others = running.item(-1)
     rim, tail = RIM_SHARE * own, TAIL_SHARE * others
-    near, first, last = levels[start:][
-        running.searchsorted((min(rim, tail), tail, others - tail))
-    ].tolist()
-    return bool(abs(near - value) >= MIN_GAP * abs(last - first))
+    return list(running.searchsorted((min(rim, tail), tail, others - tail)).tolist())
 
 
 def _is_twin(values: Any, value: float) -> Any:
@@ -125,13 +137,17 @@ def _is_twin(values: Any, value: float) -> Any:
 
 def _lies_far(column: Array, value: float) -> bool:
     """Return whether a value has a sentinel's gap from all the others that were drawn."""
-    others = column[column != value]
-    if not len(others):
+    few = np.sort(column[::16])
+    few = few[few != value]
+    if not len(few):
         return False
-    few = np.sort(others[::16])
-    low, high = few[[len(few) // 100, -1 - len(few) // 100]].tolist()
-    gap = others.min().item() - value if value < low else value - others.max().item()
-    return bool(gap > SENTINEL_GAP * (high - low))
+    low, high = few.item(len(few) // 100), few.item(-1 - len(few) // 100)
+
+    def has_gap(others: Array) -> bool:
+        gap = others.min().item() - value if value < low else value - others.max().item()
+        return bool(gap > SENTINEL_GAP * (high - low))
+
+    return has_gap(few) and has_gap(column[column != value])
 
 
 def is_volume(header: Image) -> bool:
