@@ -28,6 +28,8 @@ SUMMARY_MAX_ITER = 500
 # The more classes there are, the slower the slowest mode.
 MIN_SLOWNESS = 20
 MAX_RESEEDS = 3
+# Newton's step shows how far the fixed point is, so by default a hundredth of a level will do.
+NEWTON_TOL = 4e-5
 # A summary may leave this share of what the fit may.
 SUMMARY_GAIN = 0.1
 # Rival centers are compared on so many points a class: fewer would favour those that fit noise.
@@ -192,6 +194,8 @@ def _converge(problem: Problem, state: Floats, penalty: Penalty | None) -> Solut
             nudge = stop.spread(climbed.history[-1]) * (0.02 if problem.rule.is_fuzzy else 0.25)
             on_summary = Update(summary.loaded.sums, problem.rule, penalty)
             newton = solver.newton_matrix(on_summary, state, nudge)
+            if newton is not None and options.tol == "auto" and problem.rule.is_fuzzy:
+                stop = replace(stop, tol=NEWTON_TOL)
     return solve(update, state, stop, QuasiNewton(newton))
 
 

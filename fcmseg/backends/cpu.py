@@ -72,11 +72,13 @@ class CpuBackend(HostSweeps):
         parts = self.threads.map(count, spans)
         # Each thread then lists a range of keys, from where those before it will end.
         ranges = split(parts[0].lines(), 1, 1 if len(parts) == 1 else 4 * len(parts))
-        sizes = self.threads.map(
-            lambda lines: _native.Histogram.distinct(parts, lines.start, lines.stop), ranges[:-1]
-        )
-        starts = dict(zip((lines.start for lines in ranges), accumulate([0, *sizes]), strict=True))
-        room = min(len(pixels), 1 << key_bits(pixels))  # pages that are never written cost nothing
+        sizes = [min(len(pixels), 1 << key_bits(pixels))]  # pages that are not written cost nothing
+        if len(parts) > 1:
+            sizes = self.threads.map(
+                lambda lines: _native.Histogram.distinct(parts, lines.start, lines.stop), ranges
+            )
+        *firsts, room = accumulate([0, *sizes])
+        starts = dict(zip((lines.start for lines in ranges), firsts, strict=True))
         values, counts = np.empty((room, pixels.shape[1]), pixels.dtype), np.empty(room)
 
         def write(lines: slice) -> int:

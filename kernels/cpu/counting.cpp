@@ -36,6 +36,13 @@ void with_key_layout(const Rows& pixels, Work work) {
   }
 }
 
+// The `pixel_key` of a colour that is not the last, by one load.
+PER_SAMPLE unsigned colour_key(const std::uint8_t* colour) {
+  std::uint32_t bytes;
+  std::memcpy(&bytes, colour, sizeof bytes);
+  return (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? __builtin_bswap32(bytes) : bytes) >> 8;
+}
+
 // Counts keys of up to 24 bits. A flat table of them takes longer to clear than a small photo
 // takes to count, and misses the cache. So counts are single bytes, in lines of 64 keys that are
 // handed out on first use, and a count that wraps leaves its key in a list of carries.
@@ -57,17 +64,20 @@ class Histogram {
     with_key_layout(pixels, [&](const auto* values, auto channels) {
       std::uint32_t* directory = directory_.data();
       Line* lines = lines_;
-      for (Index i = 0; i < count; ++i) {
-        if (channels == 3 && i + kAhead < count) {
-          const unsigned next = pixel_key<channels>(values + (i + kAhead) * channels);
-          __builtin_prefetch(&lines[directory[next >> kLineBits]]);
-        }
-        if (keep != nullptr && !keep[i]) continue;
-        const unsigned key = pixel_key<channels>(values + i * channels);
+      const auto add = [&](Index i, unsigned key) __attribute__((always_inline)) {
+        if (keep != nullptr && !keep[i]) return;
         std::uint32_t line = directory[key >> kLineBits];
         if (line == 0) line = open_line(key >> kLineBits);
-        if (++lines[line].counts[key % kLineKeys] == 0) carries_.push_back(key);
+        if (++lines[line].counts[key % kLineKeys] == 0) carry(key);
+      };
+      Index i = 0;
+      if constexpr (channels == 3) {
+        for (; i + kAhead + 1 < count; ++i) {
+          __builtin_prefetch(&lines[directory[colour_key(values + 3 * (i + kAhead)) >> kLineBits]]);
+          add(i, colour_key(values + 3 * i));
+        }
       }
+      for (; i < count; ++i) add(i, pixel_key<channels>(values + i * channels));
     });
     std::sort(carries_.begin(), carries_.end());
   }
@@ -179,6 +189,8 @@ class Histogram {
     }
     return set_bytes(reinterpret_cast<const Bytes&>(used));
   }
+
+  void carry(unsigned key) { carries_.push_back(key); }
 
   std::uint32_t open_line(unsigned entry) {
     lines_[++used_] = Line{};

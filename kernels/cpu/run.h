@@ -128,19 +128,44 @@ class Run {
   void load_few(const Value* __restrict values, int padded) {
     const Index size = size_, stride = Index{stride_} * kWidth;
     float* __restrict floats = scalars(0);
+    Index i = 0;
+#if defined(__AVX2__)
+    if constexpr (Channels == 3 && sizeof(Value) == 1) i = load_colours(values);
+#endif
+    const int loaded = static_cast<int>(i / kWidth);
 #pragma GCC ivdep
-    for (Index i = 0; i < size; ++i) {
+    for (; i < size; ++i) {
       for (int j = 0; j < Channels; ++j) floats[j * stride + i] = values[i * Channels + j];
     }
     for (int channel = 0; channel < Channels; ++channel) {
       const float offset = samples_.offset[channel], scale = samples_.scale[channel];
       for (int i = size_; i < padded; ++i) scalars(channel)[i] = offset;
       Floats* features = column(channel);
-      for (int i = 0; i < padded / kWidth; ++i) {
+      for (int i = loaded; i < padded / kWidth; ++i) {
         features[i] = to_feature(features[i], offset, scale);
       }
     }
   }
+
+#if defined(__AVX2__)
+  // Loads the features of 8-bit colours, but for the last few, and returns how many.
+  PER_SAMPLE Index load_colours(const std::uint8_t* colours) {
+    const Index left = samples_.count - start_ - kColourOverread;
+    const Index vectors = (left < size_ ? left : size_) / kWidth;
+    const float offsets[] = {samples_.offset[0], samples_.offset[1], samples_.offset[2]};
+    const float scales[] = {samples_.scale[0], samples_.scale[1], samples_.scale[2]};
+    Floats* __restrict columns[] = {column(0), column(1), column(2)};
+    for (Index v = 0; v < vectors; ++v) {
+      const Ints packed = pack_colours(colours + v * 3 * kWidth);
+      UNROLL
+      for (int j = 0; j < 3; ++j) {
+        const Floats channel = __builtin_convertvector(packed >> 8 * j & 255, Floats);
+        columns[j][v] = to_feature(channel, offsets[j], scales[j]);
+      }
+    }
+    return vectors * kWidth;
+  }
+#endif
 
   template <class Value>
   void load_many(const Value* values, int padded) {

@@ -39,4 +39,25 @@ PER_SAMPLE void transpose(Floats (&square)[kWidth], int wanted, Floats* columns,
   }
 }
 
+#if defined(__AVX2__)
+// `pack_colours` reads this many more colours than it gives.
+constexpr int kColourOverread = kWidth / 2;
+
+// Returns kWidth colours of three bytes, each in the low bytes of its lane.
+PER_SAMPLE Ints pack_colours(const std::uint8_t* colours) {
+  Ints words;
+  __builtin_memcpy(&words, colours, sizeof words);
+  // Bytes move only within quads of lanes, so each quad first takes its own three words.
+  const Ints lanes = lane_numbers(), quads = lanes / 4 * 3 + lanes % 4;
+  const Ints bytes = lanes % 4 * 0x03030303 + 0x02020100;
+#if defined(__AVX512F__)
+  const __m512i spread = _mm512_maskz_permutexvar_epi32(0xffff, __m512i(quads), __m512i(words));
+  return Ints(_mm512_shuffle_epi8(spread, __m512i(bytes)));
+#else
+  const __m256i spread = _mm256_permutevar8x32_epi32(__m256i(words), __m256i(quads));
+  return Ints(_mm256_shuffle_epi8(spread, __m256i(bytes)));
+#endif
+}
+#endif
+
 }  // namespace

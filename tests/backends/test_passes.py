@@ -162,12 +162,12 @@ def test_every_width_of_a_row_and_of_a_tile(isa, m):
 
 @pytest.mark.parametrize("isa", instruction_sets())
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-@pytest.mark.parametrize("channels", [5, 16, 37])
+@pytest.mark.parametrize("channels", [3, 5, 16, 37])
 def test_no_pass_reads_beyond_the_last_sample(isa, dtype, channels):
     memory = mmap.mmap(-1, 9 * mmap.PAGESIZE)
     pages = np.frombuffer(memory, np.uint8).reshape(9, -1)
     assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[8].ctypes.data), mmap.PAGESIZE, 0)
-    for count in 1, 15, 16, 17, 32, 64, 65, 128:
+    for count in 1, 8, 12, 15, 16, 17, 21, 24, 32, 64, 65, 128:
         points, *rest = make_case(count, channels, 16, dtype)
         values = pages[:8].ravel()[-points.values.nbytes :].view(dtype).reshape(count, channels)
         values[:] = points.values
