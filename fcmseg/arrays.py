@@ -1,4 +1,4 @@
-"""Names for the array types that cross module boundaries."""
+"""Names for the array types that cross module boundaries, and what suits NumPy."""
 
 from typing import Any, TypeAlias
 
@@ -10,3 +10,6 @@ Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 # In quotes, since NumPy takes 6 ms to load it, and the papers' seeding draws nothing.
 Random: TypeAlias = "np.random.Generator"
+
+# NumPy is slow along rows this short, so they are taken a channel at a time.
+FEW_CHANNELS = 8

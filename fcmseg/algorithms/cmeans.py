@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from fcmseg.algorithms import Classes, label_order, relocation
-from fcmseg.algorithms.auto import are_apart
+from fcmseg.algorithms.auto import MAX_SAFE_CHANNELS, are_apart
 from fcmseg.algorithms.starts import is_searched, searched_start
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends.cpu import MAX_FIXED_CHANNELS
 from fcmseg.backends.protocol import RuleKernel
 from fcmseg.core import solver
@@ -20,6 +20,7 @@ from fcmseg.core.rules.hard import nearest_center, partition
 from fcmseg.core.solver import Penalty, QuasiNewton, Solution, Stop, Update, center_distances, solve
 from fcmseg.core.summary import Summary
 from fcmseg.core.workspace import Pass
+from fcmseg.options import USUAL_FUZZINESS
 from fcmseg.records import record
 
 # The summary's own fixed point is about this far from the samples', as a share of the range.
@@ -31,7 +32,7 @@ MAX_RESEEDS = 3
 # Newton's step shows how far the fixed point is, so by default a hundredth of a level will do.
 NEWTON_TOL = 4e-5
 # A summary may leave this share of what the fit may.
-SUMMARY_GAIN = 0.1
+SUMMARY_LOSS = 0.1
 # Rival centers are compared on so many points a class: fewer would favour those that fit noise.
 JUDGED = 500
 # Centers closer than this share of a class's radius split their samples by rounding errors.
@@ -166,9 +167,14 @@ def _idle_centers(problem: Problem, centers: Floats) -> Array:
     sizes, error = partition(problem.fine.loaded.sums, centers)
     if not sizes.all():  # the summary rules that out almost always
         sizes, _ = partition(problem.full_pass, centers)
-    radius = min(math.sqrt(error / problem.samples.extent.weight), problem.space.span)
-    twins = np.tril(center_distances(centers) < COINCIDENT * radius, -1)
+    twins = _twins(problem, centers, error)
     return np.flatnonzero((sizes == 0) | (twins & (sizes != 0)).any(axis=1))
+
+
+def _twins(problem: Problem, centers: Floats, error: float) -> Mask:
+    """Return which earlier centers each one repeats, given the squared error of their classes."""
+    radius = min(math.sqrt(error / problem.samples.extent.weight), problem.space.span)
+    return np.tril(center_distances(centers) < COINCIDENT * radius, -1)
 
 
 def _converge(problem: Problem, state: Floats, penalty: Penalty | None) -> Solution:
@@ -176,26 +182,23 @@ def _converge(problem: Problem, state: Floats, penalty: Penalty | None) -> Solut
     options, summary, newton = problem.options, problem.fine, None
     update = Update(_in_label_order(problem), problem.rule, penalty, summary)
     span, weight = problem.space.span, problem.samples.extent.weight
-    slowness, gain = max(MIN_SLOWNESS, len(state) / 2), problem.allowed_loss
-    stop = Stop(options.tolerance, options.max_iter, span, weight, slowness, gain)
+    slowness, loss = max(MIN_SLOWNESS, len(state) / 2), problem.allowed_loss
+    stop = Stop(options.tolerance, options.max_iter, span, weight, slowness, loss)
     if not options.accelerate:
         return solve(update, state, stop)
-    rough = Stop(max(stop.tol, SUMMARY_TOL), SUMMARY_MAX_ITER, span, weight, 1, gain * SUMMARY_GAIN)
-    narrow, projection = problem.projected, problem.projection
-    if gain or not summary.complete:
-        state = state @ projection.basis if projection else state
-        climbed = _climb(narrow, state, None if projection else penalty, rough)
-        # Centers that are drawn together gain almost nothing by meeting, but are one class.
-        if gain and problem.rule.is_fuzzy and not are_apart(narrow.fine, climbed.state, MIN_GAP):
-            stop = replace(stop, gain=0)
-        state = climbed.state @ projection.basis.T if projection else climbed.state
-        if not gain and not projection:
-            # Hard classes move in jumps, so their slope shows only over a wider nudge.
-            nudge = stop.spread(climbed.history[-1]) * (0.02 if problem.rule.is_fuzzy else 0.25)
-            on_summary = Update(summary.loaded.sums, problem.rule, penalty)
-            newton = solver.newton_matrix(on_summary, state, nudge)
-            if newton is not None and options.tol == "auto" and problem.rule.is_fuzzy:
-                stop = replace(stop, tol=NEWTON_TOL)
+    if projection := problem.projection:
+        basis = projection.basis
+        state = _climb(problem.projected, state @ basis, None, stop).state @ basis.T
+    elif loss:
+        state = _climb(problem, state, penalty, stop).state
+    elif not summary.complete:
+        rough = _climb(problem, state, penalty, stop)
+        # Hard classes move in jumps, so their slope shows only over a wider nudge.
+        nudge = stop.spread(rough.history[-1]) * (0.02 if problem.rule.is_fuzzy else 0.25)
+        state, on_summary = rough.state, Update(summary.loaded.sums, problem.rule, penalty)
+        newton = solver.newton_matrix(on_summary, state, nudge)
+        if newton is not None and options.tol == "auto" and problem.rule.is_fuzzy:
+            stop = replace(stop, tol=NEWTON_TOL)
     return solve(update, state, stop, QuasiNewton(newton))
 
 
@@ -214,17 +217,30 @@ def _in_label_order(problem: Problem) -> Pass:
     return run
 
 
-def _climb(problem: Problem, state: Floats, penalty: Penalty | None, stop: Stop) -> Solution:
-    """Converge on each summary of the ladder in turn."""
-    ladder = problem.ladder
+def _climb(problem: Problem, state: Floats, penalty: Penalty | None, final: Stop) -> Solution:
+    """Converge on each summary of the ladder in turn. `final` is the test of the full passes."""
+    ladder, tol, loss = problem.ladder, max(final.tol, SUMMARY_TOL), final.loss * SUMMARY_LOSS
+    stop = replace(final, tol=tol, max_iter=SUMMARY_MAX_ITER, slowness=1, loss=loss)
     judge = next((each for each in ladder if len(each.weights) >= JUDGED * len(state)), ladder[-1])
     for summary in ladder:
         if summary is judge:
             state = _regrown(problem, summary, state)
         update = Update(summary.loaded.sums, problem.rule, penalty, problem.fine)
         solution = solve(update, state, stop, QuasiNewton())
+        # Centers that are drawn together gain almost nothing by meeting, but are one class.
+        if loss and _are_drawn_together(problem, summary, solution.state):
+            to_end = replace(final, max_iter=SUMMARY_MAX_ITER, loss=0)
+            solution = solve(update, solution.state, to_end, QuasiNewton())
+            _, error = partition(summary.loaded.sums, solution.state)
+            if _twins(problem, solution.state, error).any():  # and so will be moved or dropped
+                break
         state = solution.state
     return solution
+
+
+def _are_drawn_together(problem: Problem, summary: Summary, centers: Floats) -> bool:
+    is_safe = problem.channels <= MAX_SAFE_CHANNELS and problem.options.m <= USUAL_FUZZINESS
+    return problem.rule.is_fuzzy and not is_safe and not are_apart(summary, centers, MIN_GAP)
 
 
 def _regrown(problem: Problem, summary: Summary, state: Floats) -> Floats:

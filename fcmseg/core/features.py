@@ -2,11 +2,11 @@
 
 from dataclasses import fields
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.arrays import FEW_CHANNELS, Array, Floats, Mask
 from fcmseg.backends.protocol import KERNEL_DTYPES, Points
 from fcmseg.core.chunks import Chunk, clamp_rows, in_dtype
 from fcmseg.records import record
@@ -14,8 +14,6 @@ from fcmseg.threads import CACHE_VALUES, Threads, blocks
 
 # The kernels apply an offset and a scale in float32 only if they are this far from its limits.
 SAFE_MAGNITUDE = 2.0**60
-# NumPy is slow along rows this short, so they are taken a channel at a time.
-FEW_CHANNELS = 8
 
 LUMA_THOUSANDTHS = (299, 587, 114)  # Rec. 601
 _SRGB_TO_XYZ = np.array(
@@ -55,10 +53,11 @@ class FeatureMap:
         if self.lab_white is not None:
             values = to_lab(values, self.lab_white)
         # In halves, since the difference of two finite numbers can overflow.
-        features: Floats = np.multiply(values.T, 0.5, dtype=np.float64, order="C")
-        features -= 0.5 * self.offset[:, None]
-        features *= 2 * self.scale[:, None]
-        return features.T if self.whitening is None else features.T @ self.whitening
+        order: Literal["C", "F"] = "F" if values.shape[1] <= FEW_CHANNELS else "C"
+        features: Floats = np.multiply(values, 0.5, dtype=np.float64, order=order)
+        features -= 0.5 * self.offset
+        features *= 2 * self.scale
+        return features if self.whitening is None else features @ self.whitening
 
     def to_values(self, features: Floats) -> Floats:
         """Return the values, in the image's units, that have these features."""
@@ -144,7 +143,10 @@ def luma(values: Array) -> Array:
     shares = np.divide(LUMA_THOUSANDTHS, 1000) if channels == 3 else np.full(channels, 1 / channels)
     # Not a matrix product, whose rounding can depend on a row's place in the array.
     with np.errstate(invalid="ignore"):
-        total = np.asarray(sum(map(np.multiply, values.T, shares)))
+        if channels > FEW_CHANNELS and len(values) > 1:  # in the same order, and with fewer calls
+            total = np.multiply(values.T, shares[:, np.newaxis], order="C").sum(axis=0)
+        else:
+            total = np.asarray(sum(map(np.multiply, values.T, shares)))
     return in_dtype(total, values.dtype)
 
 

@@ -6,8 +6,7 @@ from itertools import cycle
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
-from fcmseg.core.features import FEW_CHANNELS
+from fcmseg.arrays import FEW_CHANNELS, Array, Floats
 from fcmseg.core.rules import Rule, Step
 from fcmseg.core.rules.hard import nearest_center
 from fcmseg.core.summary import Summary
@@ -35,6 +34,8 @@ MAX_NEWTON_COORDINATES = 200
 MAX_NEWTON_CLASSES = 32
 # Slower modes than this are beyond what a summary can estimate.
 MAX_CONTRACTION = 0.98
+# After n passes, about n times this many plain steps are left to gain, at most.
+STEPS_PER_PASS = 10
 
 # A penalty adds a term to the objective: it returns the step that the given states then take.
 Penalty = Callable[[Step, Floats], Step]
@@ -78,7 +79,7 @@ class Stop:
     weight: float  # of all the samples
     # Without the summary's curvature, the way to go may be this many plain steps and not show.
     slowness: float
-    gain: float = 0.0  # it may also stop once no more than this share of the objective is left
+    loss: float = 0.0  # it may also stop once no more than this share of the objective is left
 
     def spread(self, objective: float) -> float:
         """Return about how far a sample is from its center."""
@@ -94,16 +95,19 @@ class Stop:
         return self.tol * min(self.span, 32 * self.spread(objective))
 
     def leaves_little(self, history: list[float], step: Floats, weights: Floats) -> bool:
-        """Return whether what is left to gain seems to be under the share `gain`."""
-        if not self.gain:
+        """Return whether what is left to gain seems to be under the share `loss`."""
+        if not self.loss:
             return False
-        # A shift must pass along a row of classes, which takes its length squared in steps.
+        # A shift must pass along a row of classes, which takes its length squared in steps. Such
+        # slow shifts are what remains after a few passes.
         row = len(step) ** (1 / step.shape[1])
-        by_step = 2 * row**2 * float(np.vdot(weights * step, step))
+        by_step = min(2 * row**2, STEPS_PER_PASS * len(history)) * float(
+            np.vdot(weights * step, step)
+        )
         # Gains dwindle slowly, so about as much is to come as the later half of the passes gave.
         # The first only undid the noise of a summary.
         by_trend = history[min(max((len(history) - 1) // 2, 1), len(history) - 1)] - history[-1]
-        return max(by_step, by_trend) <= self.gain * history[-1]
+        return max(by_step, by_trend) <= self.loss * history[-1]
 
 
 class QuasiNewton:

@@ -180,7 +180,7 @@ def _standardised(rough: FeatureMap, samples: Samples, metric: str) -> FeatureMa
 
     `rough` brings each channel near the origin and unit size, for accurate moments.
     """
-    if metric == "diagonal" and rough.runs_in_kernels(samples.extent.low.dtype):
+    if metric == "diagonal" and rough.runs_in_kernels(np.dtype(np.float32)):
         sweep = partial(_channel_moments, samples.backend, rough.offset)
         weight, *sums = reduce(np.add, samples.source.map(sweep))
         means, squares = np.reshape(sums, (2, -1)) / weight

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import FEW_CHANNELS, Array, Floats
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held
 from fcmseg.core.features import pixel_rows
@@ -47,11 +47,12 @@ class Census(NamedTuple):
         count = image.pixels.size // image.channels if valid is None else np.count_nonzero(valid)
         lacking, incomplete, faint = np.zeros(image.channels, int), 0, 0
         if gaps is not None:
-            inside = True if valid is None else valid
-            lacking = np.array(
-                [np.count_nonzero(band & inside) for band in np.moveaxis(gaps, -1, 0)]
-            )
-            incomplete = int(np.count_nonzero(across_channels(np.logical_or, gaps) & inside))
+            has_gap = across_channels(np.logical_or, gaps) & (True if valid is None else valid)
+            if image.channels > FEW_CHANNELS:
+                lacking = np.count_nonzero(gaps[has_gap], axis=0)
+            else:
+                lacking[:] = [np.count_nonzero(band & has_gap) for band in np.moveaxis(gaps, -1, 0)]
+            incomplete = int(np.count_nonzero(has_gap))
         if alpha is not None:
             shown = alpha if valid is None else alpha[valid]
             faint = int(np.count_nonzero(shown < full_scale(alpha.dtype)))
