@@ -1,12 +1,11 @@
 """Dataclasses that are quick to define.
 
 `dataclass(frozen=True)` compiles six methods for each class, which over this package would take a
-sixth of the command's time on a photo. A record compiles only `__init__`. Type checkers keep it
-frozen.
+sixth of the command's time on a photo. Records share theirs. Type checkers keep them frozen.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, TypeVar, dataclass_transform, overload
 
 Class = TypeVar("Class", bound=type)
@@ -24,9 +23,36 @@ def record(cls: Any = None, /, *, eq: bool = True, kw_only: bool = False) -> Any
         if eq:
             cls.__eq__, cls.__hash__ = _equal, _hash
         cls.__repr__ = vars(cls).get("__repr__", _describe)
-        return dataclass(cls, eq=False, repr=False, kw_only=kw_only)
+        cls.__init__ = _initialiser(
+            dataclass(cls, init=False, eq=False, repr=False, kw_only=kw_only)
+        )
+        return cls
 
     return define if cls is None else define(cls)
+
+
+def _initialiser(cls: Any) -> Callable[..., None]:
+    every = fields(cls)
+    names, ordered = (
+        {each.name for each in every},
+        [each.name for each in every if not each.kw_only],
+    )
+    defaults = {each.name: each.default for each in every if each.default is not MISSING}
+    makers = [(each.name, make) for each in every if (make := each.default_factory) is not MISSING]
+    check = getattr(cls, "__post_init__", None)
+
+    def initialise(instance: Any, /, *values: Any, **named: Any) -> None:
+        own = defaults.copy()
+        for name, make in makers:
+            own[name] = make()
+        own.update(zip(ordered, values, strict=False), **named)
+        if own.keys() != names or len(values) > len(ordered):
+            raise TypeError(f"{cls.__name__} takes {', '.join(each.name for each in every)}")
+        instance.__dict__ = own
+        if check is not None:
+            check(instance)
+
+    return initialise
 
 
 def _values(instance: Any) -> tuple[Any, ...]:

@@ -27,7 +27,7 @@ RING_RATIO, RINGS = 3, 32
 MAX_SHARE = 0.05
 # A draw's tail has a break where two values are this share of the common range apart.
 MAX_TAIL_STEP = 0.25
-# A second look at an image in memory takes one pair of rows in so many.
+# A second look at a large image in memory takes one pair of rows in so many.
 DENSE_STEP = 16
 # From this many ranges away, float32 could not tell which center is nearest.
 MAX_LABELLED_DISTANCE = 1000
@@ -60,16 +60,18 @@ def find_fence(survey: Survey, shares_scale: bool) -> Floats | None:
     # Each look can only widen the range, so an ordinary image is done with after a quick one.
     if not widen(survey.sketch):
         return None
+    is_small = survey.is_held and survey.header.pixels.size <= CUT_VALUES
+    if is_small and ((solid := survey.look(1)) is None or not widen(solid)):
+        return None
     is_deep = survey.header.pixels.itemsize > 1 and not survey.has_levels
     if is_deep and not widen(_tail_range(survey.samples.draw)):
         return None
-    if survey.is_held and not widen(survey.look(DENSE_STEP)):
-        return None
-    if (
-        (solid := exact_solid_range(survey)) is None
-        or not widen(solid)
-        or not widen(common_range(survey))
-    ):
+    if not is_small:
+        if survey.is_held and not widen(survey.look(DENSE_STEP)):
+            return None
+        if (solid := exact_solid_range(survey)) is None or not widen(solid):
+            return None
+    if not widen(common_range(survey)):
         return None
     # A heavy tail, as of rainfall, has ever fewer values in each ring around the usual range.
     usual, width = np.array([lows, highs], np.float64), np.array(widths(), np.float64)
@@ -86,8 +88,6 @@ def find_fence(survey: Survey, shares_scale: bool) -> Floats | None:
 
 def exact_solid_range(survey: Survey) -> Array | None:
     """Return the `solid_range` of all the pixels, or None if they have no 2 x 2 block."""
-    if survey.is_held and survey.header.pixels.size <= CUT_VALUES:
-        return survey.look(1)
     return widest([*map_planes(survey.machine, survey.rasters, partial(_solid, survey.gray))])
 
 
