@@ -14,8 +14,8 @@ def program() -> None:
     @atexit.register  # first, so that it runs last
     def end() -> None:
         if isinstance(status, int):
-            with suppress(OSError):  # which the command has reported already
-                for stream in filter(None, (sys.stdout, sys.stderr)):
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                with suppress(OSError):  # which the command has reported already
                     stream.flush()
             os._exit(status)
 

@@ -45,8 +45,9 @@ def _initialiser(cls: Any) -> Callable[..., None]:
         own = defaults.copy()
         for name, make in makers:
             own[name] = make()
-        own.update(zip(ordered, values, strict=False), **named)
-        if own.keys() != names or len(values) > len(ordered):
+        given = dict(zip(ordered, values, strict=False), **named)
+        own |= given
+        if own.keys() != names or len(given) != len(values) + len(named):
             raise TypeError(f"{cls.__name__} takes {', '.join(each.name for each in every)}")
         instance.__dict__ = own
         if check is not None:
@@ -68,5 +69,7 @@ def _hash(instance: Any) -> int:
 
 
 def _describe(instance: Any) -> str:
-    shown = (f"{each.name}={getattr(instance, each.name)!r}" for each in fields(instance))
+    shown = (
+        f"{each.name}={getattr(instance, each.name)!r}" for each in fields(instance) if each.repr
+    )
     return f"{type(instance).__name__}({', '.join(shown)})"

@@ -38,7 +38,14 @@ def test_each_record_gets_its_own_default_list():
 
 
 @pytest.mark.parametrize(
-    "make", [Pair, lambda: Pair(1, "b", 3), lambda: Pair(1, third=3), lambda: Unique(1)]
+    "make",
+    [
+        Pair,
+        lambda: Pair(1, "b", 3),
+        lambda: Pair(1, third=3),
+        lambda: Pair(1, first=1),
+        lambda: Unique(1),
+    ],
 )
 def test_wrong_arguments_are_refused(make):
     with pytest.raises(TypeError, match="takes"):

@@ -14,7 +14,7 @@ from fcmseg.backends.protocol import RuleKernel
 from fcmseg.core import solver
 from fcmseg.core.cuts import kmeans_cuts
 from fcmseg.core.growth import Growth
-from fcmseg.core.problem import MANY_CLASSES, MAX_EXACT_CLUSTERS, MAX_LEVELS, Problem
+from fcmseg.core.problem import MANY_CLASSES, MAX_EXACT_CLUSTERS, MAX_LEVELS, MAX_LOSS, Problem
 from fcmseg.core.rules import Step
 from fcmseg.core.rules.hard import nearest_center, partition
 from fcmseg.core.solver import Penalty, QuasiNewton, Solution, Stop, Update, center_distances, solve
@@ -31,6 +31,8 @@ MIN_SLOWNESS = 20
 MAX_RESEEDS = 3
 # Newton's step shows how far the fixed point is, so by default a hundredth of a level will do.
 NEWTON_TOL = 4e-5
+# Unless they are dear, so many passes are made before a small gain is believed.
+PATIENCE = 5
 # A summary may leave this share of what the fit may.
 SUMMARY_LOSS = 0.1
 # Rival centers are compared on so many points a class: fewer would favour those that fit noise.
@@ -135,7 +137,9 @@ def _search(problem: Problem, state: Floats, penalty: Penalty | None) -> Solutio
         return solution
     if not problem.options.races:
         state = relocation.on_summary(problem, solution.state, relocation.GROSS_GAIN)
-        solution = solution if state is solution.state else _descend(problem, state, penalty)
+        if state is not solution.state:
+            problem = problem.unprojected(problem.fine) if problem.projection else problem
+            solution = _descend(problem, state, penalty)
     for _ in range(len(state)):
         if (better := relocation.on_samples(problem, solution)) is None:
             break
@@ -183,7 +187,8 @@ def _converge(problem: Problem, state: Floats, penalty: Penalty | None) -> Solut
     update = Update(_in_label_order(problem), problem.rule, penalty, summary)
     span, weight = problem.space.span, problem.samples.extent.weight
     slowness, loss = max(MIN_SLOWNESS, len(state) / 2), problem.allowed_loss
-    stop = Stop(options.tolerance, options.max_iter, span, weight, slowness, loss)
+    patience = 1 if loss == MAX_LOSS else PATIENCE
+    stop = Stop(options.tolerance, options.max_iter, span, weight, slowness, loss, patience)
     if not options.accelerate:
         return solve(update, state, stop)
     if projection := problem.projection:
@@ -220,7 +225,9 @@ def _in_label_order(problem: Problem) -> Pass:
 def _climb(problem: Problem, state: Floats, penalty: Penalty | None, final: Stop) -> Solution:
     """Converge on each summary of the ladder in turn. `final` is the test of the full passes."""
     ladder, tol, loss = problem.ladder, max(final.tol, SUMMARY_TOL), final.loss * SUMMARY_LOSS
-    stop = replace(final, tol=tol, max_iter=SUMMARY_MAX_ITER, slowness=1, loss=loss)
+    stop = replace(
+        final, tol=tol, max_iter=SUMMARY_MAX_ITER, slowness=1, loss=loss, patience=PATIENCE
+    )
     judge = next((each for each in ladder if len(each.weights) >= JUDGED * len(state)), ladder[-1])
     for summary in ladder:
         if summary is judge:

@@ -65,8 +65,7 @@ def on_samples(problem: Problem, solution: Solution) -> tuple[Problem, Floats] |
     centers = trial[:, : problem.channels]
     weights = np.append(summary.weights, partition(problem.full_pass, centers)[0][-1])
     points = np.vstack([summary.points, centers[-1]])
-    fine = Summary(points, weights, summary.threads)
-    return problem.changed(fine=fine, ladder=[fine], projection=None), trial
+    return problem.unprojected(Summary(points, weights, summary.threads)), trial
 
 
 def _least_useful(summary: Summary, centers: Floats) -> tuple[Floats, float, Floats]:

@@ -124,7 +124,11 @@ class CpuPoints:
 
     def labels(self, kernel: RuleKernel, parameters: Floats) -> Array:
         last, self._last_labels = self._last_labels, None
-        if last and np.array_equal(last[0], parameters.astype(np.float32)):
+        if (
+            last
+            and kernel.name == "hard"
+            and np.array_equal(last[0], parameters.astype(np.float32))
+        ):
             return last[1]
         labels = np.empty(self._count, label_dtype(len(parameters)))
         bound = self._bind(kernel, parameters[np.newaxis])

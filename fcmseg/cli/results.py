@@ -102,7 +102,7 @@ def _class_table(report: Report, *, swatches: bool) -> Columns:
     classes = report["classes"][:MAX_ROWS]
     columns: dict[str, Sequence[Part]] = {"Class": [str(row["label"]) for row in classes]}
     if swatches:
-        columns[""] = [("    ", f"on rgb({r},{g},{b})") for r, g, b in _colours(report)]
+        columns[""] = [("    ", f"on rgb({r},{g},{b})") for r, g, b in _colours(report)[:MAX_ROWS]]
     columns["Center"] = _aligned(report["centers"][:MAX_ROWS], report["dtype"])
     columns["Pixels"] = [f"{row['pixels']:,}" for row in classes]
     columns["Share"] = [f"{row['share']:.1%}" for row in classes]

@@ -1,5 +1,6 @@
 """Output on which a user's text stays text. Only a terminal needs Rich, which is slow to load."""
 
+import io
 import os
 import re
 import sys
@@ -60,4 +61,4 @@ class Printer:
 
     @property
     def _file(self) -> TextIO:
-        return sys.stderr if self._stderr else sys.stdout
+        return (sys.stderr if self._stderr else sys.stdout) or io.StringIO()  # None if closed

@@ -87,9 +87,8 @@ def merge_cheapest(centers: Floats, sizes: Array, pairs: int) -> tuple[Floats, f
     The pairs are those of least Ward's cost, among classes that are each other's cheapest.
     """
     sizes = sizes + np.finfo(float).tiny ** 0.5
-    shifted = (
-        centers - np.sort(centers, axis=0)[len(centers) // 2]
-    )  # or the product below would cancel
+    # About their median, or the product below would cancel.
+    shifted = centers - np.sort(centers, axis=0)[len(centers) // 2]
     norms = np.einsum("ij,ij->i", shifted, shifted)
     costs = np.add.outer(norms, norms) - 2 * shifted @ shifted.T
     costs /= np.add.outer(1 / sizes, 1 / sizes)

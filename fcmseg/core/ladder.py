@@ -1,7 +1,7 @@
 """The summaries that a fit climbs before it goes over all the samples, and their sizes."""
 
 from fcmseg.backends.host import has_keys
-from fcmseg.core.projection import MIN_CHANNELS, Projection
+from fcmseg.core.projection import MIN_CHANNELS
 from fcmseg.core.samples import DRAW_SIZE, MIN_DISTINCT, Samples
 from fcmseg.core.space import FeatureSpace
 from fcmseg.core.summary import MAX_GRID_CHANNELS, Summary, summarise
@@ -43,17 +43,11 @@ def plain_ladder(samples: Samples, space: FeatureSpace, fine: int, top: int) -> 
     highest = summarise(samples, space, top)
     # A draw costs a sweep over the samples, so one serves for both.
     if fine > DRAW_SIZE and len(space.low) > MAX_GRID_CHANNELS:
-        return _down_from(highest, space, fine)
+        return down_from(highest, space, fine)
     return [summarise(samples, space, fine), highest]
 
 
-def projected_ladder(
-    samples: Samples, space: FeatureSpace, fine: int, top: int, projection: Projection
-) -> list[Summary]:
-    """Return the summaries of `plain_ladder` along a projection."""
-    return _down_from(projection.summary(samples.draw_of(top or fine)), space, max(fine, DRAW_SIZE))
-
-
-def _down_from(highest: Summary, space: FeatureSpace, size: int) -> list[Summary]:
+def down_from(highest: Summary, space: FeatureSpace, size: int) -> list[Summary]:
+    """Return a ladder from about `size` points to a larger summary."""
     lower = highest.reduced(space, size)
     return [highest] if lower is highest else [lower, highest]

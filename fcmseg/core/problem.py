@@ -10,17 +10,17 @@ from fcmseg.arrays import Array, Floats, Random
 from fcmseg.core.features import luma
 from fcmseg.core.ladder import (
     FINE_POINTS,
+    down_from,
     fine_size,
     pass_length,
     plain_ladder,
-    projected_ladder,
     top_size,
 )
 from fcmseg.core.levels import Levels, luma_levels
 from fcmseg.core.marks import MarkedClasses
 from fcmseg.core.projection import MIN_CHANNELS, Projection, find_projection
 from fcmseg.core.rules import Rule
-from fcmseg.core.samples import DRAW_SIZE, Samples
+from fcmseg.core.samples import DRAW_SIZE, Samples, is_drawn_whole
 from fcmseg.core.solver import MAX_NEWTON_COORDINATES
 from fcmseg.core.space import FeatureSpace
 from fcmseg.core.summary import Summary, summarise
@@ -85,7 +85,10 @@ class Problem:
         samples = self.samples
         if not self.is_free or self.channels < MIN_CHANNELS or pass_length(samples) <= FINE_POINTS:
             return None
-        return find_projection(samples.draw, self.space.map, self.clusters, samples.threads)
+        fine, top = self._sizes
+        return find_projection(
+            samples.draw_of(top or fine), self.space.map, self.clusters, samples.threads
+        )
 
     @property
     def projected(self) -> "Problem":
@@ -94,12 +97,8 @@ class Problem:
             return self
         ends = np.outer([-0.5, 0.5], np.full(projection.basis.shape[1], self.space.span))
         narrow = replace(self, space=replace(self.space, low=ends[0], high=ends[1]))
-        return narrow.changed(ladder=self._projected_ladder, projection=None, rng=self.rng)
-
-    @cached_property
-    def _projected_ladder(self) -> list[Summary]:
-        assert self.projection is not None
-        return projected_ladder(self.samples, self.space, *self._sizes, self.projection)
+        ladder = down_from(projection.summary, self.space, max(self._sizes[0], DRAW_SIZE))
+        return narrow.changed(ladder=ladder, projection=None, rng=self.rng)
 
     @property
     def _sizes(self) -> tuple[int, int]:
@@ -127,6 +126,10 @@ class Problem:
         many = not self.rule.is_fuzzy and self.clusters > MANY_CLASSES
         size = COARSE_POINTS_FOR_MANY if many else COARSE_POINTS
         return self.fine.reduced(self.space, max(size, COARSE_POINTS_PER_CLASS * self.clusters))
+
+    def unprojected(self, fine: Summary) -> "Problem":
+        """Return the problem with one summary, in all its channels."""
+        return replace(self).changed(ladder=[fine], projection=None, rng=self.rng)
 
     def changed(self, **attributes: object) -> "Problem":
         """Return the problem with some fields or summaries replaced, and all else kept."""
@@ -158,8 +161,10 @@ def fit_bytes(options: Options, pixels: Array) -> int:
     clusters, channels = options.max_classes, 1 if options.space == "gray" else pixels.shape[-1]
     count = min(math.prod(pixels.shape[:-1]), 256 ** (pixels.itemsize * channels))
     size = max(DRAW_SIZE, fine_size(count, clusters), MAX_LEVELS * (channels == 1))
-    points = count if count <= 2 * DRAW_SIZE else min(count, size)
-    top = top_size(count, clusters, channels, pixels.itemsize) * ("tol" not in options.unused())
+    points = count if is_drawn_whole(count, channels, DRAW_SIZE) else min(count, size)
+    top = top_size(count, clusters, channels, pixels.itemsize) * (
+        "tol" not in options.unused() and options.tol == "auto"
+    )
     # A summary is held in several copies. The top's values are held only until then.
     copies = max(points * 30 * channels, (top + 2 * points) * channels * pixels.itemsize)
     total = SCRATCH_BYTES + copies + 106 * points + top * (16 * min(channels, MIN_CHANNELS) + 60)

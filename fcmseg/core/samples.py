@@ -17,6 +17,7 @@ from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads, blocks, cached_property
 
 DRAW_SIZE = 8192
+MAX_WHOLE_VALUES = 1 << 21
 # So many distinct colours are kept, however little memory there is.
 MIN_DISTINCT = 1 << 21
 # Sorting takes about 60 bytes a row, so more weighted rows than this go through a `CountTable`.
@@ -77,8 +78,8 @@ class Samples:
     def _draw(self, size: int) -> Draw:
         if self.distinct is not None and len(self.distinct.values) <= size:
             return Draw(self.distinct.values, self.distinct.counts(), self.distinct.counts())
-        # A draw from so few would save little, and count many of them twice or not at all.
-        if self.extent.weight <= 2 * size and sum(self.source.map(_count)) <= 2 * size:
+        is_few = partial(is_drawn_whole, channels=len(self.extent.low), size=size)
+        if is_few(self.extent.pixels) and is_few(sum(self.source.map(_count))):
             return draw_all(self.source)
         return draw_samples(self.source, size, self.backend)
 
@@ -146,6 +147,11 @@ class CountTable:
             rows[start:end] = rows_of(keys, like)
             self._counts.resize(span.start, refcheck=False)
         return Chunk(rows, weights)
+
+
+def is_drawn_whole(count: int, channels: int, size: int) -> bool:
+    """Return whether a draw takes all samples: it would save little, and miscount many."""
+    return count <= 2 * size and count * channels <= MAX_WHOLE_VALUES
 
 
 def max_sorted_distinct(channels: int) -> int:

@@ -80,6 +80,7 @@ class Stop:
     # Without the summary's curvature, the way to go may be this many plain steps and not show.
     slowness: float
     loss: float = 0.0  # it may also stop once no more than this share of the objective is left
+    patience: int = 1  # but not before so many passes
 
     def spread(self, objective: float) -> float:
         """Return about how far a sample is from its center."""
@@ -96,7 +97,7 @@ class Stop:
 
     def leaves_little(self, history: list[float], step: Floats, weights: Floats) -> bool:
         """Return whether what is left to gain seems to be under the share `loss`."""
-        if not self.loss:
+        if not self.loss or len(history) < self.patience:
             return False
         # A shift must pass along a row of classes, which takes its length squared in steps. Such
         # slow shifts are what remains after a few passes.

@@ -101,3 +101,14 @@ def test_many_classes_of_few_more_values(algo):
     result = fcmseg.segment(points, 64, algo, **BANDS)
     assert len(result.centers) == 64
     assert result.counts.all()
+
+
+@pytest.mark.parametrize("algo", ["fcm", "kmeans"])
+def test_rare_classes_off_the_principal_directions_are_found(algo):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        truth = np.append(np.arange(90_000) % 4, [4, 5] * 60)
+        means = rng.standard_normal((6, 100)) * np.array([1, 1, 1, 1, 3, 3])[:, None]
+        points = (means[truth] + 0.3 * rng.standard_normal((len(truth), 100))).astype(np.float32)
+        labels = fcmseg.segment(points, 6, algo, **BANDS).labels
+        assert sorted(np.bincount(labels)[1:]) == sorted(np.bincount(truth))

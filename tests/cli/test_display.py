@@ -98,6 +98,16 @@ def test_a_terminal_gets_the_same_table_with_colours():
     assert len(re.findall(rb"\x1b\[\d+[;\d]*m    \x1b\[0m +[\d. ]+ +72 +33.3%", shown)) == 3
 
 
+def test_a_table_with_colours_is_cut_short_too():
+    np.save("a.npy", np.arange(400).reshape(20, 20))
+    printed = segment("a.npy", "-c", 40, env={"FORCE_COLOR": "1", "TERM": "xterm"}).stdout
+    assert len(re.findall(r"m    \x1b\[0m", printed)) == 32
+
+
+def test_closed_standard_output_is_no_error():
+    subprocess.run(["sh", "-c", '"$@" info >&-', "sh", *COMMAND], check=True)
+
+
 def test_a_warning_that_every_input_gives_is_counted_and_not_repeated():
     for number in range(7):
         np.save(f"{number}.npy", np.zeros((2, 2)))

@@ -28,7 +28,7 @@ def test_the_signal_is_kept_and_the_noise_is_not(rank, kept):
     rows = draw(rank)
     projection = project(rows, 30)
     assert projection.basis.T @ projection.basis == pytest.approx(np.eye(kept), abs=1e-9)
-    assert np.square(projection.summary(rows).residuals).mean() < 120 * 0.05**2
+    assert np.square(projection.summary.residuals).mean() < 120 * 0.05**2
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_the_signal_is_kept_and_the_noise_is_not(rank, kept):
 def test_centers_in_the_span_have_the_objective_of_all_the_channels(rule):
     rows = draw(40)
     projection = project(rows, 6)
-    narrow, wide = projection.summary(rows), Summary(rows.values, rows.weights, Threads(1))
+    narrow, wide = projection.summary, Summary(rows.values, rows.weights, Threads(1))
     centers = np.stack([narrow.points[:6], narrow.points[6:12]])
     found = rule.step(narrow.loaded.sums, centers)
     expected = rule.step(wide.loaded.sums, centers @ projection.basis.T)
