@@ -11,7 +11,7 @@ from fcmseg import algorithms
 from fcmseg.algorithms.spatial import likelihood, max_halo, sample_size
 from fcmseg.algorithms.spatial.bias import estimate_fields
 from fcmseg.algorithms.spatial.correction import BiasField, corrected_rows
-from fcmseg.algorithms.spatial.guides import MAX_CORRELATION, Guide, find_guide
+from fcmseg.algorithms.spatial.guides import MAX_CORRELATION, MIN_COHERENCE, Guide, find_guide
 from fcmseg.algorithms.spatial.mean_field import MAX_STRENGTH, USUAL_STRENGTH, MeanField
 from fcmseg.algorithms.spatial.probe import Probe, on_host
 from fcmseg.algorithms.spatial.sampling import Input, lattice_of, sample
@@ -109,7 +109,7 @@ def _under_noise(
     """Return the model of a guide's classes, learned from its labels and once more from their own.
 
     A second time mends the guide's blurred edges. More would let a class creep over its rim.
-    Return None if those labels overrule structure in the pairs' labels `by_value`, and not noise.
+    Return None if those labels form no regions, or overrule structure in the labels `by_value`.
     """
     term = SpatialTerm(USUAL_STRENGTH, options.bias, 1 + guide.blurs)
     first = likelihood.learn(replace(model, spatial=term), probe, guide.labels, fixed=fixed)
@@ -122,8 +122,11 @@ def _under_noise(
         and _overrules_structure(probe, paired, by_value)
     ):
         return None
+    # Any blur makes regions, but only real ones hold when the pixels have their say.
+    if (coherence := probe.coherence(*paired)) < MIN_COHERENCE and options.strength == "auto":
+        return None
     # Fine structure lowers the agreement, and small objects on a wide ground the coherence.
-    order = probe.agreement(*paired) * max(probe.coherence(*paired), 0)
+    order = probe.agreement(*paired) * coherence
     learned = likelihood.learn(first, probe, paired[0], fixed=fixed)
     assert learned.spatial
     strength = MAX_STRENGTH * order**2 if options.strength == "auto" else options.strength

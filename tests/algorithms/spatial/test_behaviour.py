@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import fcmseg
 from fcmseg import segment
 from fcmseg.api import segment_image
 from fcmseg.bench import phantoms
@@ -134,3 +135,15 @@ def test_threads_do_not_change_the_result():
     one, three = (sfcm(pixels, threads=threads, bias=True) for threads in (1, 3))
     np.testing.assert_array_equal(one.memberships(), three.memberships())
     assert one.objective == three.objective
+
+
+@pytest.mark.parametrize(("channels", "clusters"), [(40, 40), (3, 12), (1, 6)])
+def test_classes_that_lie_at_random_stay_those_of_fcm(channels, clusters):
+    rng = np.random.default_rng(0)
+    means = rng.standard_normal((12, channels))
+    image = means[rng.integers(12, size=(200, 200))] + rng.normal(0, 0.3, (200, 200, channels))
+    plain, smooth = (
+        fcmseg.segment(image, clusters, each, channel_axis=-1) for each in ("fcm", "sfcm")
+    )
+    np.testing.assert_array_equal(smooth.centers, plain.centers)
+    assert np.mean(smooth.labels == plain.labels) > 0.98
