@@ -212,7 +212,7 @@ def _guide(probe: Probe, stage: Stage, centers: Floats) -> Guide:
 def _separation(centers: Floats, deviations: Array) -> float:
     """Return the least gap between centers, in standard deviations within the classes."""
     return (
-        least_gap(centers) / math.sqrt(widest_variance(deviations) or 1e-30)
+        least_gap(centers) / math.sqrt(widest_variance(deviations, centers) or 1e-30)
         if len(centers) > 1
         else 0.0
     )

@@ -70,7 +70,9 @@ def spreads_of(
     squares = np.square(deviations, dtype=np.float64).sum(axis=0)
     sizes = np.bincount(labels, minlength=clusters).clip(min=1)
     relative = np.bincount(labels, squares, clusters) / sizes / (squares.mean() or 1)
-    variances = widest_variance(deviations) * (1 - OWN_SPREAD + OWN_SPREAD * relative)
+    variances = widest_variance(deviations, model.feature_centers) * (
+        1 - OWN_SPREAD + OWN_SPREAD * relative
+    )
     weights = sizes if weighted else np.ones(clusters)
     return ClassSpreads(variances + MIN_VARIANCE, weights / weights.sum())
 

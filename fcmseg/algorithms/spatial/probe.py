@@ -126,12 +126,17 @@ def second_moments(columns: Array) -> Floats:
     return wide @ wide.T / max(columns.shape[1], 1)
 
 
-def widest_variance(deviations: Array) -> float:
-    """Return the variance along the direction in which some columns spread most.
+def widest_variance(deviations: Array, centers: Floats) -> float:
+    """Return the variance of some columns along the centers' span, in its widest direction.
 
-    Unlike a mean over channels, it counts grey that is saved as RGB as one channel's evidence.
+    Noise across the span changes no label. Unlike a mean over channels, this counts grey that is
+    saved as RGB as one channel's evidence.
     """
-    return float(np.linalg.eigvalsh(second_moments(deviations))[-1])
+    moments = second_moments(deviations)
+    if 1 < len(centers) <= len(moments):
+        span = np.linalg.qr(np.diff(centers, axis=0).T).Q
+        moments = span.T @ moments @ span
+    return float(np.linalg.eigvalsh(moments)[-1])
 
 
 def _usual_range(values: Array, partners: Array) -> tuple[Array, Array]:

@@ -147,3 +147,13 @@ def test_classes_that_lie_at_random_stay_those_of_fcm(channels, clusters):
     )
     np.testing.assert_array_equal(smooth.centers, plain.centers)
     assert np.mean(smooth.labels == plain.labels) > 0.98
+
+
+def test_noise_that_all_bands_share_does_not_blur_thin_stripes():
+    rng = np.random.default_rng(0)
+    truth = np.tile(np.repeat(np.arange(120) % 2, rng.integers(1, 12, 120))[:300], (150, 1))
+    colours = np.array([[0.5, 0.4, 0.6, 0.5, 0.5], [0.5, 0.6, 0.4, 0.5, 0.5]])
+    image = colours[truth] + rng.normal(0, 0.03, (*truth.shape, 1))
+    image += rng.normal(0, 0.01, image.shape)
+    labels = fcmseg.segment(image, 2, "sfcm", channel_axis=-1, metric="euclidean").labels
+    assert max(np.mean(labels == truth + 1), np.mean(labels == 2 - truth)) > 0.999
