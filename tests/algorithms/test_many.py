@@ -28,14 +28,15 @@ def decibels(objective, lower):
 @pytest.mark.parametrize(
     ("channels", "clusters"), [(3, 24), (3, 100), (12, 20), (64, 12), (64, 40)]
 )
-def test_going_on_to_the_fixed_point_gains_little(algo, channels, clusters):
+def test_fifty_more_steps_gain_under_a_hundredth_of_a_decibel(algo, channels, clusters):
     image = photo("coffee") if channels == 3 else spectra(channels)
     settings = BANDS | ({"fuzziness": 1.5} if algo == "fcm" else {})
     early = fcmseg.segment(image, clusters, algo, **settings)
-    ended = fcmseg.segment(image, algo=algo, centers=early.centers, tol=1e-5, **settings)
+    # Hundreds more can pass a saddle and reach another optimum, which no stopping rule can foresee.
+    plainly = {"centers": early.centers, "accelerate": False, "max_iter": 50}
+    later = fcmseg.segment(image, algo=algo, **plainly, **settings)
     assert early.converged
-    # The rule aims at 0.01 dB, but cannot see a slope that lies beyond a saddle.
-    assert decibels(early.objective, ended.objective) < 0.02
+    assert decibels(early.objective, later.objective) < 0.01
 
 
 @pytest.mark.parametrize("channels", [12, 64])
