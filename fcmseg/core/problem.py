@@ -97,8 +97,12 @@ class Problem:
             return self
         ends = np.outer([-0.5, 0.5], np.full(projection.basis.shape[1], self.space.span))
         narrow = replace(self, space=replace(self.space, low=ends[0], high=ends[1]))
-        ladder = down_from(projection.summary, self.space, max(self._sizes[0], DRAW_SIZE))
-        return narrow.changed(ladder=ladder, projection=None, rng=self.rng)
+        return narrow.changed(ladder=self._projected_ladder, projection=None, rng=self.rng)
+
+    @cached_property
+    def _projected_ladder(self) -> list[Summary]:
+        assert self.projection is not None
+        return down_from(self.projection.summary, self.space, max(self._sizes[0], DRAW_SIZE))
 
     @property
     def _sizes(self) -> tuple[int, int]:
@@ -162,9 +166,8 @@ def fit_bytes(options: Options, pixels: Array) -> int:
     count = min(math.prod(pixels.shape[:-1]), 256 ** (pixels.itemsize * channels))
     size = max(DRAW_SIZE, fine_size(count, clusters), MAX_LEVELS * (channels == 1))
     points = count if is_drawn_whole(count, channels, DRAW_SIZE) else min(count, size)
-    top = top_size(count, clusters, channels, pixels.itemsize) * (
-        "tol" not in options.unused() and options.tol == "auto"
-    )
+    may_stop_early = "tol" not in options.unused() and options.tol == "auto"
+    top = top_size(count, clusters, channels, pixels.itemsize) if may_stop_early else 0
     # A summary is held in several copies. The top's values are held only until then.
     copies = max(points * 30 * channels, (top + 2 * points) * channels * pixels.itemsize)
     total = SCRATCH_BYTES + copies + 106 * points + top * (16 * min(channels, MIN_CHANNELS) + 60)

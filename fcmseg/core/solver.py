@@ -102,9 +102,8 @@ class Stop:
         # A shift must pass along a row of classes, which takes its length squared in steps. Such
         # slow shifts are what remains after a few passes.
         row = len(step) ** (1 / step.shape[1])
-        by_step = min(2 * row**2, STEPS_PER_PASS * len(history)) * float(
-            np.vdot(weights * step, step)
-        )
+        steps = min(2 * row**2, STEPS_PER_PASS * len(history))
+        by_step = steps * float(np.vdot(weights * step, step))
         # Gains dwindle slowly, so about as much is to come as the later half of the passes gave.
         # The first only undid the noise of a summary.
         by_trend = history[min(max((len(history) - 1) // 2, 1), len(history) - 1)] - history[-1]

@@ -129,8 +129,4 @@ def _cell_means(
 
 
 def _cell_sums(features: FeatureMap, grid: Grid, threads: Threads, chunk: Chunk) -> Floats:
-    return _load(chunk, features, threads).cell_sums(grid)
-
-
-def _load(chunk: Chunk, features: FeatureMap, threads: Threads) -> CpuPoints:
-    return CpuBackend(threads).load(features.points(chunk, threads))
+    return CpuBackend(threads).load(features.points(chunk, threads)).cell_sums(grid)

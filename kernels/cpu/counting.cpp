@@ -68,7 +68,7 @@ class Histogram {
         if (keep != nullptr && !keep[i]) return;
         std::uint32_t line = directory[key >> kLineBits];
         if (line == 0) line = open_line(key >> kLineBits);
-        if (++lines[line].counts[key % kLineKeys] == 0) carry(key);
+        if (++lines[line].counts[key % kLineKeys] == 0) carries_.push_back(key);
       };
       Index i = 0;
       if constexpr (channels == 3) {
@@ -189,8 +189,6 @@ class Histogram {
     }
     return set_bytes(reinterpret_cast<const Bytes&>(used));
   }
-
-  void carry(unsigned key) { carries_.push_back(key); }
 
   std::uint32_t open_line(unsigned entry) {
     lines_[++used_] = Line{};

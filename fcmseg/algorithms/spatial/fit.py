@@ -115,15 +115,12 @@ def _under_noise(
     first = likelihood.learn(replace(model, spatial=term), probe, guide.labels, fixed=fixed)
     classes = MeanField(first, probe.planes, probe.features).classes
     paired = [probe.read(classes, at)[0].astype(np.intp) for at in probe.pairs]
-    # Noise that is not white adjoins too, and would pass for structure.
-    if (
-        guide.is_white
-        and options.strength == "auto"
-        and _overrules_structure(probe, paired, by_value)
-    ):
-        return None
+    coherence, is_auto = probe.coherence(*paired), options.strength == "auto"
     # Any blur makes regions, but only real ones hold when the pixels have their say.
-    if (coherence := probe.coherence(*paired)) < MIN_COHERENCE and options.strength == "auto":
+    if is_auto and coherence < MIN_COHERENCE:
+        return None
+    # Noise that is not white adjoins too, and would pass for structure.
+    if is_auto and guide.is_white and _overrules_structure(probe, paired, by_value):
         return None
     # Fine structure lowers the agreement, and small objects on a wide ground the coherence.
     order = probe.agreement(*paired) * coherence
