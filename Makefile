@@ -1,14 +1,14 @@
-# make demo          Install into .venv and segment a sample image.
-# make test          Run the tests. With nvcc, the CUDA kernels run on a stand-in driver.
+# make demo          Install into .venv, for the GPU too if there is one, and segment a sample.
+# make test          Run the tests. The CUDA kernels run on a stand-in driver.
 # make test-install  Install a wheel and a git URL in new environments, and run the main job.
 # make test-lowest   Run the format tests on the lowest versions that pyproject.toml allows.
 # make test-newest   Run them on the newest versions, and on the newest Python that is installed.
 # make test-isa      Run the fitting tests on each instruction set that `make test` does not use.
 # make constraints   Pin today's versions in constraints.txt, which the other targets install.
 # make lint          Check style, types and formatting.
-# make pycuda        Build PyCUDA and install it into .venv. Needs nvcc, but no GPU.
+# make pycuda        Build PyCUDA and install it into .venv, with NVRTC if there is a GPU.
 # make test-gpu      Run the back-end tests on a real GPU, then under compute-sanitizer.
-# make bench-gpu     Time the kernels on a real GPU.
+# make bench-gpu     Time the kernels, whole fits and the installed peers on a real GPU.
 #
 # PYTHON=...         The Python to build on (python3).
 # WHEELS=FOLDER      Work offline: use the packages that PYTHON has, and the wheels in FOLDER.
@@ -31,7 +31,6 @@ project := pyproject.toml constraints.txt $(shell find kernels -name '*.cuh' -o 
 python_tag := $(shell $(if $(wildcard $(python)),$(python),$(PYTHON)) \
 	-c 'import sys; print(sys.implementation.cache_tag)')
 pycuda_folder := build/pycuda/$(python_tag)
-has_nvcc := $(shell command -v nvcc)
 has_gpu := $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
 cpp_sources = $(shell find kernels tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' \
@@ -44,12 +43,11 @@ fitting_tests := $(addprefix tests/,core algorithms test_faults.py test_papers.p
 .PHONY: pycuda test-gpu test-gpu-plain bench-gpu
 .NOTPARALLEL:
 
-demo: $(VENV)/has-project $(if $(and $(has_nvcc),$(has_gpu)),pycuda)
+demo: $(VENV)/has-project $(if $(has_gpu),pycuda)
 	$(VENV)/bin/fcmseg segment sample_images/astronaut.png --algo ifcm --clusters 8 \
 		--out-dir build/demo --force
 
-test: $(VENV)/has-tools $(if $(has_nvcc),pycuda)
-	$(if $(has_nvcc),,@echo "nvcc is not on the PATH, so the CUDA tests will be skipped.")
+test: $(VENV)/has-tools pycuda
 	$(python) -m pytest --numprocesses auto $(PYTEST_ARGS)
 
 test-install: $(VENV)/has-tools
@@ -130,12 +128,13 @@ $(python):
 	$(PYTHON) -m venv $(VENV)
 	$(python) -m pip install --quiet --constraint constraints.txt 'pip>=25.3'
 
-$(VENV)/has-pycuda: $(pycuda_folder)/built | $(python)
+$(VENV)/has-pycuda: $(pycuda_folder)/built | $(VENV)/has-project
 	$(pip_install) $(pycuda_folder)/pycuda-*.whl
+	$(if $(has_gpu),PIP_CONSTRAINT=constraints.txt $(VENV)/bin/fcmseg install-cuda)
 	@touch $@
 
-$(pycuda_folder)/built: .ci/build-pycuda | $(python)
+$(pycuda_folder)/built: fcmseg/backends/cuda/install.py | $(VENV)/has-project
 	rm -rf $(@D)
-	.ci/build-pycuda $(python) $(@D)
+	$(VENV)/bin/fcmseg install-cuda --wheel-dir $(@D)
 	@touch $@
 endif

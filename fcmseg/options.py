@@ -302,3 +302,8 @@ def check_device(device: str) -> str:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise OptionError(f"--device must be auto, cpu, cuda or cuda:N, not {device!r}.")
     return device
+
+
+def gpu_index(device: str) -> int:
+    """Return the index of the GPU that a device other than "cpu" stands for."""
+    return int(device.partition(":")[2] or 0)

@@ -42,7 +42,7 @@ def _why_no_gpu():
 
 @pytest.fixture(scope="session")
 def cuda():
-    """For tests that need nvcc and PyCUDA. With FCMSEG_REQUIRE_CUDA=1 they fail, not skip."""
+    """For tests that need NVRTC and PyCUDA. With FCMSEG_REQUIRE_CUDA=1 they fail, not skip."""
     if reason := standin.obstacle():
         if os.environ.get("FCMSEG_REQUIRE_CUDA") == "1":
             pytest.fail(reason, pytrace=False)

@@ -17,6 +17,7 @@ import fcmseg
 from fcmseg.api import segment_image
 from fcmseg.image import Image
 from fcmseg.options import ALGORITHMS, METRICS, SPACES, Options
+from tests import standin
 from tests.cli.helpers import COMMAND, report
 from tests.data import SAMPLE_IMAGES
 from tests.photos import continuous, distance_to_fixed_point, photo
@@ -155,10 +156,11 @@ def assert_like_the_cpu(run, folder, device):
 
 
 # Colour's table of counts is too large to watch every access to.
-@pytest.mark.parametrize(("switch", "name"), [("REVERSE", "coffee"), ("SANITIZE", "camera")])
-def test_the_whole_command_on_cuda(standin_only, command, tmp_path, switch, name):
+@pytest.mark.parametrize(("sanitize", "name"), [(False, "coffee"), (True, "camera")])
+def test_the_whole_command_on_cuda(standin_only, command, tmp_path, sanitize, name):
     iio.imwrite(tmp_path / "in.png", photo(name)[::8, ::8])
-    run = command("cuda", **{f"FCMSEG_STANDIN_{switch}": "1"})
+    switch = {"FCMSEG_NVRTC": standin.nvrtc(True)} if sanitize else {"FCMSEG_STANDIN_REVERSE": "1"}
+    run = command("cuda", **switch)
     assert assert_like_the_cpu(run, tmp_path, "cuda") == []
 
 
@@ -178,17 +180,18 @@ def test_a_failed_launch_is_an_error_if_cuda_was_asked_for(standin_only, command
     assert not (tmp_path / "out.png").exists()
 
 
-def test_a_gpu_without_nvcc_hands_auto_to_the_cpu(cuda, command, tmp_path):
-    run = command("auto", PATH=str(tmp_path), CUDA_HOME=str(tmp_path))
+def test_a_gpu_without_nvrtc_hands_auto_to_the_cpu(cuda, command, tmp_path):
+    script = "import sys; sys.modules['nvidia'] = None; from fcmseg.cli import main; main()"
+    run = command("auto", [sys.executable, "-c", script], FCMSEG_NVRTC="")
     (warning,) = assert_like_the_cpu(run, tmp_path, "cpu")
-    assert "nvcc was not found" in warning
+    assert "compiler, is not installed. Run `fcmseg install-cuda`" in warning
 
 
 def test_a_gpu_without_pycuda_hands_auto_to_the_cpu(cuda, command, tmp_path):
     script = "import sys; sys.modules['pycuda'] = None; from fcmseg.cli import main; main()"
     run = command("auto", [sys.executable, "-c", script])
     (warning,) = assert_like_the_cpu(run, tmp_path, "cpu")
-    assert "PyCUDA is not installed" in warning
+    assert "PyCUDA is not installed. Run `fcmseg install-cuda`" in warning
 
 
 @pytest.mark.parametrize("shape", [(6, 40, 40), (3, 30, 50), (20, 20, 98), (400, 5)])

@@ -19,7 +19,7 @@ LAYERS = [
     "model",
     "core io",
     "backends",
-    "image options",
+    "image options driver",
     "threads",
     "arrays errors records",
 ]

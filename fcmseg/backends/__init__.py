@@ -2,15 +2,22 @@
 
 import os
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from contextlib import closing
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
+from fcmseg import driver
 from fcmseg.backends._native import instruction_sets
 from fcmseg.backends.cpu import CpuBackend
-from fcmseg.backends.cuda import probe
-from fcmseg.backends.protocol import Backend
+from fcmseg.backends.protocol import Backend, Points, RuleKernel
 from fcmseg.errors import DeviceError
-from fcmseg.options import check_device
+from fcmseg.options import check_device, gpu_index
 from fcmseg.threads import FORK_LOCK, Threads, one_blas_thread, usable_cores
+
+if TYPE_CHECKING:
+    from fcmseg.backends.cuda.backend import CudaBackend
 
 Value = TypeVar("Value")
 
@@ -34,9 +41,9 @@ def run_on(device: str | None, threads: int | None, work: Callable[[Backend], Va
     device = check_device(device or os.environ.get("FCMSEG_DEVICE") or "auto")
     pool = Threads(threads)
     warnings: tuple[str, ...] = ()
-    if device.startswith("cuda") or (device == "auto" and probe.device_names()):
+    if device.startswith("cuda") or (device == "auto" and driver.cards()):
         try:
-            backend = _open_cuda(int(device.partition(":")[2] or 0), pool)
+            backend = open_cuda(gpu_index(device), pool)
             return Ran(work(backend), backend.name)
         except DeviceError as error:
             if device != "auto":
@@ -51,21 +58,45 @@ def describe_devices() -> dict[str, str]:
     widest, *others = instruction_sets()
     also = f" (also {', '.join(others)})" if others else ""
     rows = {"cpu": f"{usable_cores()} cores, {widest}{also}"}
-    rows |= {f"cuda:{index}": name for index, name in enumerate(probe.device_names())}
-    obstacle = probe.obstacle()
-    rows["cuda"] = f"not usable. {obstacle}" if obstacle else f"usable, with {probe.nvcc()}"
+    gpus = range(len(driver.cards()))
+    rows |= {f"cuda:{index}": driver.cards()[index].name for index in gpus}
+    for index in gpus or [0]:
+        try:
+            verdict = f"usable, with {tried_cuda(index).gpu.compiler}"
+        except DeviceError as error:
+            verdict = f"not usable. {error}"
+        if index == 0:
+            first = rows["cuda"] = verdict
+        elif verdict != first:
+            rows[f"cuda:{index}"] += f", {verdict}"
     return rows
 
 
-def _open_cuda(index: int, threads: Threads) -> Backend:
-    if obstacle := probe.obstacle(index):
-        raise DeviceError(obstacle)
-    try:
-        with FORK_LOCK:
+def tried_cuda(index: int) -> "CudaBackend":
+    """Return a GPU's back end once it has run a pass correctly, or raise DeviceError."""
+    backend, one = open_cuda(index, Threads(1)), np.ones(1, np.float32)
+    points = Points(np.array([[1], [2], [9]], np.float32), None, 0 * one, one)
+    with closing(backend.load(points)) as loaded:
+        sums = loaded.sums(RuleKernel("hard", 2), np.array([[[0.0], [8.0]]]))
+    # Each class's sum and size, and the squared error.
+    if sums.tolist() != [[3, 2, 9, 1, 6]]:
+        raise DeviceError("A trial kernel gave a wrong result. Check the card with nvidia-smi.")
+    return backend
+
+
+def open_cuda(index: int, threads: Threads) -> "CudaBackend":
+    """Return a GPU's back end, or raise DeviceError with what is missing and the remedy."""
+    if reason := driver.why_missing(index):
+        raise DeviceError(reason)
+    with FORK_LOCK:
+        from fcmseg.backends.cuda.nvrtc import REMEDY
+
+        if find_spec("pycuda") is None:
+            raise DeviceError(f"PyCUDA is not installed. {REMEDY}")
+        try:
             from fcmseg.backends.cuda.backend import CudaBackend
-    except ImportError as error:  # such as a function that only a newer driver has
-        raise DeviceError(
-            f"PyCUDA cannot be loaded: {error}. Update the driver, or rebuild PyCUDA with a "
-            "toolkit that is no newer than the driver."
-        ) from error
+        except ImportError as error:  # such as a function that only a newer driver has
+            raise DeviceError(
+                f"PyCUDA cannot be loaded: {error}. Uninstall it. {REMEDY}"
+            ) from error
     return CudaBackend(index, threads)

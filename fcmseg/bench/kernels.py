@@ -13,7 +13,7 @@ import numpy as np
 
 from fcmseg.api import segment_image
 from fcmseg.arrays import Array
-from fcmseg.backends.cuda import kernels
+from fcmseg.backends.cuda import cubins, kernels
 from fcmseg.backends.cuda.kernels import Shape
 from fcmseg.backends.protocol import Points, RuleKernel
 from fcmseg.bench import pictures
@@ -140,15 +140,16 @@ class KernelBench:
         bandwidth = copy["gigabytes_a_second"] * 1e9
         rows = [copy, *(row for case in CASES for row in self._passes(case, bandwidth))]
         rows += [*self._maps(), *self._histograms()]
-        title = f"Kernels on {self._gpu.name}, {self._samples:,} samples"
+        title = f"Kernels on {self._gpu.card.name}, {self._samples:,} samples"
         return Table(title, rows, [NOTE])
 
     def overheads(self) -> Table:
         """Return the times of what surrounds the kernels in a fit: compiling and transfers."""
         kernel = Shape("float32", 3, 8, 3, RuleKernel("quadratic", 4)).membership_sums(False)
-        source = kernels.kernel_folder() / kernel.source
-        options = kernel.nvcc_options(self._gpu.architecture)
-        timing, _ = self._setup.time("compiling", partial(kernels.compile_file, source, options))
+        build = partial(
+            cubins.compile_kernel, kernel, self._gpu.card.capability, self._gpu.compiler
+        )
+        timing, _ = self._setup.time("compiling", build)
         rows: list[Row] = [{"work": "compile one kernel (then cached)", "seconds": timing}]
         data, store = self._noise, self._backend.store
         memory = store.upload(data)

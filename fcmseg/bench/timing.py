@@ -14,13 +14,13 @@ from typing import TypeVar
 
 import numpy as np
 
+from fcmseg import driver
 from fcmseg.api import segment_image
-from fcmseg.backends import choose_backend
-from fcmseg.backends.cuda import probe
+from fcmseg.backends import choose_backend, tried_cuda
 from fcmseg.bench.pictures import LabelledPicture, Picture
 from fcmseg.bench.table import Timing
 from fcmseg.errors import DeviceError, FcmsegError
-from fcmseg.options import Options, check_device
+from fcmseg.options import Options, check_device, gpu_index
 from fcmseg.records import record
 from fcmseg.result import Result
 
@@ -119,11 +119,11 @@ def devices_to_time(device: str) -> tuple[tuple[str, ...], list[str]]:
     if check_device(device) == "cpu":
         return ("cpu",), []
     if device != "auto":
-        index = int(device.partition(":")[2] or 0)
+        index = gpu_index(device)
         if reason := _why_not_timed(index):
             raise DeviceError(f"{reason} To time only the CPU, use --device cpu.")
         return ("cpu", f"cuda:{index}"), []
-    reasons = {f"cuda:{index}": _why_not_timed(index) for index in range(len(probe.device_names()))}
+    reasons = {f"cuda:{index}": _why_not_timed(index) for index in range(len(driver.cards()))}
     gpus = [name for name, reason in reasons.items() if reason is None]
     return ("cpu", *gpus), [f"{name} is not timed. {why}" for name, why in reasons.items() if why]
 
@@ -139,8 +139,10 @@ def describe_machine(devices: tuple[str, ...]) -> dict[str, str]:
 
 
 def _why_not_timed(index: int) -> str | None:
-    if obstacle := probe.obstacle(index):
-        return obstacle
-    if probe.memory_kilohertz(index) <= 0:
+    try:
+        tried_cuda(index)
+    except DeviceError as error:
+        return str(error)
+    if driver.memory_kilohertz(index) <= 0:
         return "The driver reports no memory clock, so its speed would not be that of a GPU."
     return None

@@ -4,11 +4,12 @@ import click
 
 from fcmseg.cli.bench import bench
 from fcmseg.cli.info import info
+from fcmseg.cli.install import install_cuda
 from fcmseg.cli.segment import segment
 
 
 @click.group(
-    commands=[segment, bench, info],
+    commands=[segment, bench, info, install_cuda],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="fcmseg", prog_name="fcmseg")

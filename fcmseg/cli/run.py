@@ -11,7 +11,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from fcmseg.backends.cuda import probe
+from fcmseg import driver
 from fcmseg.batch import EXTRAS
 from fcmseg.batch.plan import Plan, StandardInput, make_plan
 from fcmseg.batch.request import STREAM, Reading, Request, Writing, default_budget
@@ -38,7 +38,7 @@ def run(parameters: Parameters) -> bool:
         image_on_stdout=parameters["output"] == STREAM,
         lacks_gpu=parameters["device"] == "auto"
         and parameters["scheduler"] is None
-        and not probe.device_names(),
+        and not driver.cards(),
     )
     names = parameters["inputs"]
     try:

@@ -29,13 +29,8 @@ struct SharedSums {
 template <class Sums>
 PER_SAMPLE void add_to_class(Sums& sums, int center, float weight, const Sample& sample) {
   const auto features = [&](int channel) { return sample.feature(channel); };
-  const auto parameters = sample.parameters_of(center);
-#pragma unroll
-  for (int column = 0; column < kColumns - 1; ++column) {
-    sums.at(center * kColumns + column) +=
-        weight * Metric::statistic(column, kChannels, features, parameters);
-  }
-  sums.at(center * kColumns + kColumns - 1) += weight;
+  add_statistics(weight, features, sample.parameters_of(center),
+                 [&](int column) -> float& { return sums.at(center * kColumns + column); });
 }
 
 // Adds a sample to the sums, and returns its part of the objective.
@@ -75,7 +70,7 @@ PER_SAMPLE void write_block_sums(Sums& sums, float objective, float (*warp_sums)
 
 // The table is passed by value: centers are then operands in constant memory, and cost no load.
 extern "C" __global__ void __launch_bounds__(kThreads)
-    membership_sums(const __grid_constant__ Table table, const Value* __restrict__ values,
+    membership_sums(const GRID_CONSTANT Table table, const Value* __restrict__ values,
                     const float* __restrict__ weights, Index count, double* __restrict__ partials) {
   __shared__ float warp_sums[kThreads / kWarp][kSlots];
   const auto run = [&](auto& sums) {

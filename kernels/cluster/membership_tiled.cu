@@ -1,110 +1,183 @@
-// The fused pass for shapes whose sums do not fit in registers. As in membership.cu,
+// The fused pass for many channels, as two matrix products. As in membership.cu,
 //
 //   sums[k][j] = sum over samples x of weight_k(x) statistic_j(x)
 //
-// A block takes a sample a thread. It stages their weights in a few classes, and a few of their
-// statistics, in shared memory; each thread then adds up the products for one (k, j) pair.
-// Statistics that depend on the class cannot be shared, so their features are staged instead.
-// Also compiled with WEIGHTED. No block may be without samples.
-#include "sample.cuh"
+// A block takes a tile of samples. The first product, in tile.cuh, gives their distances, which a
+// thread a sample turns into weights. The second multiplies those with the features.
+//
+// A block adds to its own row of partial sums, which starts at zero. Also compiled with WEIGHTED,
+// and with the PATCH_CLASSES and PATCH_COLUMNS whose sums a thread holds at once.
+#include "tile.cuh"
 
 namespace {
 
-constexpr int kStagedColumns = kColumns <= 4 ? 4 : kColumns <= 8 ? 8 : 16;
-constexpr int kStagedCenters = kThreads / kStagedColumns;
-static_assert(kStagedCenters % kCenterTile == 0);
+constexpr int kRunUnroll = RUN_UNROLL;
+constexpr int kSumClasses = PATCH_CLASSES, kSumColumns = PATCH_COLUMNS;
+static_assert(kPanel % kSumClasses == 0);
 
-// The padding starts each row in another bank.
-struct alignas(16) Row {
-  float samples[kThreads + 4];
+// One column of a tile's samples: a channel's features, or 1 for the column of the weights.
+class Column {
+ public:
+  Column() = default;
+  PER_SAMPLE Column(const Table& table, const Value* rows, int column) {
+    const int channel = min(column, kChannels - 1);
+    values_ = rows + channel;
+    offset_ = table.offset[channel];
+    scale_ = column < kChannels ? table.scale[channel] : 0.0f;
+    constant_ = column < kChannels ? 0.0f : 1.0f;
+  }
+
+  PER_SAMPLE float operator[](int sample) const {
+    return fmaf(static_cast<float>(values_[sample * kChannels]) - offset_, scale_, constant_);
+  }
+
+ private:
+  const Value* values_;
+  float offset_, scale_, constant_;
 };
 
-// Returns the sum over the block's samples of weight times statistic(sample).
-template <class Statistic>
-PER_SAMPLE float dot(const Row& weights, Statistic statistic) {
-  float sums[4] = {};
-#pragma unroll 32
-  for (int sample = 0; sample < kThreads; ++sample) {
-    sums[sample % 4] += weights.samples[sample] * statistic(sample);
+// Adds the products of a panel's weights, in `stage.classes`, with the tile's columns. A warp takes
+// a few classes at a time, and its lanes neighbouring columns. `kIsWhole` spares a check a sample.
+template <bool kIsWhole>
+PER_SAMPLE void add_products(const Stage& stage, const Table& table, const Value* rows, int samples,
+                             int first_center, double* partial) {
+  constexpr int kWidth = kWarp * kSumColumns, kAcross = (kColumns + kWidth - 1) / kWidth;
+#pragma unroll 1
+  for (int patch = threadIdx.x / kWarp; patch < kPanel / kSumClasses * kAcross;
+       patch += kThreads / kWarp) {
+    const int first_class = patch / kAcross * kSumClasses;
+    const int first_column = patch % kAcross * kWidth + threadIdx.x % kWarp;
+    Column columns[kSumColumns];
+#pragma unroll
+    for (int j = 0; j < kSumColumns; ++j) columns[j] = {table, rows, first_column + j * kWarp};
+
+    float sums[kSumClasses][kSumColumns] = {};
+#pragma unroll kRunUnroll
+    for (int run = 0; run < kThreads / kRun; ++run) {
+      float features[kRun][kSumColumns];
+#pragma unroll
+      for (int i = 0; i < kRun * kSumColumns; ++i) {
+        const int sample = run * kRun + i / kSumColumns;
+        features[i / kSumColumns][i % kSumColumns] =
+            columns[i % kSumColumns][kIsWhole ? sample : min(sample, samples - 1)];
+      }
+#pragma unroll
+      for (int k = 0; k < kSumClasses; ++k) {
+        const Run weights = stage.classes[first_class + k].runs[run];
+#pragma unroll
+        for (int i = 0; i < kRun * kSumColumns; ++i) {
+          const int sample = i / kSumColumns, j = i % kSumColumns;
+          sums[k][j] += weights.values[sample] * features[sample][j];
+        }
+      }
+    }
+
+#pragma unroll
+    for (int i = 0; i < kSumClasses * kSumColumns; ++i) {
+      const int center = first_center + first_class + i / kSumColumns;
+      const int column = first_column + i % kSumColumns * kWarp;
+      if (center < kClusters && column < kColumns) {
+        partial[center * kColumns + column] += sums[i / kSumColumns][i % kSumColumns];
+      }
+    }
   }
-  return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-// Returns what a sample stages in a row, for the columns that start at `first_column`.
-PER_SAMPLE float staged_value(const Sample& sample, int first_column, int row) {
-  if constexpr (Metric::kIsCentered) {
-    static_assert(!Metric::kIsCentered || kChannels <= kStagedColumns);
-    return row < kChannels ? sample.feature(row) : 0.0f;
-  } else {
-    const auto features = [&](int channel) { return sample.read(channel); };
-    const int column = first_column + row;
-    return column < kColumns - 1
-               ? Metric::statistic(column, kChannels, features, sample.parameters_of(0))
-               : 1.0f;
+// Adds a tile under a fuzzy rule, and returns the objective of the thread's sample. Where the
+// classes are more than a panel, their distances wait in `spilled`.
+template <class AnyRule>
+PER_SAMPLE float add_fuzzy(Stage& stage, const Table& table, const Value* rows, int samples,
+                           float weight, float* spilled, double* partial) {
+  const auto distance_to = [&](int center) -> float& {
+    return kClusters > kPanel ? spilled[center * kThreads] : stage.classes[center][threadIdx.x];
+  };
+  visit_distances(stage, table, rows, samples, AnyRule::kMinDistance,
+                  [&](float distance, int center, int) { distance_to(center) = distance; });
+  const auto all = [&](auto visit) {
+#pragma unroll 8
+    for (int center = 0; center < kClusters; ++center) visit(distance_to(center), center, 0);
+  };
+  AnyRule rule;
+  apply_rule<Keep::kNothing, 1>(&rule, kClusters, all, &weight, table.constants);
+
+#pragma unroll 1
+  for (int first = 0; first < kClusters; first += kPanel) {
+    const int end = min(kPanel, kClusters - first);
+#pragma unroll 8
+    for (int k = 0; k < end; ++k) {
+      const float term = rule.term(distance_to(first + k), table.constants);
+      stage.classes[k][threadIdx.x] = weight == 0.0f ? 0.0f : rule.class_weight(term, first + k);
+    }
+    __syncthreads();
+    if (samples == kThreads) {
+      add_products<true>(stage, table, rows, samples, first, partial);
+    } else {
+      add_products<false>(stage, table, rows, samples, first, partial);
+    }
+    __syncthreads();
   }
+  return rule.objective();
 }
 
-// Returns the block's sum for one column of a class, from the staged rows.
-template <class Parameter>
-PER_SAMPLE float column_sum(const Row& weights, const Row* rows, int column, Parameter parameters) {
-  if constexpr (Metric::kIsCentered) {
-    if (column == kColumns - 1) return dot(weights, [](int) { return 1.0f; });
-    return dot(weights, [&](int sample) {
-      const auto features = [&](int channel) { return rows[channel].samples[sample]; };
-      return Metric::statistic(column, kChannels, features, parameters);
-    });
-  } else {
-    return dot(weights, [&](int sample) { return rows[column % kStagedColumns].samples[sample]; });
+// Adds a tile under a hard rule, which needs no second product: a thread takes a column, and adds
+// each sample's value to its one class.
+PER_SAMPLE float add_hard(Stage& stage, const Table& table, const Value* rows, int samples,
+                          float weight, double* partial) {
+  const auto rule = nearest_in_tile(stage, table, rows, samples, weight);
+  Row &labels = stage.features[0], &weights = stage.features[1];
+  labels[threadIdx.x] = __int_as_float(static_cast<int>(rule.index));
+  weights[threadIdx.x] = weight;
+  __syncthreads();
+
+  for (int column = threadIdx.x; column < kColumns; column += kThreads) {
+    const Column features(table, rows, column);
+    for (int first = 0; first < kClusters; first += kPanel) {
+#pragma unroll
+      for (int k = 0; k < kPanel; ++k) stage.classes[k][threadIdx.x] = 0.0f;
+#pragma unroll 16
+      for (int sample = 0; sample < samples; ++sample) {
+        const unsigned k = __float_as_int(labels[sample]) - first;
+        const float feature = features[sample];
+        if (kClusters <= kPanel || k < kPanel) {
+          stage.classes[k][threadIdx.x] += weights[sample] * feature;
+        }
+      }
+#pragma unroll 16
+      for (int k = 0; k < kPanel; ++k) {
+        const float sum = stage.classes[k][threadIdx.x];
+        if (sum != 0.0f) partial[(first + k) * kColumns + column] += sum;
+      }
+    }
   }
+  return rule.objective();
 }
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kThreads, 2)
+// `spilled` has a float for each class and each thread of the grid, if there are several panels.
+extern "C" __global__ void __launch_bounds__(kThreads, MIN_BLOCKS)
     tiled_membership_sums(const Table* __restrict__ table, const Value* __restrict__ values,
                           const float* __restrict__ weights, Index count,
-                          double* __restrict__ partials) {
-  __shared__ Row class_weights[kStagedCenters];
-  __shared__ Row columns[kStagedColumns];
+                          double* __restrict__ partials, float* __restrict__ spilled) {
+  __shared__ Stage stage;
   __shared__ double warp_objectives[kThreads / kWarp];
   const int thread = threadIdx.x;
-  const Index first_start = Index{blockIdx.x} * kThreads;
   double* partial = partials + Index{blockIdx.x} * kSlots;
   double objective = 0.0;
 
-  for (Index start = first_start; start < count; start += item_stride()) {
-    // Threads past the end must reach the barriers too: they take a sample with no weight.
-    const bool real = start + thread < count;
-    const Index item = real ? start + thread : start;
-    const Sample sample(values + item * kChannels, *table);
-    const Rule rule = sample.apply<Rule>(!real ? 0.0f : WEIGHTED ? weights[item] : 1.0f);
-    objective += rule.objective();
-
-    for (int first_center = 0; first_center < kClusters; first_center += kStagedCenters) {
-      const int end = min(first_center + kStagedCenters, kClusters);
-      for (int tile = first_center; tile < end; tile += kCenterTile) {
-        sample.visit_tile<Rule>(tile, [&](float distance, int center, int) {
-          const float weight = rule.class_weight(rule.term(distance, table->constants), center);
-          class_weights[center - first_center].samples[thread] = weight;
-        });
-      }
-      for (int first_column = 0; first_column < kColumns; first_column += kStagedColumns) {
-#pragma unroll
-        for (int row = 0; row < kStagedColumns; ++row) {
-          columns[row].samples[thread] = staged_value(sample, first_column, row);
-        }
-        __syncthreads();
-        const int center = first_center + thread / kStagedColumns;
-        const int column = first_column + thread % kStagedColumns;
-        if (center < kClusters && column < kColumns) {
-          double& sum = partial[center * kColumns + column];
-          sum = (start == first_start ? 0.0 : sum) +
-                column_sum(class_weights[center - first_center], columns, column,
-                           sample.parameters_of(center));
-        }
-        __syncthreads();
-      }
+  for (Index start = Index{blockIdx.x} * kThreads; start < count; start += item_stride()) {
+    const int samples = static_cast<int>(min(count - start, Index{kThreads}));
+    const Value* rows = values + start * kChannels;
+    // Threads past the end must reach the barriers too.
+    const float weight = thread >= samples ? 0.0f : WEIGHTED ? weights[start + thread] : 1.0f;
+    float own;
+    if constexpr (Rule::kIsHard) {
+      own = add_hard(stage, *table, rows, samples, weight, partial);
+    } else {
+      float* waiting = spilled + Index{blockIdx.x} * kClusters * kThreads + thread;
+      own = add_fuzzy<Rule>(stage, *table, rows, samples, weight, waiting, partial);
     }
+    if (thread < samples) objective += own;
   }
 
   objective = warp_sum(objective);

@@ -60,6 +60,12 @@ struct Nearest {
     index = distance < nearest ? splat<Lane>(static_cast<float>(center)) : index;
     nearest = center == 0 ? distance : lesser(distance, nearest);
   }
+  template <class Team>
+  PER_SAMPLE void pool_observed() {
+    const Lane own = nearest;
+    nearest = Team::least(own);
+    index = Team::is_first(own == nearest) && own == nearest ? index : -1.0f;
+  }
   PER_SAMPLE Lane term(Lane, const Constants&) const { return Lane{}; }
   PER_SAMPLE void finish(Lane sample_weight, const Constants&) { weight = sample_weight; }
   PER_SAMPLE Lane class_weight(Lane, int center) const {
@@ -71,19 +77,27 @@ struct Nearest {
 // What `apply_rule` leaves for each class. With nothing kept, the distances are found twice.
 enum class Keep { kNothing, kDistances, kTerms };
 
+struct Alone {
+  static constexpr bool kPools = false;
+};
+
 // Takes the rules of `Count` lanes through their steps:
 //   1. `observe` every distance;
 //   2. unless the rule is hard, `add` every distance, which returns the class's `term`;
 //   3. `finish` with the sample's weight.
 // `distances(visit)` calls visit(distance, center, v) for each class and each lane v. `kept` is
 // classes by `Count`.
-template <Keep What, int Count, class Rule, class Lane, class Distances>
+//
+// A `Team` of GPU threads can share one sample's classes. Each then numbers its own from 0, and
+// after steps 1 and 2 the rule pools what they have found.
+template <Keep What, int Count, class Team = Alone, class Rule, class Lane, class Distances>
 PER_SAMPLE void apply_rule(Rule* __restrict rules, int clusters, Distances distances,
                            const Lane* weights, const Constants constants, Lane* kept = nullptr) {
   distances([&](Lane distance, int center, int v) {
     rules[v].observe(distance, center);
     if constexpr (What != Keep::kNothing && !Rule::kIsHard) kept[center * Count + v] = distance;
   });
+  if constexpr (Team::kPools) rules->template pool_observed<Team>();
   if constexpr (!Rule::kIsHard && What == Keep::kNothing) {
     distances([&](Lane distance, int, int v) { rules[v].add(distance, constants); });
   } else if constexpr (!Rule::kIsHard) {
@@ -95,6 +109,7 @@ PER_SAMPLE void apply_rule(Rule* __restrict rules, int clusters, Distances dista
       }
     }
   }
+  if constexpr (Team::kPools && !Rule::kIsHard) rules->template pool_added<Team>();
   EACH_VECTOR (Count) rules[v].finish(weights[v], constants);
 }
 

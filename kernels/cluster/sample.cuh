@@ -48,7 +48,26 @@ struct alignas(16) Table {
   Tile parameters[PARAMETERS][kPaddedClusters / kCenterTile];
   float offset[kChannels];
   float scale[kChannels];
+
+  PER_SAMPLE float parameter(int center, int i) const {
+    return parameters[i][center / kCenterTile].values[center % kCenterTile];
+  }
 };
+
+// `to_feature`, but never fused with what follows: every pass must find the very same distances.
+PER_SAMPLE float feature_of(Value value, float offset, float scale) {
+  return __fmul_rn(static_cast<float>(value) - offset, scale);
+}
+
+// Adds a sample's statistics, times its weight in a class, to that class's sum(column).
+template <class Feature, class Parameter, class Sum>
+PER_SAMPLE void add_statistics(float weight, Feature features, Parameter parameters, Sum sum) {
+#pragma unroll
+  for (int column = 0; column < kColumns - 1; ++column) {
+    sum(column) += weight * Metric::statistic(column, kChannels, features, parameters);
+  }
+  sum(kColumns - 1) += weight;
+}
 
 // Keeps a few channels in registers, and reads many through the cache each time.
 class Sample {
@@ -58,12 +77,6 @@ class Sample {
 #pragma unroll
       for (int channel = 0; channel < kChannels; ++channel) held_[channel] = read(channel);
     }
-  }
-
-  // `to_feature`, but never fused with what follows: every pass must find the very same distances.
-  PER_SAMPLE float read(int channel) const {
-    const float value = static_cast<float>(values_[channel]);
-    return __fmul_rn(value - table_.offset[channel], table_.scale[channel]);
   }
 
   PER_SAMPLE float feature(int channel) const {
@@ -76,9 +89,7 @@ class Sample {
 
   // Returns the function that gives a class's parameter i.
   PER_SAMPLE auto parameters_of(int center) const {
-    return [this, center](int i) {
-      return table_.parameters[i][center / kCenterTile].values[center % kCenterTile];
-    };
+    return [this, center](int i) { return table_.parameter(center, i); };
   }
 
   // Calls visit(distance, center, 0) for the tile of classes that starts at `first`.
@@ -112,6 +123,10 @@ class Sample {
  private:
   static constexpr bool kHeld = kChannels <= 48;
   static constexpr int kChannelUnroll = kHeld ? kChannels : 4;
+
+  PER_SAMPLE float read(int channel) const {
+    return feature_of(values_[channel], table_.offset[channel], table_.scale[channel]);
+  }
 
   template <class AnyRule, class Visit>
   PER_SAMPLE void visit_in_turn(int first, Visit visit) const {

@@ -8,6 +8,12 @@
 #define GPU_UNROLL _Pragma("unroll")
 #define UNROLL GPU_UNROLL
 #define EACH_VECTOR(count) for (int v = 0; v < (count); ++v)
+// Lets a kernel refer to a parameter without copying it. Pascal lacks this.
+#if __CUDA_ARCH__ >= 700
+#define GRID_CONSTANT __grid_constant__
+#else
+#define GRID_CONSTANT
+#endif
 
 namespace {
 
@@ -15,6 +21,7 @@ using Index = long long;
 
 constexpr int kWarp = WARP;
 constexpr int kThreads = THREADS;  // A block's.
+constexpr unsigned kAllLanes = 0xffffffffu;
 
 // The approximate intrinsics are good to about 2 ulp, and up to nine times fewer instructions.
 PER_SAMPLE float lesser(float a, float b) { return fminf(a, b); }
@@ -27,12 +34,13 @@ PER_SAMPLE Index item_stride() { return Index{gridDim.x} * blockDim.x; }
 // A stride through samples' values that keeps a thread to one channel. Threads beyond it are idle.
 PER_SAMPLE Index channel_stride(int channels) { return item_stride() / channels * channels; }
 
-// Every lane of the warp must call it. Lane 0 gets the sum, added in a fixed order.
-template <class Number>
+// Every lane of the warp must call it. The first `Apart` lanes each get the sum over the lanes that
+// are a multiple of that further on, added in a fixed order.
+template <int Apart = 1, class Number>
 PER_SAMPLE Number warp_sum(Number value) {
 #pragma unroll
-  for (int step = kWarp / 2; step > 0; step /= 2) {
-    value += __shfl_down_sync(0xffffffffu, value, step);
+  for (int step = kWarp / 2; step >= Apart; step /= 2) {
+    value += __shfl_down_sync(kAllLanes, value, step);
   }
   return value;
 }

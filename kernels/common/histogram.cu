@@ -67,10 +67,10 @@ extern "C" __global__ void list_keys(const Count* __restrict__ counts, unsigned*
     // A photo leaves most stretches empty.
     Count any = 0;
     for (unsigned key = first; key < end; key += kWarp) any |= counts[key];
-    const bool is_used = __any_sync(0xffffffffu, any != 0);
+    const bool is_used = __any_sync(kAllLanes, any != 0);
     for (unsigned key = first; is_used && key < end; key += kWarp) {
       const Count count = counts[key];
-      const unsigned present = __ballot_sync(0xffffffffu, count != 0);
+      const unsigned present = __ballot_sync(kAllLanes, count != 0);
       if (pixels != nullptr && count != 0) {
         const unsigned own = place + __popc(present & ((1u << lane) - 1));
         unpack_key<CHANNELS>(key, pixels + own * CHANNELS);

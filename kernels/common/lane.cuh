@@ -1,4 +1,4 @@
-// The lane of the device being compiled for: one float under nvcc, a SIMD vector on the CPU.
+// The lane of the device being compiled for: one float on the GPU, a SIMD vector on the CPU.
 //
 // Maths that both back ends share is written for any lane. Each device gives it PER_SAMPLE,
 // `Index`, `lesser`, `reciprocal`, `log_2` and `exp_2`.

@@ -1,8 +1,6 @@
 // The maths of one row of values in the image's own type: its key, hash, bounds and moments.
 #pragma once
 
-#include <string.h>
-
 #include "lane.cuh"
 
 namespace {

@@ -4,8 +4,6 @@
 //   Hash sampling: row x goes to bucket hash(x) mod B, which keeps its count and its least rank.
 //
 // Compiled with VALUE and CHANNELS. Integer atomics give the same result in any order.
-#include <type_traits>
-
 #include "gpu.cuh"
 #include "rows.cuh"
 
@@ -16,13 +14,15 @@ constexpr int kChannels = CHANNELS;
 constexpr int kBuckets = HASH_BUCKETS;
 
 // Integers that sort as the values do, with a NaN beyond the infinity of its sign.
-PER_SAMPLE int ordered(Value value) {
-  if constexpr (std::is_floating_point_v<Value>) {
-    const int bits = __float_as_int(value);
-    return bits < 0 ? bits ^ 0x7fffffff : bits;
-  } else {
-    return value;
-  }
+template <class Number>
+PER_SAMPLE int ordered(Number value) {
+  return value;
+}
+
+template <>
+[[maybe_unused]] PER_SAMPLE int ordered(float value) {
+  const int bits = __float_as_int(value);
+  return bits < 0 ? bits ^ 0x7fffffff : bits;
 }
 
 }  // namespace

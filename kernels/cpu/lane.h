@@ -3,6 +3,8 @@
 // Everything has internal linkage, or the linker could hand AVX-512 code to the baseline.
 #pragma once
 
+#include <string.h>
+
 #include <cstdint>
 
 #if defined(__SSE2__)

@@ -8,8 +8,6 @@
 // sites can be taken in any order.
 #pragma once
 
-#include <type_traits>
-
 #include "constants.h"
 #include "sites.cuh"
 
@@ -45,7 +43,7 @@ struct Stencil {
   template <class Value>
   PER_SAMPLE auto weighted_sum(const Value* site) const {
     decltype(load(site)) sum{};
-    using Weight = std::conditional_t<std::is_integral_v<Value>, int, float>;
+    using Weight = decltype(Value{} * 1);  // int or float
     visit_pairs([&](Index offset, int weight) {
       sum += (load(site + offset) + load(site - offset)) * static_cast<Weight>(weight);
     });

@@ -98,14 +98,6 @@ kept = fcmseg.backends.choose_backend("cuda").store.upload(numpy.ones(9_000_000)
     assert run.stderr == ""
 
 
-def test_a_toolkit_newer_than_the_driver_is_named(cuda, tmp_path):
-    (tmp_path / "nvcc").write_text("#!/bin/sh\necho 'Cuda compilation tools, release 99.1'\n")
-    (tmp_path / "nvcc").chmod(0o755)
-    said = run_script("segment()", PATH=str(tmp_path)).stdout
-    assert said.startswith("cpu")
-    assert "nvcc is from CUDA 99, but the driver" in said
-
-
 def test_a_pycuda_that_cannot_be_loaded_hands_auto_to_the_cpu(cuda, tmp_path):
     (tmp_path / "pycuda.py").write_text("raise ImportError('undefined symbol: cuCtxCreate_v4')")
     said = run_script("segment()", PYTHONPATH=str(tmp_path)).stdout

@@ -13,10 +13,10 @@ from tests.data import ROOT
 CHECK = """
 import pathlib, sys
 from fcmseg.backends import choose_backend
-from fcmseg.backends.cuda import kernels
+from fcmseg.backends.cuda import cubins
 from tests.backends.test_passes import check_sums, make_case
 
-kernels.kernel_folder = lambda: pathlib.Path(sys.argv[1])
+cubins.kernel_folder = lambda: pathlib.Path(sys.argv[1])
 for count in 1023, 4099:
     check_sums(choose_backend("cuda", 1), *make_case(count, 3, 8), 2.0)
 """

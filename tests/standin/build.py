@@ -1,8 +1,9 @@
-"""Builds the stand-in's driver, header and nvcc, once for each version of their sources."""
+"""Builds the stand-in's driver, header and NVRTC, once for each version of their sources."""
 
 import fcntl
 import hashlib
 import importlib.util
+import json
 import re
 import shlex
 import shutil
@@ -10,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.standin import nvcc
+from tests.standin import compiler
 
 SOURCES = Path(__file__).resolve().parent
 BUILD = SOURCES.parent.parent / "build" / "standin"
@@ -19,7 +20,6 @@ DRIVER_FLAGS = [
     "-Wno-deprecated-declarations",
     "-fcf-protection=none",  # A shadow stack would forbid the fibers' jumps.
     "-fno-semantic-interposition",
-    "-Wl,-soname,libcuda.so.1",
 ]
 
 
@@ -29,32 +29,34 @@ def pycuda_extension():
     return package and next(Path(package.origin).parent.glob("_driver*.so"), None)
 
 
-def build(real_nvcc):
-    """The folder that holds bin/nvcc and lib/libcuda.so.1."""
+def cuda_header():
+    """The cuda.h of NVIDIA's wheel, or None."""
+    package = importlib.util.find_spec("nvidia")
+    roots = package.submodule_search_locations if package else []
+    return next((path for root in roots for path in Path(root).glob("*/include/cuda.h")), None)
+
+
+def build():
+    """The folder that holds lib/libcuda.so.1, and an NVRTC for each mode of compiler.py."""
     home = BUILD / _fingerprint()
     home.mkdir(parents=True, exist_ok=True)
     with (home / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (home / "bin/nvcc").exists():
-            _build_driver(home, _toolkit_headers(real_nvcc, home))
+        if not (home / "built").exists():
+            _build_driver(home, cuda_header().parent)
             _precompile_header(home)
-            _write_nvcc(home)
+            for mode in "plain", "sanitize":
+                _build_nvrtc(home, mode)
+            (home / "built").touch()
     return home
 
 
 def _fingerprint():
-    sources = [*SOURCES.glob("driver/*"), *SOURCES.glob("include/*"), SOURCES / "nvcc.py"]
+    sources = [*SOURCES.glob("driver/*"), *SOURCES.glob("include/*"), *SOURCES.glob("*.cpp")]
     digest = hashlib.sha256(f"{sys.executable} {SOURCES}".encode())
-    for path in [*sorted(sources), Path(__file__), pycuda_extension()]:
+    for path in [*sorted(sources), Path(__file__), Path(compiler.__file__), pycuda_extension()]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
-
-
-def _toolkit_headers(real_nvcc, home):
-    probe = home / "probe.cu"
-    probe.write_text("#include <cuda.h>\n")
-    headers = subprocess.check_output([real_nvcc, "-M", probe], text=True)
-    return re.search(r"(\S+)/cuda\.h\b", headers)[1]
 
 
 def _stubs():
@@ -66,28 +68,26 @@ def _stubs():
     )
 
 
-def _build_driver(home, toolkit_headers):
+def _build_driver(home, headers):
     (home / "lib").mkdir(exist_ok=True)
     (home / "stubs.c").write_text(_stubs())
     # As one unit, the standard headers are parsed once.
     parts = sorted(SOURCES.glob("driver/*.cpp"))
     (home / "driver.cpp").write_text("".join(f'#include "{part}"\n' for part in parts))
     subprocess.run(["gcc", "-fPIC", "-c", "stubs.c"], cwd=home, check=True)
-    inputs = ["-isystem", toolkit_headers, "driver.cpp", "stubs.o", "-ldl", "-pthread"]
+    inputs = ["-isystem", headers, "driver.cpp", "stubs.o", "-ldl", "-pthread"]
+    inputs += ["-Wl,-soname,libcuda.so.1"]
     subprocess.run(["g++", *DRIVER_FLAGS, *inputs, "-o", "lib/libcuda.so.1"], cwd=home, check=True)
 
 
 def _precompile_header(home):
     shutil.copytree(SOURCES / "include", home / "include", dirs_exist_ok=True)
     subprocess.run(
-        ["g++", *nvcc.FLAGS, "-w", "-xc++-header", home / "include/device.h"], check=True
+        ["g++", *compiler.FLAGS, "-w", "-xc++-header", home / "include/device.h"], check=True
     )
 
 
-def _write_nvcc(home):
-    command = shlex.join([sys.executable, "-I", "-S", str(SOURCES / "nvcc.py"), str(home)])
-    draft = home / "nvcc"
-    draft.write_text(f'#!/bin/sh\nexec {command} "$@"\n')
-    draft.chmod(0o755)
-    (home / "bin").mkdir(exist_ok=True)
-    draft.rename(home / "bin/nvcc")
+def _build_nvrtc(home, mode):
+    command = shlex.join([sys.executable, "-I", "-S", compiler.__file__, str(home), mode])
+    inputs = [f"-DCOMMAND={json.dumps(command, ensure_ascii=False)}", SOURCES / "nvrtc.cpp"]
+    subprocess.run(["g++", *DRIVER_FLAGS, *inputs, "-o", f"{mode}.so"], cwd=home, check=True)

@@ -12,6 +12,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from fcmseg.backends.cuda.nvrtc import compiled
+from tests import standin
 from tests.data import ROOT
 
 PROBES = Path(__file__).with_name("probes.cu")
@@ -29,24 +31,20 @@ def driver(standin_only):
     context.detach()
 
 
-def load_probes(driver, folder, sanitize):
-    cubin = folder / "probes.cubin"
-    subprocess.run(
-        ["nvcc", "--cubin", "-arch=sm_75", "-O3", "-ftz=true", "-DEXTRA=0", "-o", cubin, PROBES],
-        env={**os.environ, "FCMSEG_STANDIN_SANITIZE": sanitize},
-        check=True,
-    )
-    return driver.module_from_buffer(cubin.read_bytes())
+def load_probes(driver, sanitize):
+    options = ["-arch=sm_75", "-ftz=true", "-DEXTRA=0"]
+    with compiled(standin.nvrtc(sanitize), PROBES, options) as program:
+        return driver.module_from_buffer(program.part("CUBIN"))
 
 
 @pytest.fixture(scope="module")
-def plain(driver, tmp_path_factory):
-    return load_probes(driver, tmp_path_factory.mktemp("plain"), "0")
+def plain(driver):
+    return load_probes(driver, sanitize=False)
 
 
 @pytest.fixture(scope="module")
-def sanitized(driver, tmp_path_factory):
-    return load_probes(driver, tmp_path_factory.mktemp("sanitized"), "1")
+def sanitized(driver):
+    return load_probes(driver, sanitize=True)
 
 
 @pytest.fixture

@@ -32,7 +32,7 @@ class CudaBackend(HostSweeps):
         super().__init__(threads)
         self.gpu = open_gpu(index)
         self.store = Store(self.gpu, threads)
-        self.name = f"cuda:{index} ({self.gpu.name})"
+        self.name = f"cuda:{index} ({self.gpu.card.name})"
 
     def load(self, points: Points) -> CudaPoints:
         return CudaPoints(points, self.store)

@@ -13,8 +13,11 @@ from typing import Any
 import numpy as np
 import pycuda.driver as cuda
 
+from fcmseg import driver
 from fcmseg.arrays import Array
-from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel, cubin
+from fcmseg.backends.cuda import nvrtc
+from fcmseg.backends.cuda.cubins import cubin
+from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel
 from fcmseg.errors import DeviceError
 from fcmseg.threads import FORK_LOCK, Threads, blocks, round_up, split
 
@@ -42,10 +45,9 @@ class Gpu:
     """A card and its context. Its methods may be called only inside `active()`."""
 
     def __init__(self, index: int) -> None:
-        cuda.init()
+        self.index, self.card = index, driver.cards()[index]
+        self.compiler = nvrtc.library_for(self.card)
         self.device = cuda.Device(index)
-        self.name: str = self.device.name()
-        self.architecture = "sm_{}{}".format(*self.device.compute_capability())
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.transfers = Transfers()
         # The primary context is the one that CuPy and PyTorch share.
@@ -89,8 +91,9 @@ class Gpu:
         if kernel not in self._functions:
             unit = kernel.source, kernel.constants
             if unit not in self._modules:
-                code = cubin(kernel, self.architecture)
-                self._modules[unit] = cuda.module_from_buffer(code)
+                with _remembered((self.index, unit)):
+                    code = cubin(kernel, self.card.capability, self.compiler)
+                    self._modules[unit] = cuda.module_from_buffer(code)
             function = self._modules[unit].get_function(kernel.name)
             self._functions[kernel] = function.prepare(kernel.parameters)
         return self._functions[kernel]
@@ -138,8 +141,8 @@ class Gpu:
     def copy(self, target: Memory, source: Memory) -> None:
         cuda.memcpy_dtod_async(int(target), int(source), source.size)
 
-    def clear(self, memory: Memory) -> None:
-        cuda.memset_d8(int(memory), 0, memory.size)
+    def clear(self, memory: Memory, size: int | None = None) -> None:
+        cuda.memset_d8(int(memory), 0, size or memory.size)
 
     def peak_instructions(self) -> float:
         """Return the thread instructions that the card can issue a second, at four warps an SM."""
@@ -176,12 +179,26 @@ class Gpu:
 
 
 _gpu_at = cache(Gpu)
+_failures: dict[object, str] = {}
 
 
 def open_gpu(index: int) -> Gpu:
     """Return the process's one `Gpu` with this index, opening it on first use."""
-    with FORK_LOCK, _as_device_error():
+    with FORK_LOCK, _remembered(index):
         return _gpu_at(index)
+
+
+@contextmanager
+def _remembered(task: object) -> Iterator[None]:
+    """Raise the error that a task has met before, so that a batch does not wait for each repeat."""
+    if task in _failures:
+        raise DeviceError(_failures[task])
+    try:
+        with _as_device_error():
+            yield
+    except DeviceError as error:
+        _failures[task] = str(error)
+        raise
 
 
 class Transfers:

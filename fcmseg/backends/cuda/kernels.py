@@ -1,27 +1,17 @@
-"""Every kernel's file, parameters and compile-time constants, and their compiling and caching."""
+"""Every kernel's file, parameters and compile-time constants."""
 
-import hashlib
-import os
-import subprocess
-import tempfile
-from contextlib import suppress
-from functools import cache
-from importlib.resources import files
-from pathlib import Path
-from typing import NamedTuple
+import math
+from typing import Literal, NamedTuple
 
 import numpy as np
-import platformdirs
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends._native import RULE_CONSTANTS
-from fcmseg.backends.cuda import probe
 from fcmseg.backends.protocol import Points, RuleKernel, label_dtype
-from fcmseg.errors import DeviceError
 from fcmseg.threads import round_up
 
 THREADS, WARP = 128, 32
-CENTER_TILE, SAMPLE_GROUP = 8, 4
+CENTER_TILE, SAMPLE_GROUP, MAX_RUN = 8, 4, 512
 KEY_STRETCH, HASH_BUCKETS, MOMENT_CLASSES = 256, 8192, 8
 # Every kernel is compiled with these, so that the kernels' files repeat none of them.
 SHARED_CONSTANTS = {
@@ -32,11 +22,18 @@ SHARED_CONSTANTS = {
     "KEY_STRETCH": KEY_STRETCH,  # the keys that a warp lists
     "HASH_BUCKETS": HASH_BUCKETS,
     "MOMENT_CLASSES": MOMENT_CLASSES,  # the classes that one launch measures
+    "MAX_RUN": MAX_RUN,  # the samples that a thread adds in float32, which is still accurate
     "RULE_CONSTANTS": RULE_CONSTANTS,
 }
 # More sums than this a thread would spill from registers, or overflow shared memory.
 MAX_THREAD_SUMS = 88
-FLAGS = ("--cubin", "-std=c++17", "-O3", "-ftz=true")
+# A stripe's classes take the first so many registers if they can, which leaves room for more warps.
+STRIPE_REGISTERS, MAX_STRIPE_REGISTERS = 104, 184
+# From so many channels on, a pass is two matrix products over panels of at most so many classes.
+MIN_TILED_CHANNELS, MAX_PANEL = 17, 64
+# The sums that a thread holds in the second product.
+MAX_PATCH_SUMS = 112
+FLAGS = ("-std=c++17", "-ftz=true", "-default-device")
 VALUE_TYPES = {
     "uint8": "unsigned char",
     "uint16": "unsigned short",
@@ -53,9 +50,18 @@ class Kernel(NamedTuple):
     parameters: str  # in the notation of the struct module
     constants: tuple[tuple[str, object], ...] = ()
 
-    def nvcc_options(self, architecture: str) -> list[str]:
+    def options(self, capability: int) -> list[str]:
+        """Return what NVRTC compiles the file with, for cards of this compute capability."""
         constants = SHARED_CONSTANTS | dict(self.constants)
-        return [*FLAGS, f"-arch={architecture}", *(f"-D{k}={v}" for k, v in constants.items())]
+        return [*FLAGS, f"-arch=sm_{capability}", *(f"-D{k}={v}" for k, v in constants.items())]
+
+
+class Stripes(NamedTuple):
+    """A team of `lanes` threads holds a panel of the classes, and each thread a `stripe` of it."""
+
+    lanes: int
+    stripe: int
+    panels: int
 
 
 class Shape(NamedTuple):
@@ -68,8 +74,28 @@ class Shape(NamedTuple):
     rule: RuleKernel
 
     @property
-    def fits_registers(self) -> bool:
-        return self.clusters * self.rule.columns <= MAX_THREAD_SUMS
+    def layout(self) -> Literal["registers", "striped", "tiled"]:
+        """Which kernel of the fused pass suits the shape."""
+        if self.clusters * self.rule.columns <= MAX_THREAD_SUMS:
+            return "registers"
+        has_matrix = self.parameters > self.channels
+        is_narrow = self.channels < MIN_TILED_CHANNELS and self.stripes.panels <= 2
+        return "striped" if has_matrix or is_narrow else "tiled"
+
+    @property
+    def stripes(self) -> Stripes:
+        """How the striped kernel shares the classes out: among as few threads as can hold them."""
+        registers = self.parameters + self.rule.columns + 1
+        panels = math.ceil(self.clusters / (WARP * max(MAX_STRIPE_REGISTERS // registers, 1)))
+        threads = math.ceil(self.clusters / max(STRIPE_REGISTERS // registers, 1))
+        lanes = min(1 << (threads - 1).bit_length(), WARP)
+        return Stripes(lanes, math.ceil(self.clusters / (lanes * panels)), panels)
+
+    @property
+    def panel(self) -> int:
+        """The classes that the tiled kernels take at once."""
+        panels = math.ceil(self.clusters / MAX_PANEL)
+        return round_up(math.ceil(self.clusters / panels), CENTER_TILE)
 
     @property
     def table_floats(self) -> int:
@@ -87,18 +113,44 @@ class Shape(NamedTuple):
 
     def membership_sums(self, weighted: bool) -> Kernel:
         """Return the kernel of the fused pass. For small shapes it takes the table by value."""
-        if self.fits_registers:
+        more = {"WEIGHTED": int(weighted)}
+        if self.layout == "registers":
             entry = "membership.cu", "membership_sums", f"{4 * self.table_floats}sPPqP"
+        elif self.layout == "striped":
+            entry = "membership_striped.cu", "striped_membership_sums", "PPPqP"
+            more |= zip(("LANES", "STRIPE", "PANELS"), self.stripes, strict=True)
+            more |= {"MIN_BLOCKS": 3, "STEP_UNROLL": 2}
         else:
-            entry = "membership_tiled.cu", "tiled_membership_sums", "PPPqP"
-        return self._kernel(*entry, WEIGHTED=int(weighted))
+            entry = "membership_tiled.cu", "tiled_membership_sums", "PPPqPP"
+            classes, columns = self._patch()
+            more |= {"PANEL": self.panel, "PATCH_CLASSES": classes, "PATCH_COLUMNS": columns}
+            more |= {"MIN_BLOCKS": 2, "CHANNEL_UNROLL": 4, "RUN_UNROLL": 1}
+        return self._kernel(*entry, **more)
 
     def label_samples(self) -> Kernel:
         label = VALUE_TYPES[label_dtype(self.clusters).name]
-        return self._kernel("label.cu", "label_samples", "PPqP", LABEL=label)
+        if self.channels < MIN_TILED_CHANNELS:
+            return self._kernel("label.cu", "label_samples", "PPqP", LABEL=label)
+        entry = "label_tiled.cu", "tiled_label_samples", "PPqP"
+        return self._kernel(*entry, LABEL=label, PANEL=self.panel, CHANNEL_UNROLL=4)
 
     def map_memberships(self) -> Kernel:
         return self._kernel("membership_map.cu", "map_memberships", "PPqP")
+
+    def _patch(self) -> tuple[int, int]:
+        """Return the classes and columns of a thread's sums that take the fewest instructions."""
+
+        def instructions(patch: tuple[int, int]) -> float:
+            classes, columns = patch
+            patches = self.panel // classes * math.ceil(self.rule.columns / (WARP * columns))
+            # A feature takes three instructions to load, and four weights take one.
+            return math.ceil(patches * WARP / THREADS) * (classes * (columns + 0.25) + 3 * columns)
+
+        rows = [size for size in range(2, 33) if self.panel % size == 0]
+        patches = [(size, columns) for size in rows for columns in range(1, 8)]
+        return min(
+            (each for each in patches if math.prod(each) <= MAX_PATCH_SUMS), key=instructions
+        )
 
     def _kernel(self, file: str, name: str, parameters: str, **more: object) -> Kernel:
         rule = {"RULE": self.rule.name, "COLUMNS": self.rule.columns, "PARAMETERS": self.parameters}
@@ -145,47 +197,3 @@ def spatial_update(argument_bytes: int, clusters: int) -> Kernel:
 
 def _for_rows(dtype: str, channels: int, **more: object) -> tuple[tuple[str, object], ...]:
     return ("VALUE", VALUE_TYPES[dtype]), ("CHANNELS", channels), *more.items()
-
-
-def kernel_folder() -> Path:
-    return Path(str(files("fcmseg") / "kernels"))
-
-
-def cubin(kernel: Kernel, architecture: str) -> bytes:
-    """Return the machine code of a kernel's file, from the cache if it has been compiled before."""
-    source, options = kernel.source, kernel.nvcc_options(architecture)
-    nvcc = str(probe.nvcc())
-    identity = repr((source, options, nvcc, probe.version(nvcc), _sources_digest(kernel_folder())))
-    folder = Path(os.environ.get("FCMSEG_CACHE") or platformdirs.user_cache_dir("fcmseg"))
-    entry = folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:32]}.cubin"
-    with suppress(OSError):
-        return entry.read_bytes()
-    code = compile_file(kernel_folder() / source, options)
-    # An unwritable cache only costs the next run a compile.
-    with suppress(OSError):
-        folder.mkdir(parents=True, exist_ok=True)
-        # It is written by rename, so that another process never reads half of it.
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            Path(scratch, entry.name).write_bytes(code)
-            Path(scratch, entry.name).replace(entry)
-    return code
-
-
-def compile_file(source: Path, options: list[str]) -> bytes:
-    """Return the machine code that nvcc makes of a file, or raise DeviceError."""
-    with tempfile.TemporaryDirectory() as scratch:
-        target = Path(scratch, "kernel.cubin")
-        command = [str(probe.nvcc()), *options, "-o", str(target), str(source)]
-        run = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if run.returncode != 0:
-            raise DeviceError(
-                f"nvcc could not compile {source.name}: {run.stderr.strip()[:600]}\n"
-                "Check that the toolkit supports this GPU and the installed C++ compiler."
-            )
-        return target.read_bytes()
-
-
-@cache
-def _sources_digest(folder: Path) -> str:
-    paths = sorted(path for path in folder.rglob("*.*") if path.parent.name != "cpu")
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -8,14 +8,14 @@ import pycuda.driver as cuda
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends.cuda.gpu import Memory
-from fcmseg.backends.cuda.kernels import THREADS, Kernel, Shape
+from fcmseg.backends.cuda.kernels import MAX_RUN, THREADS, WARP, Kernel, Shape
 from fcmseg.backends.cuda.store import Store
 from fcmseg.backends.protocol import Points, RuleKernel, label_dtype
 from fcmseg.threads import blocks
 
-# A thread adds so many samples in float32: enough to hide the reduction, and still accurate.
-MIN_RUN, MAX_RUN = 8, 512
-MAX_PARTIAL_BYTES = 64 << 20
+# A thread adds so many samples at least, which hides the reduction.
+MIN_RUN = 8
+MAX_PARTIAL_BYTES = 256 << 20
 
 
 class Piece(NamedTuple):
@@ -95,24 +95,40 @@ class CudaPoints:
         slots = rule.slots(shape.clusters)
         table = shape.table(self._points, parameters)
         kernel = shape.membership_sums(weighted=piece.weights != 0)
-        grid = self._sum_blocks(kernel, piece.size, shape, slots)
-        partials = self._buffer("partials", 8 * slots * grid)
-        totals = self._buffer("totals", 8 * slots)
-        passed = table.tobytes() if shape.fits_registers else self._upload("table", table)
-        self._gpu.launch(kernel, grid, passed, piece.values, piece.weights, piece.size, partials)
-        self._gpu.add_partials(partials, grid, slots, totals)
+        grid, rows = self._grid(kernel, piece.size, shape, slots)
+        partials, totals = (
+            self._buffer("partials", 8 * slots * rows),
+            self._buffer("totals", 8 * slots),
+        )
+        arguments: list[object] = [piece.values, piece.weights, piece.size, partials]
+        if shape.layout == "tiled":
+            spills = shape.clusters > shape.panel and rule.name != "hard"
+            arguments += [self._buffer("spilled", 4 * shape.clusters * THREADS * grid * spills)]
+        if shape.layout == "registers":
+            self._gpu.launch(kernel, grid, table.tobytes(), *arguments)
+        else:
+            self._gpu.clear(partials, 8 * slots * rows)
+            self._gpu.launch(kernel, grid, self._upload("table", table), *arguments)
+        self._gpu.add_partials(partials, rows, slots, totals)
         return totals
 
     def upload_table(self, rule: RuleKernel, parameters: Floats) -> Memory:
         table = self.shape(rule, parameters).table(self._points, parameters)
         return self._upload("table", table)
 
-    def _sum_blocks(self, kernel: Kernel, size: int, shape: Shape, slots: int) -> int:
-        """Return the grid of the fused pass."""
-        if shape.fits_registers:
-            waves = -(-size // (self._gpu.wave(kernel) * THREADS * MAX_RUN))
-            return self._gpu.blocks_for(kernel, size // MIN_RUN, waves)
-        return min(self._gpu.blocks_for(kernel, size), max(1, MAX_PARTIAL_BYTES // (8 * slots)))
+    def _grid(self, kernel: Kernel, size: int, shape: Shape, slots: int) -> tuple[int, int]:
+        """Return the blocks of the fused pass, and the rows of partial sums that they write."""
+        gpu, most = self._gpu, MAX_PARTIAL_BYTES // (8 * slots)
+        if shape.layout == "registers":
+            waves = -(-size // (gpu.wave(kernel) * THREADS * MAX_RUN))
+            grid = gpu.blocks_for(kernel, size // MIN_RUN, waves)
+            return grid, grid
+        if shape.layout == "tiled":
+            grid = max(1, min(gpu.blocks_for(kernel, size), most))
+            return grid, grid
+        panels, warps = shape.stripes.panels, THREADS // WARP
+        each = max(1, min(gpu.blocks_for(kernel, size * panels) // panels, most // warps))
+        return each * panels, each * warps
 
     def _fill(self, result: Array, kernel: Kernel, rule: RuleKernel, parameters: Floats) -> Array:
         """Return `result`, once a kernel has written a row of it for each sample."""

@@ -71,6 +71,14 @@ struct Rule {
     total += likelihood;
     return likelihood;
   }
+  template <class Team>
+  PER_SAMPLE void pool_observed() {
+    nearest = Team::least(nearest);
+  }
+  template <class Team>
+  PER_SAMPLE void pool_added() {
+    total = Team::sum(total);
+  }
   PER_SAMPLE void finish(Lane sample_weight, const Constants&) {
     weight = sample_weight;
     normaliser = weight * reciprocal(total);

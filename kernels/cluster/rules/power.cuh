@@ -41,6 +41,15 @@ struct Rule {
     ones += distance > nearest ? Lane{} : splat<Lane>(1.0f);
     return share * ratio(distance);
   }
+  template <class Team>
+  PER_SAMPLE void pool_observed() {
+    nearest = Team::least(nearest);
+  }
+  template <class Team>
+  PER_SAMPLE void pool_added() {
+    total = Team::sum(total);
+    ones = Team::sum(ones);
+  }
   PER_SAMPLE void finish(Lane weight, const Constants& constants) {
     total += ones;
     normaliser = weight * exp_2(constants.values[kGain] - log_2(total) * constants.values[kM]);

@@ -23,6 +23,12 @@ struct Rule {
     total += closeness;
     return closeness;
   }
+  template <class Team>
+  PER_SAMPLE void pool_observed() {}
+  template <class Team>
+  PER_SAMPLE void pool_added() {
+    total = Team::sum(total);
+  }
   PER_SAMPLE void finish(Lane sample_weight, const Constants&) {
     inverse_total = reciprocal(total);
     weight = sample_weight;

@@ -148,6 +148,15 @@ CUresult cuMemFree(CUdeviceptr pointer) {
   });
 }
 
+CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr pointer) {
+  return serve([&] {
+    require(attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CUDA_ERROR_NOT_SUPPORTED,
+            "the stand-in lacks this attribute");
+    on_device(pointer, 1);
+    *static_cast<int*>(value) = 0;
+  });
+}
+
 CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
   return serve_in_context([&] {
     *address = std::malloc(bytes);

@@ -128,7 +128,7 @@ CUresult cuModuleLoadDataEx(CUmodule* module, const void* image, unsigned option
     const auto* header = static_cast<const ElfW(Ehdr)*>(image);
     require(
         !std::strncmp(static_cast<const char*>(image), ELFMAG, SELFMAG) && header->e_type == ET_DYN,
-        CUDA_ERROR_INVALID_IMAGE, "the image was not made by the stand-in nvcc");
+        CUDA_ERROR_INVALID_IMAGE, "the image was not made by the stand-in NVRTC");
     *module = new CUmod_st{open_library(header), thread_local_bytes(header), {}};
   });
 }

@@ -1,4 +1,4 @@
-// CUDA C++ for the host compiler: what nvcc gives every .cu file without being asked.
+// CUDA C++ for the host compiler: what NVRTC gives every .cu file without being asked.
 #pragma once
 
 #include <math.h>
@@ -169,7 +169,7 @@ unsigned __match_any_sync(unsigned mask, T value) {
   return standin::lanes_holding(met, met.values[standin::lane]);
 }
 
-// The stand-in nvcc ends each module with one describe() for each kernel.
+// compiler.py ends each module with one describe() for each kernel.
 
 namespace standin {
 

@@ -1,10 +1,9 @@
-"""The stand-in nvcc: compiles a .cu file into a host library, which the stand-in driver loads.
+"""Compiles a .cu file into a host library, which the stand-in driver loads as its cubin.
 
 It runs as a script, once for each module, so it imports little.
 """
 
 import argparse
-import os
 import re
 import subprocess
 import sys
@@ -34,16 +33,16 @@ KERNEL = re.compile(
 
 
 def parse(arguments):
-    parser = argparse.ArgumentParser(prog="stand-in nvcc", allow_abbrev=False)
-    parser.add_argument("--cubin", "-cubin", action="store_true", required=True)
+    parser = argparse.ArgumentParser(prog="stand-in NVRTC", allow_abbrev=False)
+    parser.add_argument("home", type=Path)
+    parser.add_argument("mode", choices=["plain", "sanitize"])
+    parser.add_argument("source", type=Path)
+    parser.add_argument("output")
     parser.add_argument("-arch", required=True)
     parser.add_argument("-std", choices=["c++17"])
-    parser.add_argument("-O")
     parser.add_argument("-ftz", choices=["true", "false"], default="false")
+    parser.add_argument("-default-device", action="store_true")
     parser.add_argument("-D", action="append", default=[], dest="defines")
-    parser.add_argument("-I", action="append", default=[], dest="includes")
-    parser.add_argument("-o", required=True, dest="output")
-    parser.add_argument("source", type=Path)
     return parser.parse_args(arguments)
 
 
@@ -58,13 +57,13 @@ def describe_kernels(preprocessed, ftz):
         )
 
 
-def compile_module(home, options, sanitize):
+def compile_module(options):
+    home, sanitize = options.home, options.mode == "sanitize"
     compiler = [
         "g++",
         *FLAGS,
         f"-D__CUDA_ARCH__={options.arch.removeprefix('sm_')}0",
         *(f"-D{define}" for define in options.defines),
-        *(f"-I{folder}" for folder in options.includes),
         "-xc++",
     ]
     preprocessed = subprocess.check_output(
@@ -89,19 +88,8 @@ def compile_module(home, options, sanitize):
     )
 
 
-def main(home, arguments):
-    sanitize = os.environ.get("FCMSEG_STANDIN_SANITIZE") == "1"
-    if arguments == ["--version"]:
-        # Caches are keyed on this text, so it names all that changes the output.
-        print("nvcc: stand-in for the host compiler, not NVIDIA's")
-        print(f"Stand-in compilation tools, release 13.0, {home.name}{'-sanitize' * sanitize}")
-        return 0
-    try:
-        compile_module(home, parse(arguments), sanitize)
-    except subprocess.CalledProcessError as error:
-        return error.returncode
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main(Path(sys.argv[1]), sys.argv[2:]))
+    try:
+        compile_module(parse(sys.argv[1:]))
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)
