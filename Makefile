@@ -13,6 +13,7 @@
 # PYTHON=...         The Python to build on (python3).
 # WHEELS=FOLDER      Work offline: use the packages that PYTHON has, and the wheels in FOLDER.
 # PYTEST_ARGS=...    More arguments for pytest.
+# BENCH_ARGS=...     More arguments for `fcmseg bench`.
 
 PYTHON ?= python3
 VENV ?= $(if $(WHEELS),build/offline-venv,.venv)
@@ -95,10 +96,10 @@ test-gpu-plain: $(VENV)/has-tools pycuda
 test-gpu-%: $(VENV)/has-tools pycuda
 	compute-sanitizer --tool $* --error-exitcode 1 --show-backtrace device \
 		--target-processes application-only \
-		$(gpu_pytest) -k cuda $(addprefix tests/backends/test_,passes.py sweeps.py spatial_passes.py)
+		$(gpu_pytest) -k cuda $(addprefix tests/backends/test_,passes.py gaussian_passes.py sweeps.py spatial_passes.py)
 
 bench-gpu: $(VENV)/has-tools pycuda
-	FCMSEG_DEVICE=cuda $(VENV)/bin/fcmseg bench --suite kernels
+	FCMSEG_DEVICE=cuda $(VENV)/bin/fcmseg bench --suite kernels --suite tensors $(BENCH_ARGS)
 
 pycuda: $(VENV)/has-pycuda
 

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fcmseg.arrays import is_on_card
 from fcmseg.errors import OptionError
 from fcmseg.image import (
     ChannelAxis,
@@ -22,6 +23,7 @@ from fcmseg.image import (
 )
 from fcmseg.model import Model
 from fcmseg.options import Options
+from fcmseg.pipeline import card_arrays
 from fcmseg.pipeline.passes import Machine, Raster
 from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.result import Result
@@ -58,7 +60,8 @@ def segment(
     `model`, from an earlier result, is applied without fitting.
     `device` is "auto", "cpu", "cuda" or "cuda:N", and by default $FCMSEG_DEVICE or "auto".
     `options` are the fields of `fcmseg.options.Options`, which are the command's options.
-    A Dask array is fitted chunk by chunk, and gives lazy labels.
+    A Dask array is fitted chunk by chunk, and gives lazy labels. An array on a GPU, such as a CuPy
+    array or a PyTorch tensor, is clustered there, and its labels are of the same kind.
     """
     for late in "numpy.ma", "numpy.random":
         import_name(late)  # or NumPy would import it in mid-fit, where a fork can catch it
@@ -68,6 +71,8 @@ def segment(
         raise OptionError(f'nodata must be a number, "auto" or None, not {nodata!r}.')
     if channel_axis == "auto":
         channel_axis = named_channel_axis([str(name) for name in getattr(array, "dims", ())])
+    given = array
+    array, mask, exclude, train = map(card_arrays.taken, (array, mask, exclude, train))
     if (dask := sys.modules.get("dask.array")) and isinstance(array, dask.Array):
         with FORK_LOCK:
             from fcmseg.pipeline.dask_arrays import as_raster, segment_lazily
@@ -86,7 +91,13 @@ def segment(
     if channel_axis == "auto" and _has_alpha(image.pixels, image, model):
         image = _with_alpha(image)
     image = _with_nodata(Raster.held(image), nodata).header
-    return segment_image(image, settings, model=model, device=device, threads=threads)
+    if not is_on_card(array):
+        return segment_image(image, settings, model=model, device=device, threads=threads)
+    device = card_arrays.device_for(array, device)
+    if device == "cpu":
+        image = replace(image, pixels=np.asarray(image.pixels))
+    result = segment_image(image, settings, model=model, device=device, threads=threads)
+    return replace(result, export=card_arrays.exporter(given, array))
 
 
 def segment_image(

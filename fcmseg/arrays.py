@@ -13,3 +13,8 @@ Random: TypeAlias = "np.random.Generator"
 
 # NumPy is slow along rows this short, so they are taken a channel at a time.
 FEW_CHANNELS = 8
+
+
+def is_on_card(array: object) -> bool:
+    """Return whether an array is a `CardArray`, which lies on a GPU and stands in for NumPy's."""
+    return hasattr(type(array), "__cuda_array_interface__")

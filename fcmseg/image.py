@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fcmseg.arrays import Array, Mask
+from fcmseg.arrays import Array, Mask, is_on_card
 from fcmseg.errors import InputError, OptionError, describe_shape
 from fcmseg.records import record
 
@@ -115,7 +115,7 @@ class Image:
         cls, array: ArrayLike, channel_axis: ChannelAxis = "auto", mask: ArrayLike | None = None
     ) -> Self:
         """Wrap `array` without copying it. What a masked array hides is missing."""
-        pixels = np.asarray(array)
+        pixels = cast(Array, array) if is_on_card(array) else np.asarray(array)
         if pixels.dtype.kind not in "buif":
             raise InputError(f"Pixels must be real numbers, not {pixels.dtype}.")
         if pixels.ndim == 0 or pixels.size == 0:
@@ -144,7 +144,7 @@ def checked_mask(mask: ArrayLike, shape: tuple[int, ...]) -> Mask:
 
 def checked_marks(train: ArrayLike, shape: tuple[int, ...]) -> Array:
     """Return `train` as the marks of an image of this shape. NaN and masked entries mark none."""
-    marks = np.ma.filled(train, 0)
+    marks = np.ma.filled(np.asanyarray(train), 0)
     if marks.shape != shape or marks.dtype.kind not in "buif":
         raise InputError(
             f"train must hold class numbers in the image's shape without its channels, {shape}, "

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
-from fcmseg.backends import host
 from fcmseg.backends.host import has_keys, key_bits, rows_of
 from fcmseg.backends.protocol import label_dtype
 from fcmseg.core.chunks import Chunk
@@ -217,11 +216,11 @@ class Model:
             every = Chunk(rows_of(np.arange(1 << bits), values))
             known = every, self._label_rows(every, workspace)
         if known is not None and bits and (bits <= MAX_LISTED_BITS or self._is_slow(values)):
-            labels = host.look_up(values, known[0].values, known[1], workspace.backend.threads)
+            labels = workspace.backend.look_up(values, known[0].values, known[1])
         else:
             labels = self._label_rows(pixels, workspace)
         if valid is not None:
-            labels *= valid
+            labels = labels * valid
         return labels
 
     def _label_rows(self, rows: Chunk, workspace: Workspace) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, Protocol, cast
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, is_on_card
 from fcmseg.core.measures import Measures
 from fcmseg.core.screen import Findings, stray_note
 from fcmseg.core.solver import least_gap
@@ -54,6 +54,8 @@ class Labelled:
 
     def painted(self, table: Array) -> Array:
         """Return `table[labels]`, where the table has a row for each label from 0."""
+        if is_on_card(self.labels):
+            return cast(Array, cast(Any, self.labels).beside(table)[self.labels])
         labels = self.labels.reshape(-1)
         painted = np.empty((len(labels), table.shape[1]), table.dtype)
         for span in blocks(len(labels), CACHE_VALUES):
@@ -102,6 +104,8 @@ class Result:
     device: str
     seconds: dict[str, float]
     warnings: list[str]
+    # Gives an array with an entry for each pixel in the input's own kind of memory.
+    export: Callable[[Any], Array] = lambda array: array
 
     def __repr__(self) -> str:
         classes = len(self.centers)
@@ -111,7 +115,7 @@ class Result:
     def labels(self) -> Array:
         """The number of each pixel's class, and 0 where it is left out."""
         maps, table = self._maps(), self.model.renumbering
-        return cast(Array, maps.labels if table is None else maps.painted(table[:, None])[..., 0])
+        return self.export(maps.labels if table is None else maps.painted(table[:, None])[..., 0])
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -213,8 +217,9 @@ class Result:
             )
         painted: Array = self._maps().painted(table)
         if (alpha := self.header.alpha) is not None:
-            return np.concatenate([painted, (alpha * (self.labels != 0))[..., np.newaxis]], axis=-1)
-        return self._in_input_layout(painted)
+            shown = alpha * (self._maps().labels != 0)
+            return self.export(np.concatenate([painted, shown[..., np.newaxis]], axis=-1))
+        return self.export(self._in_input_layout(painted))
 
     def corrected(self) -> Array:
         """Return the input as float32 without its bias field, and 0 where it is left out."""
@@ -223,7 +228,7 @@ class Result:
             or (self.model.spatial and self.model.spatial.bias)
         ):
             raise OptionError("A corrected image needs --bias, with --algo sfcm or gmm.")
-        return self._in_input_layout(self._maps().corrected())
+        return self.export(self._in_input_layout(self._maps().corrected()))
 
     @cached_property
     def validity(self) -> dict[str, float | None] | None:
@@ -242,12 +247,12 @@ class Result:
 
     def memberships(self) -> Array:
         """Return float32 memberships, with a last axis of classes that sums to 1 where valid."""
-        return cast(Array, self._fuzzy_maps().memberships())
+        return self.export(self._fuzzy_maps().memberships())
 
     def membership_pieces(self) -> Iterator[Array]:
         """Yield the memberships as (n, c) pieces in pixel order, where the whole is too large."""
         spans = blocks(math.prod(self.header.shape), PIECE_VALUES // len(self.centers))
-        return map(self._fuzzy_maps().memberships_at, spans)
+        return map(self.export, map(self._fuzzy_maps().memberships_at, spans))
 
     def _in_input_layout(self, values: Array) -> Array:
         """Return values whose channels are last with those where the input had them."""

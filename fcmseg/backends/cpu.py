@@ -4,7 +4,6 @@ import os
 import weakref
 from collections.abc import Callable
 from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,7 +11,7 @@ from numpy.typing import DTypeLike
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import _native, host
 from fcmseg.backends.host import HostSweeps, key_bits
-from fcmseg.backends.protocol import Buffer, Points, RuleKernel, label_dtype
+from fcmseg.backends.protocol import Buffer, Grid, Points, RuleKernel, label_dtype
 from fcmseg.errors import DeviceError
 from fcmseg.threads import MAX_SPANS, Threads, split
 
@@ -30,16 +29,6 @@ MIN_HASHED_BYTES = 128
 SPAN_SITES = 1 << 15
 # A spatial pass has more spans than threads, since a mask leaves some with little to do.
 SPANS_PER_THREAD = 4
-
-
-class Grid(NamedTuple):
-    """A grid with `even` cells from `low` along each channel, and `tail` wider ones either side."""
-
-    low: Array  # float32
-    cells_per_unit: float
-    even: int
-    tail: int
-    tail_cells_per_octave: float
 
 
 class CpuBackend(HostSweeps):
@@ -89,6 +78,9 @@ class CpuBackend(HostSweeps):
         end = self.threads.map(write, ranges)[-1]
         return values[:end], counts[:end]
 
+    def cell_sums(self, points: Points, grid: Grid, reach: float) -> Floats:
+        return self.load(points).cell_sums(grid)
+
     def bounds(self, rows: Array) -> Array:
         if rows[0].nbytes < MIN_HASHED_BYTES:
             return super().bounds(rows)
@@ -105,7 +97,7 @@ class CpuPoints:
     """`Loaded` points on the CPU, which stay in the caller's arrays."""
 
     def __init__(self, points: Points, backend: CpuBackend) -> None:
-        self._native = _native.Points(backend.isa, *points)
+        self._native = _native.Points(backend.isa, np.asarray(points.values), *points[1:])
         self._isa, self._threads = backend.isa, backend.threads
         self._count, self._channels = points.values.shape
         self._last_labels: tuple[Array, Array] | None = None  # with the centers that gave them
@@ -146,7 +138,7 @@ class CpuPoints:
 
     def cell_sums(self, grid: Grid) -> Floats:
         """Return the weighted features and the weight in each cell of a grid in feature space."""
-        cells = (grid.even + 2 * grid.tail) ** self._channels
+        cells = grid.cells(self._channels)
         spans = split(self._count, max(1 << 17, 8 * cells), 32) or [slice(0, 0)]
         return self._add(self._native.cell_sums, (cells, self._channels + 1), spans, *grid)
 

@@ -19,6 +19,21 @@ class HostSweeps:
     def __init__(self, threads: Threads) -> None:
         self.threads = threads
 
+    def count_rows(
+        self, rows: Array, valid: Mask | None, limit: int
+    ) -> tuple[Array, Floats] | None:
+        rows, room = np.asarray(rows), min(limit, len(rows))
+        firsts, counts = np.empty(room, np.int64), np.empty(room)
+        found = _native.count_rows(rows, valid, firsts, counts)
+        return None if found < 0 else (rows[firsts[:found]], counts[:found])
+
+    def look_up(self, pixels: Array, values: Array, labels: Array) -> Array:
+        table, found = label_table(values, labels), np.empty(len(pixels), labels.dtype)
+        self.threads.map(
+            lambda span: _native.look_up(pixels[span], table, found[span]), _spans(pixels)
+        )
+        return found
+
     def bounds(self, rows: Array) -> Array:
         return self._bounds(rows, lambda span: bounds(rows[span]))
 
@@ -56,7 +71,8 @@ class HostSweeps:
         def partial(span: slice) -> Floats:
             moments = np.zeros(shape)
             counts = None if weights is None else weights[span]
-            _native.class_moments(rows[span], counts, labels[span], references, scale, moments)
+            values, classes = np.asarray(rows[span]), np.asarray(labels[span])
+            _native.class_moments(values, counts, classes, references, scale, moments)
             return moments
 
         return self.threads.sum(partial, _spans(rows), np.zeros(shape))
@@ -82,7 +98,7 @@ def solid_bounds(upper: Array, lower: Array, columns: int, valid: Mask | None) -
     `upper` and `lower` are the rows of pairs of lines of `columns` pixels. `valid` marks blocks.
     """
     found = np.empty((2, upper.shape[1]), upper.dtype)
-    _native.solid_bounds(upper, lower, columns, valid, found)
+    _native.solid_bounds(np.asarray(upper), np.asarray(lower), columns, valid, found)
     return found
 
 
@@ -93,21 +109,11 @@ def hash_rows(rows: Array) -> Array:
     return hashes
 
 
-def count_rows(rows: Array, valid: Mask | None, limit: int) -> tuple[Array, Floats] | None:
-    """Return the distinct valid rows and their counts, or None as soon as they exceed `limit`."""
-    room = min(limit, len(rows))
-    firsts, counts = np.empty(room, np.int64), np.empty(room)
-    found = _native.count_rows(rows, valid, firsts, counts)
-    return None if found < 0 else (rows[firsts[:found]], counts[:found])
-
-
-def look_up(pixels: Array, values: Array, labels: Array, threads: Threads) -> Array:
-    """Return each pixel's label, given the `labels` of the distinct `values`; 0 for any other."""
-    table = np.zeros(1 << key_bits(pixels), labels.dtype)
+def label_table(values: Array, labels: Array) -> Array:
+    """Return the label for every key, given those of some values, and 0 for the others."""
+    table = np.zeros(1 << key_bits(values), labels.dtype)
     _native.fill_table(values, labels, table)
-    found = np.empty(len(pixels), labels.dtype)
-    threads.map(lambda span: _native.look_up(pixels[span], table, found[span]), _spans(pixels))
-    return found
+    return table
 
 
 def key_bits(rows: Array) -> int:

@@ -36,6 +36,19 @@ class RuleKernel(NamedTuple):
         return clusters * self.columns + 1
 
 
+class Grid(NamedTuple):
+    """A grid with `even` cells from `low` along each channel, and `tail` wider ones either side."""
+
+    low: Array  # float32
+    cells_per_unit: float
+    even: int
+    tail: int
+    tail_cells_per_octave: float
+
+    def cells(self, channels: int) -> int:
+        return int((self.even + 2 * self.tail) ** channels)
+
+
 class Loaded(Protocol):
     """Points on a device. `parameters` has a row for each class, as the kernel reads them."""
 
@@ -98,11 +111,22 @@ class Backend(Protocol):
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
         """Return the distinct valid rows, unsigned and of up to 24 bits, ascending, with counts."""
 
+    def count_rows(
+        self, rows: Array, valid: Mask | None, limit: int
+    ) -> tuple[Array, Floats] | None:
+        """Return the distinct valid rows and their counts, or None if they exceed `limit`."""
+
+    def look_up(self, pixels: Array, values: Array, labels: Array) -> Array:
+        """Return each pixel's label, given those of the distinct `values`; 0 for any other."""
+
+    def cell_sums(self, points: Points, grid: Grid, reach: float) -> Floats:
+        """Return each cell's weighted features and its weight. No feature is beyond `reach`."""
+
     def bounds(self, rows: Array) -> Array:
         """Return (2, d): each channel's least and greatest value. A NaN shows in one at least."""
 
     def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
-        """Return a `BUCKET` for each hash bucket: its total weight, and its row of least rank."""
+        """Return a `BUCKET` for each of 2^k buckets: its weight, and its row of least rank."""
 
     def class_moments(
         self, rows: Array, weights: Floats | None, labels: Array, references: Floats, scale: float

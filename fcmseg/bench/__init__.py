@@ -9,6 +9,7 @@ SUITES = {
     "peers": ("peers:run", "other libraries, where they are installed"),
     "shapes": ("shapes:run", "many classes and many bands, against faiss; takes minutes"),
     "kernels": ("kernels:run", "the GPU against its own limit, CuPy, PyTorch and the CPU"),
+    "tensors": ("tensors:run", "k-means on a tensor on the GPU, against flash-kmeans and others"),
     "scaling": ("scaling:run", "many sizes, kinds of data and options; takes minutes"),
     "targets": ("targets:run", "the project's speed and memory targets; takes minutes"),
 }

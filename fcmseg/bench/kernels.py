@@ -13,6 +13,7 @@ import numpy as np
 
 from fcmseg.api import segment_image
 from fcmseg.arrays import Array
+from fcmseg.backends import open_cuda
 from fcmseg.backends.cuda import cubins, kernels
 from fcmseg.backends.cuda.kernels import Shape
 from fcmseg.backends.protocol import Points, RuleKernel
@@ -22,9 +23,9 @@ from fcmseg.bench.table import Column, Row, Table, Timing
 from fcmseg.bench.timing import Setup, npy_command, stopwatch
 from fcmseg.core.rules import Rule
 from fcmseg.core.rules.fuzzy import FuzzyRule
+from fcmseg.core.rules.gaussian import GaussianRule
 from fcmseg.core.rules.hard import HardRule
-from fcmseg.errors import DeviceError
-from fcmseg.options import Options
+from fcmseg.options import Options, gpu_index
 from fcmseg.threads import Threads
 
 if TYPE_CHECKING:
@@ -38,20 +39,16 @@ Work = tuple[Picture, Options]
 
 ON_GPU = {"seconds": Column("GPU")}
 NOTE = (
-    "The limit is the slower of reading the samples at the copy's rate and issuing the least "
-    "instructions that the pass needs (130 a sample for FCM, 200 for k-means) at the peak clock. "
-    "Peers are timed by the host's clock."
+    "The limit is the slower of reading the samples at the copy's rate, and issuing so many "
+    "instructions a sample at the peak clock: 130 and 200 in the first two shapes, and else "
+    "c (2d + 5), for two matrix products and the rule. Peers are timed by the host's clock."
 )
 PeerPass = Callable[[], Any]  # runs one pass, waits for it, and returns the new centers
 
 
 def run(setup: Setup, samples: int = SAMPLES, volume_side: int = VOLUME_SIDE) -> Iterator[Table]:
-    device = next((name for name in setup.devices if name != "cpu"), None)
-    if device is None:
-        raise DeviceError("--suite kernels needs a GPU. `fcmseg info` tells why none is usable.")
-    from fcmseg.backends.cuda.backend import CudaBackend
-
-    backend = CudaBackend(int(device.partition(":")[2]), Threads())
+    device = setup.gpu("kernels")
+    backend = open_cuda(gpu_index(device), Threads())
     samples = min(samples, backend.store.room() // CARD_BYTES_A_SAMPLE)
     bench = KernelBench(setup, backend, samples)
     yield bench.kernels()
@@ -110,20 +107,40 @@ class Case(NamedTuple):
     channels: int
     clusters: int
     rule: Rule
-    min_instructions: int | None = None  # set for the passes that are compared with peers
+    instructions: int | None = None  # that a sample takes at least
+    has_peers: bool = False
 
     @property
     def centers(self) -> Array:
         return np.random.default_rng(1).random((self.clusters, self.channels), np.float32)
 
+    @property
+    def state(self) -> Array:
+        return self.rule.state(self.centers)
+
+
+def _many(channels: int, clusters: int) -> Case:
+    """Return FCM in a shape whose limit is two matrix products, and five steps for each class."""
+    name = f"FCM, {channels} ch., c = {clusters}"
+    return Case(name, channels, clusters, FuzzyRule(2.0), clusters * (2 * channels + 5))
+
 
 CASES = (
-    Case("FCM, 3 ch., c = 8", 3, 8, FuzzyRule(2.0), 130),
-    Case("k-means, 4 ch., c = 16", 4, 16, HardRule(), 200),
+    Case("FCM, 3 ch., c = 8", 3, 8, FuzzyRule(2.0), 130, has_peers=True),
+    Case("k-means, 4 ch., c = 16", 4, 16, HardRule(), 200, has_peers=True),
+    *(_many(*shape) for shape in ((6, 24), (3, 256), (200, 64))),
     Case("FCM, m = 1.5, 3 ch., c = 8", 3, 8, FuzzyRule(1.5)),
     Case("FCM, 6 ch., c = 8", 6, 8, FuzzyRule(2.0)),
-    Case("FCM, 6 ch., c = 24 (tiled)", 6, 24, FuzzyRule(2.0)),
+    Case("k-means, 200 ch., c = 64", 200, 64, HardRule()),
+    Case(
+        "gmm, 6 ch., c = 8",
+        6,
+        8,
+        GaussianRule(weights=np.ones(8), covariances=np.tile(np.eye(6) / 9, (8, 1, 1))),
+    ),
 )
+# A case of more channels has fewer samples.
+MAX_CHANNELS = 6
 
 
 class KernelBench:
@@ -132,15 +149,14 @@ class KernelBench:
     def __init__(self, setup: Setup, backend: "CudaBackend", samples: int) -> None:
         self._setup, self._backend, self._gpu = setup, backend, backend.gpu
         self._samples = samples
-        max_channels = max(case.channels for case in CASES)
-        self._noise = np.random.default_rng(0).random(samples * max_channels, np.float32)
+        self._noise = np.random.default_rng(0).random(samples * MAX_CHANNELS, np.float32)
 
     def kernels(self) -> Table:
         copy = self._copy()
         bandwidth = copy["gigabytes_a_second"] * 1e9
         rows = [copy, *(row for case in CASES for row in self._passes(case, bandwidth))]
         rows += [*self._maps(), *self._histograms()]
-        title = f"Kernels on {self._gpu.card.name}, {self._samples:,} samples"
+        title = f"Kernels on {self._gpu.card.name}, up to {self._samples:,} samples"
         return Table(title, rows, [NOTE])
 
     def overheads(self) -> Table:
@@ -168,20 +184,24 @@ class KernelBench:
             return self._row("copy on the card", copy, 2 * size) | {"samples_a_second": None}
 
     def _passes(self, case: Case, bandwidth: float) -> Iterator[Row]:
-        points, centers = self._points(case.channels), case.centers
+        points, rule, state = self._points(case.channels), case.rule, case.state
+        samples = len(points.values)
         with closing(self._backend.load(points)) as loaded:
             with self._gpu.active():
                 (piece,) = loaded.pieces()
-                launch = partial(loaded.launch_sums, piece, case.rule.kernel(centers), centers)
-                ours = self._row(case.name, launch, points.values.nbytes)
-            moved = case.rule.step(loaded.sums, centers[np.newaxis]).moved
-        if case.min_instructions is None:
-            yield ours
-            return
-        issuing = case.min_instructions * self._samples / self._gpu.peak_instructions()
-        floor = max(points.values.nbytes / bandwidth, issuing)
-        yield ours | {"share_of_limit": floor / ours["seconds"].median}
-        for name, run in _peer_passes(points.values, centers, case.rule.is_fuzzy):
+                launch = partial(
+                    loaded.launch_sums, piece, rule.kernel(state), rule.parameters(state)
+                )
+                ours = self._row(case.name, launch, points.values.nbytes, samples)
+            moved = rule.step(loaded.sums, state[np.newaxis]).moved
+        if case.instructions:
+            issuing = case.instructions * samples / self._gpu.peak_instructions()
+            floor = max(points.values.nbytes / bandwidth, issuing)
+            ours["share_of_limit"] = floor / ours["seconds"].median
+        yield ours
+        for name, run in (
+            _peer_passes(points.values, state, rule.is_fuzzy) if case.has_peers else ()
+        ):
             run()  # compiling is not part of the pass
             timing, found = self._setup.time(f"{case.name}: {name}", run)
             yield {
@@ -208,7 +228,7 @@ class KernelBench:
 
     def _histograms(self) -> Iterator[Row]:
         noise = (self._noise[: 3 * self._samples] * 256).astype(np.uint8)
-        count_keys, _ = kernels.histogram("uint8", 3)
+        count_keys, _, _ = kernels.histogram("uint8", 3)
         for name, pixels in ("noise", noise), ("flat", np.full_like(noise, 7)):
             with self._gpu.active():
                 rows, counts = self._backend.store.upload(pixels), self._gpu.allocate(8 << 24)
@@ -216,7 +236,9 @@ class KernelBench:
                 launch = partial(self._gpu.launch_over, count_keys, self._samples, *arguments)
                 yield self._row(f"colour histogram, {name}", launch, pixels.nbytes)
 
-    def _row(self, work: str, launch: Callable[[], object], moved_bytes: int) -> Row:
+    def _row(
+        self, work: str, launch: Callable[[], object], moved_bytes: int, samples: int = 0
+    ) -> Row:
         self._setup.announce(work)
 
         def seconds() -> float:
@@ -228,12 +250,13 @@ class KernelBench:
         return {
             "work": work,
             "seconds": timing,
-            "samples_a_second": self._samples / timing.median,
+            "samples_a_second": (samples or self._samples) / timing.median,
             "gigabytes_a_second": moved_bytes / timing.median / 1e9,
         }
 
     def _points(self, channels: int) -> Points:
-        values = self._noise[: self._samples * channels].reshape(-1, channels)
+        samples = min(self._samples, len(self._noise) // channels)
+        values = self._noise[: samples * channels].reshape(-1, channels)
         return Points(values, None, np.zeros(channels, np.float32), np.ones(channels, np.float32))
 
 

@@ -40,6 +40,14 @@ class Setup:
     labelled: tuple[LabelledPicture, ...] = ()  # the user's, if they come with a truth
     announce: Callable[[str], object] = lambda _: None
 
+    def gpu(self, suite: str) -> str:
+        """Return the first GPU, which this suite needs."""
+        if (device := next((name for name in self.devices if name != "cpu"), None)) is None:
+            raise DeviceError(
+                f"--suite {suite} needs a GPU. `fcmseg info` tells why none is usable."
+            )
+        return device
+
     def time(self, doing: str, work: Callable[[], T]) -> tuple[Timing, T]:
         """Time up to `runs` calls after one to warm up, and return the last result too."""
         self.announce(doing)

@@ -12,6 +12,7 @@ from threading import Timer
 
 import click
 
+from fcmseg import driver
 from fcmseg.batch.work import Outcome
 from fcmseg.cli.results import count, print_line, print_result
 from fcmseg.cli.terminal import Printer
@@ -38,12 +39,12 @@ def _writing_results() -> Iterator[None]:
 
 class Display:
     def __init__(
-        self, *, as_json: bool, quiet: int, image_on_stdout: bool, lacks_gpu: bool
+        self, *, as_json: bool, quiet: int, image_on_stdout: bool, seeks_gpu: bool
     ) -> None:
         self.errors = 0
         self._as_json = as_json
         self._quiet = quiet
-        self._why_cpu = ", as no CUDA GPU was found" if lacks_gpu else ""
+        self._seeks_gpu = seeks_gpu
         self._messages = Printer(stderr=True)
         self._results = self._messages if image_on_stdout else Printer()
         self._started = time.perf_counter()
@@ -138,6 +139,10 @@ class Display:
         )
         if self._devices:
             self._messages.say(f"Ran on {' and '.join(self._devices)}{self._why_cpu}")
+
+    @property
+    def _why_cpu(self) -> str:
+        return ", as no CUDA GPU was found" if self._seeks_gpu and not driver.cards() else ""
 
     def _show_success(self, outcome: Outcome) -> None:
         report = outcome.report

@@ -11,7 +11,6 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from fcmseg import driver
 from fcmseg.batch import EXTRAS
 from fcmseg.batch.plan import Plan, StandardInput, make_plan
 from fcmseg.batch.request import STREAM, Reading, Request, Writing, default_budget
@@ -36,9 +35,7 @@ def run(parameters: Parameters) -> bool:
         as_json=parameters["as_json"],
         quiet=parameters["quiet"],
         image_on_stdout=parameters["output"] == STREAM,
-        lacks_gpu=parameters["device"] == "auto"
-        and parameters["scheduler"] is None
-        and not driver.cards(),
+        seeks_gpu=parameters["device"] == "auto" and parameters["scheduler"] is None,
     )
     names = parameters["inputs"]
     try:

@@ -31,6 +31,7 @@ from fcmseg.options import (
     SPACES,
     check_device,
     flag,
+    gpu_index,
 )
 
 # Whether a file can be read is found out when it is read, so that a batch goes on without it.
@@ -275,6 +276,10 @@ def segment(**parameters: Any) -> None:
 
     The exit status is 0, or 1 if any input failed, or 2 for bad usage.
     """
+    if (device := parameters["device"]) != "cpu" and parameters["scheduler"] is None:
+        from fcmseg.driver import start_early
+
+        start_early(gpu_index(device))
     with prompt_exit():
         if not _load_run()(parameters):
             raise SystemExit(1)

@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
         values, dtype = pixels, pixels.dtype
         if dtype.type in STAND_INS or not (dtype.isnative and pixels.flags.aligned):
             values = pixels.astype(STAND_INS.get(dtype.type, dtype.newbyteorder("=")), order="C")
-        values = np.ascontiguousarray(values)
+        values = values if values.flags.c_contiguous else values.copy()
         mask = None if valid is None else np.ascontiguousarray(valid).reshape(-1)
         return cls(values.reshape(-1, pixels.shape[-1]), None, mask)
 

@@ -7,7 +7,6 @@ from functools import partial, reduce
 import numpy as np
 
 from fcmseg.arrays import Array
-from fcmseg.backends import host
 from fcmseg.backends.host import has_keys, key_bits, keys_of, rows_of
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held, Source, merge
@@ -166,7 +165,7 @@ def _tally(backend: Backend, narrow: bool, chunk: Chunk) -> Chunk | None:
     """
     values, weights, valid = chunk
     if not has_keys(values):
-        found = host.count_rows(values, valid, max_sorted_distinct(values.shape[1]))
+        found = backend.count_rows(values, valid, max_sorted_distinct(values.shape[1]))
         return found and merge(Chunk(*found) if weights is None else chunk.compacted())
     if weights is not None and 2 * np.count_nonzero(is_one := weights == 1) > len(weights):
         # Such as a picture's opaque pixels, which are quicker to count than to sort.

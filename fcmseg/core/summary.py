@@ -6,8 +6,8 @@ from functools import partial, reduce
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
-from fcmseg.backends.cpu import CpuBackend, CpuPoints, Grid
-from fcmseg.backends.protocol import RuleKernel
+from fcmseg.backends.cpu import CpuBackend, CpuPoints
+from fcmseg.backends.protocol import Backend, Grid, RuleKernel
 from fcmseg.core.chunks import Chunk, Held, Source
 from fcmseg.core.features import FeatureMap
 from fcmseg.core.samples import Samples
@@ -60,8 +60,8 @@ class Summary:
             return self._thinned(size)
         widening = (count / size) ** (1 / OCCUPANCY_EXPONENTS[channels])
         even = round(space.span / self.cell_width / widening)
-        identity = FeatureMap.identity(channels)
-        coarse = _cell_means(Held([self._chunk()]), identity, space, max(even, 2), self.threads)
+        identity, cpu = FeatureMap.identity(channels), CpuBackend(self.threads)
+        coarse = _cell_means(Held([self._chunk()]), identity, space, max(even, 2), cpu)
         return coarse if len(coarse.weights) >= size / 2 else self._thinned(size)
 
     def _thinned(self, size: int) -> "Summary":
@@ -107,7 +107,7 @@ def summarise(samples: Samples, space: FeatureSpace, size: int) -> Summary:
         even = round(size ** (1 / OCCUPANCY_EXPONENTS[channels]))
         for finer in even, 2 * even:
             if finer**channels <= MAX_CELLS:
-                summary = _cell_means(samples.source, space.map, space, finer, threads)
+                summary = _cell_means(samples.source, space.map, space, finer, samples.backend)
                 if len(summary.weights) >= size / 8:
                     return summary
     draw = samples.draw_of(size)
@@ -115,18 +115,20 @@ def summarise(samples: Samples, space: FeatureSpace, size: int) -> Summary:
 
 
 def _cell_means(
-    source: Source, features: FeatureMap, space: FeatureSpace, even: int, threads: Threads
+    source: Source, features: FeatureMap, space: FeatureSpace, even: int, backend: Backend
 ) -> Summary:
     """Return the means of the occupied cells of a grid with `even` cells across the range."""
     width = space.span / even
     tail = max(3, even // 16) if space.reach > 1.05 * space.span else 0  # cells for outliers
     rate = tail / math.log2(2 + space.reach / width)
     grid = Grid(space.low.astype(np.float32), 1 / width, even, tail, rate)
-    sums = reduce(np.add, source.map(partial(_cell_sums, features, grid, threads)))
+    sums = reduce(np.add, source.map(partial(_cell_sums, features, grid, space.reach, backend)))
     occupied = sums.take(np.flatnonzero(sums[:, -1] != 0), axis=0)
     weights = occupied[:, -1].copy()
-    return Summary((occupied.T[:-1] / weights).T, weights, threads, cell_width=width)
+    return Summary((occupied.T[:-1] / weights).T, weights, backend.threads, cell_width=width)
 
 
-def _cell_sums(features: FeatureMap, grid: Grid, threads: Threads, chunk: Chunk) -> Floats:
-    return CpuBackend(threads).load(features.points(chunk, threads)).cell_sums(grid)
+def _cell_sums(
+    features: FeatureMap, grid: Grid, reach: float, backend: Backend, chunk: Chunk
+) -> Floats:
+    return backend.cell_sums(features.points(chunk, backend.threads), grid, reach)

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.backends import run_on
+from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.host import HostSweeps
-from fcmseg.backends.protocol import Backend, Points, RuleKernel, SpatialDevice
+from fcmseg.backends.protocol import Backend, Grid, Points, RuleKernel, SpatialDevice
 from fcmseg.records import record
 from fcmseg.threads import Threads
 
@@ -57,6 +58,9 @@ class RoamingBackend(HostSweeps):
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
         return on_worker(self._device, lambda backend: backend.histogram(pixels, valid))
+
+    def cell_sums(self, points: Points, grid: Grid, reach: float) -> Floats:
+        return CpuBackend(self.threads).cell_sums(points, grid, reach)
 
     def spatial(self) -> SpatialDevice:
         assert self._home is not None

@@ -61,6 +61,7 @@ class ValueMemberships:
 
         maps = run_on(self.device, self.threads, work).value
         if self.pixels.valid is not None:
+            maps = np.asarray(maps)
             maps[~self.pixels.valid[pixels]] = 0
         return maps
 

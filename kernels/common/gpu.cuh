@@ -34,6 +34,25 @@ PER_SAMPLE Index item_stride() { return Index{gridDim.x} * blockDim.x; }
 // A stride through samples' values that keeps a thread to one channel. Threads beyond it are idle.
 PER_SAMPLE Index channel_stride(int channels) { return item_stride() / channels * channels; }
 
+// Counts a thread's run of one key with one call of add(key, length). With an atomic for each, a
+// flat image would queue them all at one address.
+struct Tally {
+  unsigned key = 0, length = 0;
+
+  template <class Add>
+  PER_SAMPLE void count(unsigned next, Add add) {
+    if (next != key) end(add);
+    key = next;
+    ++length;
+  }
+
+  template <class Add>
+  PER_SAMPLE void end(Add add) {
+    if (length != 0) add(key, length);
+    length = 0;
+  }
+};
+
 // Every lane of the warp must call it. The first `Apart` lanes each get the sum over the lanes that
 // are a multiple of that further on, added in a fixed order.
 template <int Apart = 1, class Number>

@@ -27,25 +27,19 @@ extern "C" __global__ void count_keys(const Value* __restrict__ pixels,
     __syncthreads();
   }
 
-  // A run of one value costs one atomic, or a flat image would queue them all at one address.
-  unsigned run_key = 0, run_length = 0;
-  const auto end_run = [&] {
-    if (run_length == 0) return;
+  Tally tally;
+  const auto add = [&](unsigned key, unsigned times) {
     if constexpr (kKeys == kSharedKeys) {
-      atomicAdd(&block_counts[run_key], run_length);
+      atomicAdd(&block_counts[key], times);
     } else {
-      atomicAdd(&counts[run_key], Count{run_length});
+      atomicAdd(&counts[key], Count{times});
     }
-    run_length = 0;
   };
   for (Index item = first_item(); item < count; item += item_stride()) {
     if (valid != nullptr && !valid[item]) continue;
-    const unsigned key = pixel_key<CHANNELS>(pixels + item * CHANNELS);
-    if (key != run_key) end_run();
-    run_key = key;
-    ++run_length;
+    tally.count(pixel_key<CHANNELS>(pixels + item * CHANNELS), add);
   }
-  end_run();
+  tally.end(add);
 
   if constexpr (kKeys == kSharedKeys) {
     __syncthreads();
@@ -79,5 +73,14 @@ extern "C" __global__ void list_keys(const Count* __restrict__ counts, unsigned*
       place += __popc(present);
     }
     if (pixels == nullptr && lane == 0) places[stretch] = place;
+  }
+}
+
+// labels[i] = table[key of pixel i]. Also compiled with LABEL, the labels' type.
+extern "C" __global__ void look_up(const Value* __restrict__ pixels, Index count,
+                                   const LABEL* __restrict__ table, LABEL* __restrict__ labels) {
+#pragma unroll 4
+  for (Index item = first_item(); item < count; item += item_stride()) {
+    labels[item] = table[pixel_key<CHANNELS>(pixels + item * CHANNELS)];
   }
 }

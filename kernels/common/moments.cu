@@ -38,8 +38,8 @@ extern "C" __global__ void __launch_bounds__(kThreads)
 #pragma unroll
     for (int k = 0; k < kAhead; ++k) {
       const Index at = row + k * rows_apart;
-      value[k] = at < count ? values[at * kChannels + channel] : Value{};
       place[k] = at < count ? labels[at] - first_label : kClasses;
+      value[k] = place[k] < kClasses ? values[at * kChannels + channel] : Value{};
     }
 #pragma unroll
     for (int k = 0; k < kAhead; ++k) {

@@ -2,6 +2,7 @@
 //
 //   Bounds: low_j = min(x_j) and high_j = max(x_j) for each channel j.
 //   Hash sampling: row x goes to bucket hash(x) mod B, which keeps its count and its least rank.
+//   Counting: how often each distinct row occurs, if those are few.
 //
 // Compiled with VALUE and CHANNELS. Integer atomics give the same result in any order.
 #include "gpu.cuh"
@@ -11,7 +12,9 @@ namespace {
 
 using Value = VALUE;
 constexpr int kChannels = CHANNELS;
-constexpr int kBuckets = HASH_BUCKETS;
+// So few buckets collide so often that each block counts them in shared memory first.
+constexpr int kSharedBuckets = 8192;
+constexpr unsigned kVacant = ~0u;
 
 // Integers that sort as the values do, with a NaN beyond the infinity of its sign.
 template <class Number>
@@ -23,6 +26,19 @@ template <>
 [[maybe_unused]] PER_SAMPLE int ordered(float value) {
   const int bits = __float_as_int(value);
   return bits < 0 ? bits ^ 0x7fffffff : bits;
+}
+
+PER_SAMPLE Hash hash_of(const Value* values, Index row) {
+  const void* start = __builtin_assume_aligned(values + row * kChannels, sizeof(Value));
+  return hash_row(start, kChannels * sizeof(Value));
+}
+
+PER_SAMPLE bool are_equal(const Value* values, Index row, Index other) {
+  for (int j = 0; j < kChannels; ++j) {
+    if (ordered(values[row * kChannels + j]) != ordered(values[other * kChannels + j]))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -41,24 +57,56 @@ extern "C" __global__ void find_bounds(const Value* __restrict__ values, Index c
   if (high > __ldcg(greatest)) atomicMax(greatest, high);
 }
 
-// Counts each bucket's rows, and finds its winner as rank << 32 | row. `counts` starts at zero and
-// `winners` with all bits set.
+// Counts each bucket's rows, and finds its winner as rank << 32 | row. The buckets are a power of
+// two. `counts` starts at zero and `winners` with all bits set.
 extern "C" __global__ void hash_sample(const Value* __restrict__ values, Index count,
-                                       unsigned* __restrict__ counts, Hash* winners) {
-  __shared__ unsigned block_counts[kBuckets];
-  for (int bucket = threadIdx.x; bucket < kBuckets; bucket += blockDim.x) block_counts[bucket] = 0;
+                                       unsigned* __restrict__ counts, Hash* winners, int buckets) {
+  __shared__ unsigned block_counts[kSharedBuckets];
+  const int shared = buckets <= kSharedBuckets ? buckets : 0;
+  for (int bucket = threadIdx.x; bucket < shared; bucket += blockDim.x) block_counts[bucket] = 0;
   __syncthreads();
+  Tally tally;
+  const auto add = [&](unsigned bucket, unsigned rows) {
+    shared != 0 ? atomicAdd(&block_counts[bucket], rows) : atomicAdd(&counts[bucket], rows);
+  };
   for (Index item = first_item(); item < count; item += item_stride()) {
-    const void* row = __builtin_assume_aligned(values + item * kChannels, sizeof(Value));
-    const Hash hash = hash_row(row, kChannels * sizeof(Value));
-    const unsigned bucket = hash % kBuckets;
-    atomicAdd(&block_counts[bucket], 1u);
+    const Hash hash = hash_of(values, item);
+    const unsigned bucket = hash & (buckets - 1);
+    tally.count(bucket, add);
     // Few rows beat the winner so far, and a stale reading of it only costs an atomic.
     const Hash entry = Hash{hash_rank(hash)} << 32 | static_cast<Hash>(item);
     if (entry < __ldcg(&winners[bucket])) atomicMin(&winners[bucket], entry);
   }
+  tally.end(add);
   __syncthreads();
-  for (int bucket = threadIdx.x; bucket < kBuckets; bucket += blockDim.x) {
+  for (int bucket = threadIdx.x; bucket < shared; bucket += blockDim.x) {
     if (block_counts[bucket] != 0) atomicAdd(&counts[bucket], block_counts[bucket]);
   }
+}
+
+// Fills a hash table with a row of each kind and its count, and gives up once `found` exceeds the
+// limit. The slots are a power of two above that. `rows` starts vacant, the rest at zero.
+extern "C" __global__ void count_rows(const Value* __restrict__ values,
+                                      const unsigned char* __restrict__ valid, Index count,
+                                      unsigned* rows, unsigned* counts, unsigned* found, int slots,
+                                      int limit) {
+  Tally tally;
+  const auto add = [&](unsigned slot, unsigned times) { atomicAdd(&counts[slot], times); };
+  for (Index item = first_item(); item < count; item += item_stride()) {
+    if (valid != nullptr && !valid[item]) continue;
+    for (unsigned slot = hash_of(values, item);; ++slot) {
+      slot &= slots - 1;
+      unsigned row = __ldcg(&rows[slot]);
+      if (row == kVacant && (row = atomicCAS(&rows[slot], kVacant, item)) == kVacant) {
+        if (atomicAdd(found, 1u) >= limit) return;
+        row = item;
+      }
+      if (are_equal(values, item, row)) {
+        tally.count(slot, add);
+        break;
+      }
+      if (__ldcg(found) > limit) return;
+    }
+  }
+  tally.end(add);
 }

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "../common/grid.cuh"
 #include "group.h"
 #include "row_sums.h"
 #include "rules.h"  // CMake lists the headers of cluster/rules/ in it.
@@ -272,21 +273,6 @@ void partition_sums(const SampleSpan& samples, const Classes& classes, double* s
   });
 }
 
-PER_SAMPLE Floats clamp(Floats x, int limit) {
-  return lesser(x > 0.0f ? x : Floats{}, splat<Floats>(static_cast<float>(limit)));
-}
-
-PER_SAMPLE Ints bin_of(Floats feature, float low, const Grid& grid) {
-  Floats bin = to_feature(feature, low, grid.cells_per_unit);
-  if (grid.tail != 0) {
-    const Floats inside = clamp(bin, grid.even), beyond = bin - inside;
-    const Floats octaves = log_2(1.0f + (beyond < 0.0f ? -beyond : beyond));
-    bin = inside + (beyond < 0.0f ? -octaves : octaves) * grid.tail_cells_per_octave;
-    bin += static_cast<float>(grid.tail);
-  }
-  return __builtin_convertvector(clamp(bin, grid.even + 2 * grid.tail - 1), Ints);
-}
-
 template <int FixedChannels>
 void sum_cells(const SampleSpan& samples, const Grid& grid, double* __restrict sums) {
   const int channels = FixedChannels != 0 ? FixedChannels : samples.channels;
@@ -295,7 +281,8 @@ void sum_cells(const SampleSpan& samples, const Grid& grid, double* __restrict s
     for (int vector = 0; vector < run.vectors(); ++vector) {
       Ints cells{};
       for (int j = 0; j < channels; ++j) {
-        cells = cells * bins + bin_of(run.column(j)[vector], grid.low[j], grid);
+        const Floats place = place_in_grid(run.column(j)[vector], grid.low[j], grid);
+        cells = cells * bins + __builtin_convertvector(place, Ints);
       }
       scatter<Euclidean>(run, vector, cells, channels, sums);
     }

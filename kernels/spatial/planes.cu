@@ -20,13 +20,3 @@ extern "C" __global__ void encode(Encode pass) { sweep(pass, pass.sites); }
 extern "C" __global__ void table_costs(TableCosts pass) { sweep(pass, pass.sites); }
 extern "C" __global__ void sphere_costs(SphereCosts pass) { sweep(pass, pass.sites); }
 extern "C" __global__ void gaussian_costs(GaussianCosts pass) { sweep(pass, pass.sites); }
-
-// Copies `count` chosen sites of each plane, whose values have `bytes` bytes.
-extern "C" __global__ void take_sites(const Byte* __restrict__ planes, Index sites, Index bytes,
-                                      const Index* __restrict__ chosen, Index count,
-                                      Index plane_count, Byte* __restrict__ taken) {
-  for (Index item = first_item(); item < count * plane_count; item += item_stride()) {
-    const Byte* value = planes + (item / count * sites + chosen[item % count]) * bytes;
-    for (Index byte = 0; byte < bytes; ++byte) taken[item * bytes + byte] = value[byte];
-  }
-}

@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 
 from fcmseg.backends import choose_backend
+from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.host import HostSweeps
-from fcmseg.core.chunks import Chunk, Held
+from fcmseg.backends.protocol import Grid, Points
+from fcmseg.core.chunks import Chunk, Held, merge
 from fcmseg.core.sampling import draw_samples
+from fcmseg.pipeline.card_arrays import taken
 from fcmseg.threads import Threads
+from tests.backends.test_card_arrays import Foreign
 
 LAYOUTS = [("uint8", 5), ("uint16", 3), ("int16", 2), ("float32", 1), ("float32", 6)]
 LAYOUTS += [("float32", 200), ("int64", 2), ("float64", 3)]
@@ -32,8 +36,8 @@ def make_rows(count, dtype, channels):
     return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (count, channels), dtype)
 
 
-def draw(rows, sweeps):
-    return draw_samples(Held([Chunk(rows)]), 8192, sweeps)
+def draw(rows, sweeps, size=8192):
+    return draw_samples(Held([Chunk(rows)]), size, sweeps)
 
 
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
@@ -85,3 +89,59 @@ def test_a_draw_gives_a_background_its_share(sweeps):
     found = draw(rows, sweeps)
     (weight,) = found.weights[(found.values == 7).all(axis=1)]
     assert weight == pytest.approx(60_000, abs=100)
+
+
+@pytest.mark.parametrize("size", [64, 1 << 15])
+def test_a_draw_of_any_size_is_the_hosts(sweeps, size):
+    rows = make_rows(50_000, "float32", 3).repeat(2, axis=0)
+    found, expected = draw(rows, sweeps, size), draw(rows, HostSweeps(Threads(1)), size)
+    np.testing.assert_array_equal(found.values, expected.values)
+    np.testing.assert_array_equal(found.weights, expected.weights)
+
+
+@pytest.mark.parametrize("tail", [0, 3])
+@pytest.mark.parametrize("layout", [("float32", 1), ("int16", 2), ("float32", 3)], ids=str)
+def test_cell_sums_on_cuda_are_the_cpus(small_arrays_on_the_card, monkeypatch, layout, tail):
+    rows, backend = make_rows(10_001, *layout).repeat(3, axis=0), choose_backend("cuda")
+    unit = np.full(layout[1], 1 / 64 if layout[0] == "float32" else 1 / 8192, np.float32)
+    points, grid = Points(rows, None, 64 * unit, unit), Grid(-64 * unit, 2, 6, tail, 1.0)
+    monkeypatch.setattr("fcmseg.backends.cuda.backend.CpuBackend", None)
+    backend.bounds(rows)  # which leaves them on the card
+    found, expected = (
+        each.cell_sums(points, grid, 9) for each in (backend, CpuBackend(Threads(1)))
+    )
+    assert found[:, -1].sum() == len(rows)
+    np.testing.assert_array_equal(found[:, -1], expected[:, -1])
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-5)
+
+
+@pytest.mark.parametrize("layout", [("float32", 1), ("uint16", 3), ("uint8", 5)], ids=str)
+def test_rows_on_the_card_are_counted_up_to_a_limit(cuda, layout):
+    backend, rng = choose_backend("cuda"), np.random.default_rng(0)
+    rows = make_rows(500, *layout)[rng.integers(500, size=20_000)]
+    valid = rng.random(len(rows)) < 0.9
+    on_card, expected = taken(Foreign(rows)), merge(Chunk(rows[valid]))
+    found = merge(Chunk(*backend.count_rows(on_card, valid, 500)))
+    np.testing.assert_array_equal(found.values, expected.values)
+    np.testing.assert_array_equal(found.weights, expected.weights)
+    assert backend.count_rows(on_card, None, 499) is backend.count_rows(on_card, None, 2) is None
+
+
+def test_cuda_sweeps_each_part_of_an_upload_as_it_arrives(small_arrays_on_the_card, monkeypatch):
+    backend, launches = choose_backend("cuda"), []
+    launch = backend.gpu.launch
+
+    def record(kernel, *arguments, stream=None):
+        launches.extend([kernel.name] * (stream is not None))
+        launch(kernel, *arguments, stream=stream)
+
+    monkeypatch.setattr(backend.gpu, "launch", record)
+    monkeypatch.setattr(backend.gpu.transfers, "_stages", [])
+    for name in "STAGE_BYTES", "MIN_STAGED_BYTES":
+        monkeypatch.setattr(f"fcmseg.backends.cuda.transfers.{name}", 1000)
+    rows = make_rows(1000, "float32", 3)
+    np.testing.assert_array_equal(backend.bounds(rows), [rows.min(axis=0), rows.max(axis=0)])
+    pixels, valid = make_rows(1400, "uint8", 2) // 32, np.arange(1400) % 7 > 1
+    values, counts, _ = merge(Chunk(pixels[valid]))
+    np.testing.assert_equal(backend.histogram(pixels, valid), (values, counts))
+    assert launches == ["find_bounds"] * 13 + ["count_keys"] * 3

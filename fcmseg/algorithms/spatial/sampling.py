@@ -180,7 +180,7 @@ def _strided(steps: Sequence[int], image: Image, window: Window) -> Piece:
 
 def _cut(image: Image, inside: Window, place: Window) -> Piece:
     """Return a copy of a part of `image`, which keeps no window alive, to be put at `place`."""
-    pixels = image.pixels[inside].copy()
+    pixels = np.array(image.pixels[inside], order="C")
     finite = np.ones(pixels.shape[:-1], bool)
     if pixels.dtype.kind == "f":
         finite = np.asarray(np.isfinite(pixels).all(axis=-1))

@@ -1,28 +1,29 @@
-"""The CUDA back end: its histogram, its single sweeps and its spatial passes."""
+"""The CUDA back end: its single sweeps over the samples."""
 
 import math
-import weakref
-from collections import defaultdict
+import struct
+from typing import Any, cast
 
 import numpy as np
-import pycuda.driver as cuda
-from numpy.typing import DTypeLike
 
-from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.arrays import Array, Floats, Mask, is_on_card
+from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.cuda import kernels
+from fcmseg.backends.cuda.array import CardArray
 from fcmseg.backends.cuda.gpu import Memory, open_gpu
 from fcmseg.backends.cuda.points import CudaPoints
-from fcmseg.backends.cuda.store import Store
-from fcmseg.backends.host import HostSweeps, key_bits
-from fcmseg.backends.protocol import BUCKET, KERNEL_DTYPES, Buffer, Points
+from fcmseg.backends.cuda.spatial import CudaDevice
+from fcmseg.backends.cuda.store import RowSweep, Store
+from fcmseg.backends.host import HostSweeps, key_bits, label_table
+from fcmseg.backends.protocol import BUCKET, KERNEL_DTYPES, Grid, Points
 from fcmseg.threads import Threads, blocks
 
 # The host sweeps fewer values than this in less time than it takes to load a kernel.
 MIN_SWEPT_VALUES = 1 << 22
 # Hash sampling's winners hold their row in 32 bits.
 MAX_ROWS = 1 << 32
-# Tables and samples of the same few sizes recur in every update, and the driver allocates slowly.
-MAX_REUSED_BYTES = 2 << 20
+# Sums of features, in fixed point, may reach this. The rest of their 63 bits is for the fraction.
+MAX_CELL_SUM = 2.0**44
 
 
 class CudaBackend(HostSweeps):
@@ -37,44 +38,122 @@ class CudaBackend(HostSweeps):
     def load(self, points: Points) -> CudaPoints:
         return CudaPoints(points, self.store)
 
-    def spatial(self) -> "CudaDevice":
+    def spatial(self) -> CudaDevice:
         return CudaDevice(self.store)
 
+    def adopt(self, array: object, interface: dict[str, Any]) -> CardArray:
+        """Return another library's array on this GPU, once the work that fills it is done."""
+        with self.gpu.active():
+            self.gpu.wait()
+        return CardArray.of(self.gpu, array, interface)
+
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
-        gpu, store, keys = self.gpu, self.store, 1 << key_bits(pixels)
+        gpu, store = self.gpu, self.store
+        count_keys, _, _ = kernels.histogram(pixels.dtype.name, pixels.shape[1])
+
+        def counter(mask: Mask | None) -> RowSweep:
+            marks = None if mask is None else store.upload(mask)
+
+            def count(rows: int, span: slice, stream: Any) -> None:
+                size, some = span.stop - span.start, int(marks) + span.start if marks else 0
+                gpu.launch_over(count_keys, size, rows, some, size, counts, stream=stream)
+
+            return count
+
         with gpu.active():
-            counts = gpu.allocate(8 * keys)
-            gpu.clear(counts)
-            if whole := store.whole(pixels, spare=len(pixels)):
-                self._count(pixels, whole, valid, counts)
+            counts = gpu.filled(8 << key_bits(pixels))
+            if store.has_room(pixels, spare=len(pixels)):
+                store.whole(pixels, sweep=counter(valid))
             else:
                 for span in store.spans(len(pixels), pixels[0].nbytes + 1):
-                    some = None if valid is None else valid[span]
-                    self._count(pixels[span], store.upload(pixels[span]), some, counts)
+                    rows, size = store.upload(pixels[span]), span.stop - span.start
+                    counter(None if valid is None else valid[span])(int(rows), slice(0, size), None)
             return self._list(counts, pixels)
 
+    def count_rows(
+        self, rows: Array, valid: Mask | None, limit: int
+    ) -> tuple[Array, Floats] | None:
+        # The host gives up on most images long before they could be uploaded.
+        if not is_on_card(rows) or not (values := self._on_card(rows)):
+            return super().count_rows(rows, valid, limit)
+        gpu, store, slots = self.gpu, self.store, 4 << (limit - 1).bit_length()
+        _, _, kernel = kernels.survey(rows.dtype.name, rows.shape[1])
+        firsts, counts, found = (np.empty(size, np.uint32) for size in (slots, slots, 1))
+        with gpu.active():
+            table = gpu.filled(firsts.nbytes, 255), gpu.filled(counts.nbytes), gpu.filled(4)
+            marks = 0 if valid is None else store.upload(valid)
+            gpu.launch_over(kernel, len(rows), values, marks, len(rows), *table, slots, limit)
+            store.download(found, table[2])
+            if found.item() > limit:
+                return None
+            store.download(firsts, table[0])
+            store.download(counts, table[1])
+        return rows.take(firsts[counts > 0], axis=0), counts[counts > 0].astype(float)
+
+    def look_up(self, pixels: Array, values: Array, labels: Array) -> Array:
+        if not is_on_card(pixels):
+            return super().look_up(pixels, values, labels)
+        gpu, count = self.gpu, len(pixels)
+        _, _, kernel = kernels.histogram(
+            f"uint{8 * pixels.itemsize}", pixels.shape[1], labels.dtype.name
+        )
+        with gpu.active():
+            table = self.store.upload(label_table(values, labels))
+            rows, found = self.store.whole(pixels), CardArray.empty(gpu, (count,), labels.dtype)
+            gpu.launch_over(kernel, count, rows, count, table, found.address)
+        return cast(Array, found)
+
     def bounds(self, rows: Array) -> Array:
-        if not (values := self._on_card(rows)):
+        if not self._suits(rows):
             return super().bounds(rows)
-        limits = np.iinfo(np.int32)
-        keys = np.array([[limits.max], [limits.min]], np.int32).repeat(rows.shape[1], axis=1)
+        limits, channels = np.iinfo(np.int32), rows.shape[1]
+        keys = np.array([[limits.max], [limits.min]], np.int32).repeat(channels, axis=1)
+        kernel, _, _ = kernels.survey(rows.dtype.name, channels)
+
+        def widen(values: int, span: slice, stream: Any) -> None:
+            size = span.stop - span.start
+            grid = self._channel_blocks(kernel, size, channels)
+            self.gpu.launch(kernel, grid, values, size, found, stream=stream)
+
         with self.gpu.active():
             found = self.store.upload(keys)
-            kernel, _ = kernels.survey(rows.dtype.name, rows.shape[1])
-            self.gpu.launch(kernel, self._channel_blocks(kernel, rows), values, len(rows), found)
-            self.store.download(keys, found)
+            if is_swept := self.store.whole(rows, sweep=widen):
+                self.store.download(keys, found)
+        if not is_swept:
+            return super().bounds(rows)
         if rows.dtype.kind == "f":
             return np.where(keys < 0, keys ^ limits.max, keys).view(np.float32)
         return keys.astype(rows.dtype)
 
-    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
-        if buckets != kernels.HASH_BUCKETS or not (values := self._on_card(rows, weights)):
-            return super().hash_sample(rows, weights, buckets)
-        counts, winners = np.zeros(buckets, np.uint32), ~np.zeros(buckets, np.uint64)
+    def cell_sums(self, points: Points, grid: Grid, reach: float) -> Floats:
+        rows, weights, offset, scale = points
+        count, channels = rows.shape
+        # Features that the host has made are not worth an upload for one sweep.
+        suits = self._suits(rows, weights) and (most := max(reach, 1) * count) < MAX_CELL_SUM
+        if not suits or not (values := self.store.find(rows)):
+            return CpuBackend(self.threads).cell_sums(points, grid, reach)
+        one = 2.0 ** (61 - math.frexp(most)[1])
+        layout = np.concatenate([offset, scale, grid.low]).tobytes() + struct.pack(
+            "fiif", *grid[1:]
+        )
+        sums = np.empty((grid.cells(channels), channels + 1), np.int64)
         with self.gpu.active():
-            tallies = self.store.upload(counts), self.store.upload(winners)
-            _, kernel = kernels.survey(rows.dtype.name, rows.shape[1])
-            self.gpu.launch_over(kernel, len(rows), values, len(rows), *tallies)
+            totals, kernel = (
+                self.gpu.filled(sums.nbytes),
+                kernels.sum_cells(rows.dtype.name, channels),
+            )
+            self.gpu.launch_over(kernel, count, values, count, totals, one, layout)
+            self.store.download(sums, totals)
+        return np.asarray(sums / np.append(np.full(channels, one), 1))
+
+    def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:
+        if not (values := self._on_card(rows, weights)):
+            return super().hash_sample(rows, weights, buckets)
+        counts, winners = np.empty(buckets, np.uint32), np.empty(buckets, np.uint64)
+        with self.gpu.active():
+            tallies = self.gpu.filled(counts.nbytes), self.gpu.filled(winners.nbytes, 255)
+            _, kernel, _ = kernels.survey(rows.dtype.name, rows.shape[1])
+            self.gpu.launch_over(kernel, len(rows), values, len(rows), *tallies, buckets)
             self.store.download(counts, tallies[0])
             self.store.download(winners, tallies[1])
         records = np.empty(buckets, BUCKET)
@@ -93,8 +172,9 @@ class CudaBackend(HostSweeps):
         moments = np.empty((len(references), 1 + 2 * channels))
         slots = kernels.MOMENT_CLASSES * moments.shape[1]
         with gpu.active():
-            grid = self._channel_blocks(kernel, rows)
-            classes, centers = self.store.upload(labels), self.store.upload(references)
+            grid = self._channel_blocks(kernel, *rows.shape)
+            classes = self.store.find(labels) or self.store.upload(labels)
+            centers = self.store.upload(references)
             partials, totals = gpu.allocate(8 * slots * grid), gpu.allocate(8 * slots)
             for span in blocks(len(references), kernels.MOMENT_CLASSES):
                 some = span.start + 1, int(centers) + references[: span.start].nbytes
@@ -106,7 +186,7 @@ class CudaBackend(HostSweeps):
     def _list(self, counts: Memory, like: Array) -> tuple[Array, Floats]:
         """Return the rows whose count on the card is not zero, ascending, and their counts."""
         gpu, store = self.gpu, self.store
-        _, list_keys = kernels.histogram(like.dtype.name, like.shape[1])
+        _, list_keys, _ = kernels.histogram(like.dtype.name, like.shape[1])
         sizes = np.empty((1 << key_bits(like)) // kernels.KEY_STRETCH, np.uint32)
         places, threads = gpu.allocate(sizes.nbytes), kernels.WARP * len(sizes)
         gpu.launch_over(list_keys, threads, counts, places, 0, 0)
@@ -120,84 +200,15 @@ class CudaBackend(HostSweeps):
         store.download(totals, listed[1])
         return rows, totals
 
-    def _count(self, pixels: Array, copy: Memory, valid: Mask | None, counts: Memory) -> None:
-        count_keys, _ = kernels.histogram(pixels.dtype.name, pixels.shape[1])
-        mask = 0 if valid is None else self.store.upload(valid)
-        self.gpu.launch_over(count_keys, len(pixels), copy, mask, len(pixels), counts)
+    def _suits(self, rows: Array, weights: Array | None = None) -> bool:
+        """Return whether rows are worth a kernel. Weighted ones are few, and made on the host."""
+        is_large = rows.size >= MIN_SWEPT_VALUES or is_on_card(rows)
+        return weights is None and rows.dtype in KERNEL_DTYPES and is_large and len(rows) < MAX_ROWS
 
     def _on_card(self, rows: Array, weights: Floats | None = None, spare: int = 0) -> Memory | None:
-        """Return the rows' copy on the card, or None where the host should sweep them.
+        """Return the rows' copy on the card, or None where the host should sweep them."""
+        return self.store.whole(rows, spare) if self._suits(rows, weights) else None
 
-        Weighted rows are distinct values, which are few and were made on the host.
-        """
-        suits = weights is None and rows.dtype in KERNEL_DTYPES and len(rows) < MAX_ROWS
-        return self.store.whole(rows, spare) if suits and rows.size >= MIN_SWEPT_VALUES else None
-
-    def _channel_blocks(self, kernel: kernels.Kernel, rows: Array) -> int:
+    def _channel_blocks(self, kernel: kernels.Kernel, rows: int, channels: int) -> int:
         """Return a grid that has a thread for each channel at least."""
-        min_blocks = -(-rows.shape[1] // kernels.THREADS)
-        return max(self.gpu.blocks_for(kernel, rows.size), int(min_blocks))
-
-
-class CudaDevice:
-    """The `SpatialDevice` of a GPU. The planes stay there; only tables, sums and samples travel."""
-
-    def __init__(self, store: Store) -> None:
-        self._store, self._gpu = store, store.gpu
-        self._idle: defaultdict[int, list[Memory]] = defaultdict(list)
-
-    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
-        with self._gpu.active():
-            buffer = self._allocate(shape, dtype)
-            self._gpu.clear(buffer.owner)
-        return buffer
-
-    def upload(self, array: Array) -> Buffer:
-        if copy := self._store.find(array):
-            return Buffer(int(copy), array.shape, array.dtype, copy)
-        with self._gpu.active():
-            buffer = self._allocate(array.shape, array.dtype)
-        self._store.upload(array, buffer.owner)
-        return buffer
-
-    def download(self, buffer: Buffer) -> Array:
-        array = np.empty(buffer.shape, buffer.dtype)
-        self._store.download(array, buffer.owner)
-        return array
-
-    def take(self, planes: Buffer, sites: Array) -> Array:
-        count, stride = planes.shape
-        if len(sites) == 0:
-            return np.empty((count, 0), planes.dtype)
-        with self._gpu.active():
-            chosen = self.upload(np.asarray(sites, np.int64))
-            taken = self._allocate((count, len(sites)), planes.dtype)
-            self._gpu.launch_over(
-                kernels.TAKE_SITES,
-                count * len(sites),
-                *(planes.address, stride, planes.dtype.itemsize),
-                *(chosen.address, len(sites), count, taken.address),
-            )
-            return self.download(taken)
-
-    def sweep(self, name: str, arguments: bytes, sites: int) -> None:
-        self._launch(kernels.spatial_sweep(name, len(arguments)), arguments, sites)
-
-    def update(self, arguments: bytes, sites: int, clusters: int) -> None:
-        self._launch(kernels.spatial_update(len(arguments), clusters), arguments, sites)
-
-    def _launch(self, kernel: kernels.Kernel, arguments: bytes, sites: int) -> None:
-        with self._gpu.active():
-            self._gpu.launch_over(kernel, sites, arguments)
-            cuda.Context.synchronize()  # the caller may now drop the pass's buffers
-
-    def _allocate(self, shape: tuple[int, ...], dtype: DTypeLike) -> Buffer:
-        """Return memory that is freed, or kept for another of its size, when the buffer goes."""
-        kind = np.dtype(dtype)
-        size = math.prod(shape) * kind.itemsize
-        idle = self._idle[size]
-        memory = idle.pop() if idle else self._gpu.allocate(size)
-        buffer = Buffer(int(memory), shape, kind, memory)
-        if size <= MAX_REUSED_BYTES:
-            weakref.finalize(buffer, idle.append, memory)
-        return buffer
+        return max(self.gpu.blocks_for(kernel, rows * channels), -(-channels // kernels.THREADS))

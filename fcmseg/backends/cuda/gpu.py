@@ -7,35 +7,28 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from time import perf_counter
 from typing import Any
 
-import numpy as np
 import pycuda.driver as cuda
 
 from fcmseg import driver
-from fcmseg.arrays import Array
 from fcmseg.backends.cuda import nvrtc
 from fcmseg.backends.cuda.cubins import cubin
 from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel
+from fcmseg.backends.cuda.transfers import Transfers
 from fcmseg.errors import DeviceError
-from fcmseg.threads import FORK_LOCK, Threads, blocks, round_up, split
+from fcmseg.threads import FORK_LOCK, round_up
 
 # A multiprocessor allots registers and shared memory in these steps, and keeps some of the
 # latter for each block.
 REGISTER_STEP, SHARED_STEP, RESERVED_SHARED_BYTES = 8, 256, 1024
-STAGE_BYTES = 32 << 20
-# Pinning the buffers takes longer than a plain copy of less than this.
-MIN_STAGED_BYTES = 64 << 20
-# Waking a thread for less than this costs more than it saves.
-MIN_THREAD_BYTES = 4 << 20
 
 
 class Memory:
     """Bytes on the card, which last as long as this object. `int` gives their address."""
 
-    def __init__(self, address: int, size: int) -> None:
-        self._address, self.size = address, size
+    def __init__(self, address: int, size: int, owner: object = None) -> None:
+        self._address, self.size, self._owner = address, size, owner
 
     def __int__(self) -> int:
         return self._address
@@ -117,12 +110,18 @@ class Gpu:
         """Return a grid with a thread for each item, up to so many waves; threads then stride."""
         return max(1, min(-(-items // THREADS), waves * self.wave(kernel)))
 
-    def launch(self, kernel: Kernel, grid: int, *arguments: object) -> None:
+    def launch(self, kernel: Kernel, grid: int, *arguments: object, stream: Any = None) -> None:
         plain = (int(value) if isinstance(value, Memory) else value for value in arguments)
-        self.function(kernel).prepared_call((int(grid), 1), (THREADS, 1, 1), *plain)
+        self.function(kernel).prepared_async_call((int(grid), 1), (THREADS, 1, 1), stream, *plain)
 
-    def launch_over(self, kernel: Kernel, items: int, *arguments: object) -> None:
-        self.launch(kernel, self.blocks_for(kernel, items), *arguments)
+    def launch_over(
+        self, kernel: Kernel, items: int, *arguments: object, stream: Any = None
+    ) -> None:
+        self.launch(kernel, self.blocks_for(kernel, items), *arguments, stream=stream)
+
+    def wait(self) -> None:
+        """Return once the card has done all its work, that of other libraries too."""
+        cuda.Context.synchronize()
 
     def add_partials(self, partials: Memory, rows: int, slots: int, totals: Memory) -> None:
         """Start the kernel that adds up `rows` rows of `slots` partial sums."""
@@ -141,8 +140,14 @@ class Gpu:
     def copy(self, target: Memory, source: Memory) -> None:
         cuda.memcpy_dtod_async(int(target), int(source), source.size)
 
-    def clear(self, memory: Memory, size: int | None = None) -> None:
-        cuda.memset_d8(int(memory), 0, size or memory.size)
+    def clear(self, memory: Memory, size: int | None = None, byte: int = 0) -> None:
+        cuda.memset_d8(int(memory), byte, size or memory.size)
+
+    def filled(self, size: int, byte: int = 0) -> Memory:
+        """Return new memory in which every byte is the same."""
+        memory = self.allocate(size)
+        self.clear(memory, byte=byte)
+        return memory
 
     def peak_instructions(self) -> float:
         """Return the thread instructions that the card can issue a second, at four warps an SM."""
@@ -199,67 +204,6 @@ def _remembered(task: object) -> Iterator[None]:
     except DeviceError as error:
         _failures[task] = str(error)
         raise
-
-
-class Transfers:
-    """Copies between the host and the GPU. Each call returns when its copy is complete.
-
-    The driver copies ordinary memory on one thread, at a fraction of the bus's speed. So large
-    arrays go through two pinned buffers: host threads work on one while the bus works on the other.
-    """
-
-    def __init__(self) -> None:
-        self._stages: list[tuple[Array, Any]] = []
-        self.seconds = 0.0  # spent in all the copies so far
-
-    def copy(self, array: Array, address: int, threads: Threads, *, to_card: bool) -> None:
-        """Copy a contiguous array to an address on the card, or fill it from there."""
-        if array.size:
-            cuda.Context.synchronize()  # the copy would wait for the kernels anyway
-            start, run = perf_counter(), self._upload if to_card else self._download
-            run(array.reshape(-1).view(np.uint8), address, threads)
-            self.seconds += perf_counter() - start
-
-    def _upload(self, source: Array, address: int, threads: Threads) -> None:
-        if len(source) < MIN_STAGED_BYTES:
-            cuda.memcpy_htod(address, source)
-            return
-        for span, stage, stream in self._steps(len(source)):
-            stream.synchronize()
-            _copy(stage, source[span], threads)
-            cuda.memcpy_htod_async(address + span.start, stage, stream)
-        cuda.Context.synchronize()
-
-    def _download(self, target: Array, address: int, threads: Threads) -> None:
-        if len(target) < MIN_STAGED_BYTES:
-            cuda.memcpy_dtoh(target, address)
-            return
-        steps = self._steps(len(target))
-
-        def request(step: int) -> None:
-            for span, stage, stream in steps[step : step + 1]:
-                cuda.memcpy_dtoh_async(stage, address + span.start, stream)
-
-        request(0)
-        for step, (span, stage, stream) in enumerate(steps):
-            request(step + 1)
-            stream.synchronize()
-            _copy(target[span], stage, threads)
-
-    def _steps(self, size: int) -> list[tuple[slice, Array, Any]]:
-        """Return each step of a staged copy: its bytes, its pinned buffer and its stream."""
-        while len(self._stages) < 2:
-            self._stages.append((cuda.pagelocked_empty(STAGE_BYTES, np.uint8), cuda.Stream()))
-        steps = []
-        for step, span in enumerate(blocks(size, STAGE_BYTES)):
-            stage, stream = self._stages[step % 2]
-            steps.append((span, stage[: span.stop - span.start], stream))
-        return steps
-
-
-def _copy(target: Array, source: Array, threads: Threads) -> None:
-    spans = split(len(source), MIN_THREAD_BYTES, threads.count)
-    threads.map(lambda span: np.copyto(target[span], source[span]), spans)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Every kernel's file, parameters and compile-time constants."""
 
 import math
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from fcmseg.threads import round_up
 
 THREADS, WARP = 128, 32
 CENTER_TILE, SAMPLE_GROUP, MAX_RUN = 8, 4, 512
-KEY_STRETCH, HASH_BUCKETS, MOMENT_CLASSES = 256, 8192, 8
+KEY_STRETCH, MOMENT_CLASSES = 256, 8
 # Every kernel is compiled with these, so that the kernels' files repeat none of them.
 SHARED_CONSTANTS = {
     "THREADS": THREADS,  # of a block
@@ -20,7 +20,6 @@ SHARED_CONSTANTS = {
     "CENTER_TILE": CENTER_TILE,  # the classes whose distances are found at once
     "SAMPLE_GROUP": SAMPLE_GROUP,  # the samples that a thread loads at once
     "KEY_STRETCH": KEY_STRETCH,  # the keys that a warp lists
-    "HASH_BUCKETS": HASH_BUCKETS,
     "MOMENT_CLASSES": MOMENT_CLASSES,  # the classes that one launch measures
     "MAX_RUN": MAX_RUN,  # the samples that a thread adds in float32, which is still accurate
     "RULE_CONSTANTS": RULE_CONSTANTS,
@@ -40,6 +39,7 @@ VALUE_TYPES = {
     "int16": "short",
     "float32": "float",
 }
+WORD_TYPES = {1: "unsigned char", 2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
 
 
 class Kernel(NamedTuple):
@@ -113,7 +113,7 @@ class Shape(NamedTuple):
 
     def membership_sums(self, weighted: bool) -> Kernel:
         """Return the kernel of the fused pass. For small shapes it takes the table by value."""
-        more = {"WEIGHTED": int(weighted)}
+        more: dict[str, Any] = {"WEIGHTED": int(weighted)}
         if self.layout == "registers":
             entry = "membership.cu", "membership_sums", f"{4 * self.table_floats}sPPqP"
         elif self.layout == "striped":
@@ -159,25 +159,37 @@ class Shape(NamedTuple):
 
 
 ADD_PARTIALS = Kernel("common/reduction.cu", "add_partials", "PiiP")
-TAKE_SITES = Kernel("spatial/planes.cu", "take_sites", "PqqPqqP")
 
 
-def histogram(dtype: str, channels: int) -> tuple[Kernel, Kernel]:
-    """Return the kernel that counts keys, and the one that lists those found."""
-    constants = _for_rows(dtype, channels)
+def histogram(dtype: str, channels: int, labels: str = "uint8") -> tuple[Kernel, Kernel, Kernel]:
+    """Return the kernels that count keys, list those found, and look up their labels."""
+    constants = _for_rows(dtype, channels, LABEL=VALUE_TYPES[labels])
     return (
         Kernel("common/histogram.cu", "count_keys", "PPqP", constants),
         Kernel("common/histogram.cu", "list_keys", "PPPP", constants),
+        Kernel("common/histogram.cu", "look_up", "PqPP", constants),
     )
 
 
-def survey(dtype: str, channels: int) -> tuple[Kernel, Kernel]:
-    """Return the kernel that finds the bounds, and the one of hash sampling."""
+def survey(dtype: str, channels: int) -> tuple[Kernel, Kernel, Kernel]:
+    """Return the kernels that find the bounds, draw by hashes, and count distinct rows."""
     constants = _for_rows(dtype, channels)
     return (
         Kernel("common/survey.cu", "find_bounds", "PqP", constants),
-        Kernel("common/survey.cu", "hash_sample", "PqPP", constants),
+        Kernel("common/survey.cu", "hash_sample", "PqPPi", constants),
+        Kernel("common/survey.cu", "count_rows", "PPqPPPii", constants),
     )
+
+
+def sum_cells(dtype: str, channels: int) -> Kernel:
+    grid_bytes = 4 * (3 * channels + 4)
+    return Kernel("common/cells.cu", "sum_cells", f"PqPf{grid_bytes}s", _for_rows(dtype, channels))
+
+
+def gather(word_bytes: int, rows: str, rank: int, widens: bool) -> Kernel:
+    word, row = WORD_TYPES[word_bytes], VALUE_TYPES.get(rows, "long long")
+    constants = ("ITEM", word), ("ROW", row), ("RANK", rank), ("WIDENS", int(widens))
+    return Kernel("common/gather.cu", "gather", f"{16 * rank}sPPqP", constants)
 
 
 def class_moments(dtype: str, channels: int, labels: str) -> Kernel:

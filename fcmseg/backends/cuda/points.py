@@ -1,12 +1,14 @@
 """Samples on the GPU, and the passes over them."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pycuda.driver as cuda
+from numpy.typing import DTypeLike
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, is_on_card
+from fcmseg.backends.cuda.array import CardArray
 from fcmseg.backends.cuda.gpu import Memory
 from fcmseg.backends.cuda.kernels import MAX_RUN, THREADS, WARP, Kernel, Shape
 from fcmseg.backends.cuda.store import Store
@@ -60,13 +62,12 @@ class CudaPoints:
         return slots
 
     def labels(self, rule: RuleKernel, parameters: Floats) -> Array:
-        labels = np.empty((self._count, 1), label_dtype(len(parameters)))
         kernel = self.shape(rule, parameters).label_samples()
-        return self._fill(labels, kernel, rule, parameters)[:, 0]
+        return self._fill((), label_dtype(len(parameters)), kernel, rule, parameters)
 
     def memberships(self, rule: RuleKernel, parameters: Floats) -> Array:
-        maps = np.empty((self._count, len(parameters)), np.float32)
-        return self._fill(maps, self.shape(rule, parameters).map_memberships(), rule, parameters)
+        kernel = self.shape(rule, parameters).map_memberships()
+        return self._fill((len(parameters),), np.float32, kernel, rule, parameters)
 
     def close(self) -> None:
         self._buffers.clear()
@@ -130,10 +131,23 @@ class CudaPoints:
         each = max(1, min(gpu.blocks_for(kernel, size * panels) // panels, most // warps))
         return each * panels, each * warps
 
-    def _fill(self, result: Array, kernel: Kernel, rule: RuleKernel, parameters: Floats) -> Array:
-        """Return `result`, once a kernel has written a row of it for each sample."""
-        with self._gpu.active():
+    def _fill(
+        self,
+        row: tuple[int, ...],
+        dtype: DTypeLike,
+        kernel: Kernel,
+        rule: RuleKernel,
+        parameters: Floats,
+    ) -> Array:
+        """Return the row that a kernel writes for each sample, in the memory that holds those."""
+        gpu, shape = self._gpu, (self._count, *row)
+        with gpu.active():
             table = self.upload_table(rule, parameters)
+            if is_on_card(self._points.values):
+                left = CardArray.empty(gpu, shape, dtype)
+                gpu.launch_over(kernel, self._count, table, self._whole, self._count, left.address)
+                return cast(Array, left)
+            result = np.empty(shape, dtype)
             for piece in self.pieces():
                 self._fill_piece(result[piece.span], kernel, table, piece)
         return result

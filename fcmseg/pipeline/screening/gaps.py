@@ -46,7 +46,7 @@ class Prototypes(NamedTuple):
         """Return the image with a value in each of its `gaps`."""
         if image.gaps is None:
             return image
-        pixels = image.pixels.copy()
+        pixels = np.array(image.pixels, order="C")
         rows, gaps = pixels.reshape(-1, image.channels), image.gaps.reshape(-1, image.channels)
         offset, table = np.median(self.values, axis=0), in_dtype(self.values, pixels.dtype)
         points = _scaled(self.values, offset, self.scale)

@@ -97,6 +97,15 @@ STANDIN_ATOMIC(atomicAdd, old + by)
 STANDIN_ATOMIC(atomicMin, min(old, by))
 STANDIN_ATOMIC(atomicMax, max(old, by))
 
+__attribute__((no_sanitize("thread"), noinline)) inline unsigned atomicCAS(unsigned* address,
+                                                                           unsigned expected,
+                                                                           unsigned value) {
+  standin::note_atomic(address, sizeof(unsigned));
+  const unsigned old = *address;
+  if (old == expected) *address = value;
+  return old;
+}
+
 // Barriers and warp collectives.
 
 namespace standin {

@@ -1,0 +1,54 @@
+"""CuPy arrays, PyTorch tensors and others that lie on a GPU: taking them in, and giving results."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from fcmseg import driver
+from fcmseg.backends import open_cuda
+from fcmseg.errors import DeviceError, InputError, OptionError
+from fcmseg.options import check_device, gpu_index
+from fcmseg.threads import Threads
+
+
+def taken(array: Any) -> Any:
+    """Return a `CardArray` that shares the memory of an array on a GPU, or any other unchanged."""
+    if (torch := sys.modules.get("torch")) and isinstance(array, torch.Tensor) and array.is_cuda:
+        # NumPy has no bfloat16.
+        array = array.detach().float() if array.dtype == torch.bfloat16 else array.detach()
+    if (interface := getattr(array, "__cuda_array_interface__", None)) is None:
+        return array
+    if 0 in interface["shape"]:
+        raise InputError(f"An array of shape {tuple(interface['shape'])} holds no image.")
+    if interface.get("mask") is not None:
+        raise InputError("An array on the GPU cannot carry its mask. Give that as mask=.")
+    if reason := driver.why_missing(0):
+        raise DeviceError(reason)
+    if (index := driver.card_holding(interface["data"][0])) is None:
+        raise InputError("The array says that it is on a GPU, but none holds its address.")
+    return open_cuda(index, Threads(1)).adopt(array, interface)
+
+
+def device_for(pixels: Any, device: str | None) -> str:
+    """Return the device that works on a `CardArray`: its own GPU, unless "cpu" is asked for."""
+    own = f"cuda:{pixels.gpu.index}"
+    if device is None or check_device(device) in ("auto", "cuda"):
+        return own
+    if device != "cpu" and gpu_index(device) != pixels.gpu.index:
+        raise OptionError(f"The array is on {own}, and not on {device}. Leave device= out.")
+    return device
+
+
+def exporter(given: Any, pixels: Any) -> Callable[[Any], Any]:
+    """Return the function that puts an array on the card of `pixels`, in the library of `given`."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(given, torch.Tensor):
+        return lambda array: torch.as_tensor(pixels.beside(array), device=given.device)
+    if cupy and isinstance(given, cupy.ndarray):
+
+        def in_cupy(array: Any) -> Any:
+            with given.device:
+                return cupy.asarray(pixels.beside(array))
+
+        return in_cupy
+    return lambda array: pixels.beside(array)
