@@ -15,6 +15,9 @@ Random: TypeAlias = "np.random.Generator"
 FEW_CHANNELS = 8
 
 
+class OnCard:
+    """The base of `CardArray`, which lies on a GPU and stands in for a NumPy array."""
+
+
 def is_on_card(array: object) -> bool:
-    """Return whether an array is a `CardArray`, which lies on a GPU and stands in for NumPy's."""
-    return hasattr(type(array), "__cuda_array_interface__")
+    return isinstance(array, OnCard)

@@ -5,15 +5,11 @@
 // A block takes a tile of samples. The first product, in tile.cuh, gives their distances, which a
 // thread a sample turns into weights. The second multiplies those with the features.
 //
-// A block adds to its own row of partial sums, which starts at zero. Also compiled with WEIGHTED,
-// and with the PATCH_CLASSES and PATCH_COLUMNS whose sums a thread holds at once.
+// A block adds to its own row of partial sums, which starts at zero. Also compiled with WEIGHTED.
+#include "product.cuh"
 #include "tile.cuh"
 
 namespace {
-
-constexpr int kRunUnroll = RUN_UNROLL;
-constexpr int kSumClasses = PATCH_CLASSES, kSumColumns = PATCH_COLUMNS;
-static_assert(kPanel % kSumClasses == 0);
 
 // One column of a tile's samples: a channel's features, or 1 for the column of the weights.
 class Column {
@@ -36,48 +32,50 @@ class Column {
   float offset_, scale_, constant_;
 };
 
-// Adds the products of a panel's weights, in `stage.classes`, with the tile's columns. A warp takes
-// a few classes at a time, and its lanes neighbouring columns. `kIsWhole` spares a check a sample.
+// Adds the products of a panel's weights, in `stage.classes`, with the tile's columns, of which a
+// warp takes a few at a time. `kIsWhole` spares a check a sample.
 template <bool kIsWhole>
-PER_SAMPLE void add_products(const Stage& stage, const Table& table, const Value* rows, int samples,
+PER_SAMPLE void add_products(Stage& stage, const Table& table, const Value* rows, int samples,
                              int first_center, double* partial) {
-  constexpr int kWidth = kWarp * kSumColumns, kAcross = (kColumns + kWidth - 1) / kWidth;
+  constexpr int kRunUnroll = RUN_UNROLL;
+  constexpr int kWarps = kThreads / kWarp, kDown = kPanel / kProductClasses;
+  constexpr int kAcross = kColumns > kWarps * kProductColumns ? ACROSS : 1;
+  constexpr int kWidth = kAcross * kProductColumns, kColumnsApart = kProductColumns / 2;
 #pragma unroll 1
-  for (int patch = threadIdx.x / kWarp; patch < kPanel / kSumClasses * kAcross;
-       patch += kThreads / kWarp) {
-    const int first_class = patch / kAcross * kSumClasses;
-    const int first_column = patch % kAcross * kWidth + threadIdx.x % kWarp;
-    Column columns[kSumColumns];
+  for (int first = threadIdx.x / kWarp * kWidth; first < kColumns; first += kWarps * kWidth) {
+    const int first_column = first + lane_group();
+    Column columns[2 * kAcross];
 #pragma unroll
-    for (int j = 0; j < kSumColumns; ++j) columns[j] = {table, rows, first_column + j * kWarp};
+    for (int j = 0; j < 2 * kAcross; ++j)
+      columns[j] = {table, rows, first_column + j * kColumnsApart};
 
-    float sums[kSumClasses][kSumColumns] = {};
+    float sums[kDown][kAcross][4] = {};
 #pragma unroll kRunUnroll
-    for (int run = 0; run < kThreads / kRun; ++run) {
-      float features[kRun][kSumColumns];
+    for (int start = 0; start < kThreads; start += kDepth) {
+      Features features[kAcross];
 #pragma unroll
-      for (int i = 0; i < kRun * kSumColumns; ++i) {
-        const int sample = run * kRun + i / kSumColumns;
-        features[i / kSumColumns][i % kSumColumns] =
-            columns[i % kSumColumns][kIsWhole ? sample : min(sample, samples - 1)];
+      for (int j = 0; j < kAcross; ++j) {
+        features[j].load([&](int row, int i) {
+          return columns[2 * j + row][kIsWhole ? start + i : min(start + i, samples - 1)];
+        });
       }
 #pragma unroll
-      for (int k = 0; k < kSumClasses; ++k) {
-        const Run weights = stage.classes[first_class + k].runs[run];
+      for (int k = 0; k < kDown; ++k) {
+        Weights weights;
+        weights.load(
+            [&](int row, int i) { return stage.classes[k * kProductClasses + row][start + i]; });
 #pragma unroll
-        for (int i = 0; i < kRun * kSumColumns; ++i) {
-          const int sample = i / kSumColumns, j = i % kSumColumns;
-          sums[k][j] += weights.values[sample] * features[sample][j];
-        }
+        for (int j = 0; j < kAcross; ++j) add_product(sums[k][j], features[j], weights);
       }
     }
 
 #pragma unroll
-    for (int i = 0; i < kSumClasses * kSumColumns; ++i) {
-      const int center = first_center + first_class + i / kSumColumns;
-      const int column = first_column + i % kSumColumns * kWarp;
+    for (int i = 0; i < kDown * kAcross * 4; ++i) {
+      const int k = i / 4 / kAcross, j = i / 4 % kAcross;
+      const int center = first_center + k * kProductClasses + 2 * place_in_group() + i % 2;
+      const int column = first_column + (2 * j + i % 4 / 2) * kColumnsApart;
       if (center < kClusters && column < kColumns) {
-        partial[center * kColumns + column] += sums[i / kSumColumns][i % kSumColumns];
+        partial[center * kColumns + column] += sums[k][j][i % 4];
       }
     }
   }

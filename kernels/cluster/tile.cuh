@@ -13,10 +13,13 @@ namespace {
 constexpr int kPanel = PANEL;
 constexpr int kChannelUnroll = CHANNEL_UNROLL;
 constexpr int kStagedChannels = 16;
-// A thread's patch is two runs of samples by an eighth of the panel.
-constexpr int kRun = 4, kPatchSamples = 2 * kRun, kClassGroups = 8;
+// A thread's patch is two runs of samples by one class of each of the panel's tiles.
+constexpr int kRun = 4, kPatchSamples = 2 * kRun, kClassGroups = kCenterTile;
 constexpr int kPatchClasses = kPanel / kClassGroups;
 static_assert(kPanel % kClassGroups == 0 && kPatchClasses <= kCenterTile && !kHasMatrix);
+
+PER_SAMPLE int class_group() { return threadIdx.x % kClassGroups; }
+PER_SAMPLE int sample_group() { return threadIdx.x / kClassGroups; }
 
 // Neighbouring samples' values, which one instruction loads or stores.
 struct alignas(16) Run {
@@ -24,10 +27,11 @@ struct alignas(16) Run {
 };
 
 // A value for each sample of a tile. The padding starts each row in another bank.
-struct Row {
-  Run runs[kThreads / kRun + 1];
+struct alignas(16) Row {
+  float values[kThreads + kRun];
 
-  PER_SAMPLE float& operator[](int sample) { return runs[sample / kRun].values[sample % kRun]; }
+  PER_SAMPLE float& operator[](int sample) { return values[sample]; }
+  PER_SAMPLE Run& run(int number) { return reinterpret_cast<Run*>(values)[number]; }
 };
 
 // The shared memory of a block.
@@ -53,12 +57,12 @@ class Slab {
       const int sample = i / kRun * kParts * kRun + i % kRun;
       values_[i] = sample < samples - part() * kRun ? corner[sample * kChannels] : Value{};
     }
+    const int own = first_channel + sample_group();
+    const Tile* tiles = table.parameters[min(own, kChannels - 1)] + first_center / kCenterTile;
 #pragma unroll
     for (int k = 0; k < kPatchClasses; ++k) {
-      const int center =
-          min(first_center + threadIdx.x % kClassGroups * kPatchClasses + k, kClusters - 1);
-      const int own = first_channel + threadIdx.x / kClassGroups;
-      centers_.values[k] = own < kChannels ? table.parameter(center, own) : 0.0f;
+      const bool exists = own < kChannels && first_center + k * kCenterTile < kPaddedClusters;
+      centers_.values[k] = exists ? tiles[k].values[class_group()] : 0.0f;
     }
   }
 
@@ -70,9 +74,9 @@ class Slab {
       for (int i = 0; i < kRun; ++i) {
         features.values[i] = feature_of(values_[run * kRun + i], offset_, scale_);
       }
-      stage.features[threadIdx.x % kStagedChannels].runs[run * kParts + part()] = features;
+      stage.features[threadIdx.x % kStagedChannels].run(run * kParts + part()) = features;
     }
-    stage.centers[threadIdx.x / kClassGroups][threadIdx.x % kClassGroups] = centers_;
+    stage.centers[sample_group()][class_group()] = centers_;
   }
 
  private:
@@ -90,7 +94,6 @@ class Slab {
 PER_SAMPLE void stage_distances(Stage& stage, const Table& table, const Value* rows, int samples,
                                 int first_center, float min_distance) {
   constexpr int kSampleGroups = kThreads / kClassGroups;
-  const int class_group = threadIdx.x % kClassGroups, sample_group = threadIdx.x / kClassGroups;
   Run patch[kPatchClasses][2];
 #pragma unroll
   for (int i = 0; i < kPatchClasses * kPatchSamples; ++i) {
@@ -109,10 +112,10 @@ PER_SAMPLE void stage_distances(Stage& stage, const Table& table, const Value* r
     const int end = min(kStagedChannels, (kChannels + 3) / 4 * 4 - first);
 #pragma unroll kChannelUnroll
     for (int j = 0; j < end; ++j) {
-      const Tile centers = stage.centers[j][class_group];
+      const Tile centers = stage.centers[j][class_group()];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const Run features = stage.features[j].runs[half * kSampleGroups + sample_group];
+        const Run features = stage.features[j].run(half * kSampleGroups + sample_group());
 #pragma unroll
         for (int i = 0; i < kPatchClasses * kRun; ++i) {
           float& distance = patch[i / kRun][half].values[i % kRun];
@@ -126,8 +129,8 @@ PER_SAMPLE void stage_distances(Stage& stage, const Table& table, const Value* r
 
 #pragma unroll
   for (int i = 0; i < kPatchClasses * 2; ++i) {
-    Row& row = stage.classes[class_group * kPatchClasses + i / 2];
-    row.runs[i % 2 * kSampleGroups + sample_group] = patch[i / 2][i % 2];
+    Row& row = stage.classes[i / 2 * kClassGroups + class_group()];
+    row.run(i % 2 * kSampleGroups + sample_group()) = patch[i / 2][i % 2];
   }
   __syncthreads();
 }

@@ -63,6 +63,15 @@ def test_streamed_pieces_are_aligned(cuda, monkeypatch, dtype):
     check_maps(backend, *case, None)
 
 
+@pytest.mark.parametrize("shape", [(18, 7), (70, 9), (20, 70)], ids=str)
+def test_the_product_on_tensor_cores(standin_only, monkeypatch, shape):
+    backend = choose_backend("cuda", 1)
+    monkeypatch.setattr(backend.gpu, "card", backend.gpu.card._replace(capability=80))
+    for loaded in "_modules", "_functions":
+        monkeypatch.setattr(backend.gpu, loaded, {})
+    check_sums(backend, *make_case(300, *shape), 2.0)
+
+
 @pytest.mark.parametrize(
     ("registers", "shared_bytes", "resident"), [(32, 0, 8), (81, 528, 5), (32, 16_000, 3)]
 )

@@ -200,6 +200,22 @@ def test_neither_the_pixels_nor_the_labels_reach_the_host(downloads, make, axis)
     assert_array_equal(np.asarray(image), again.image)
 
 
+def test_a_tensor_on_the_host_is_an_ordinary_array():
+    class Tensor:
+        """As in PyTorch, its class has the interface wherever it lies."""
+
+        @property
+        def __cuda_array_interface__(self):
+            raise AttributeError
+
+        def __array__(self, dtype=None, copy=None):
+            return scene()
+
+    assert_array_equal(
+        fcmseg.segment(Tensor(), 4).labels, fcmseg.segment(scene(), 4).labels, strict=True
+    )
+
+
 def test_the_cpu_can_be_asked_for(cuda):
     result = fcmseg.segment(Foreign(scene()), 4, device="cpu")
     assert result.device.startswith("cpu")

@@ -18,6 +18,7 @@ from fcmseg.backends.cuda.kernels import Shape
 from fcmseg.backends.protocol import RuleKernel
 from fcmseg.driver import Card
 from tests import standin
+from tests.backends.test_card_arrays import Foreign
 
 CAPABILITIES = [61, 70, 75, 80, 86, 89, 90, 100, 120]
 RULES = ["hard", "quadratic", "power"]
@@ -34,7 +35,8 @@ def compile_for_real(cuda):
         # NVRTC keeps its own cache in the driver, and a hit there would give no log.
         checks = "--ptxas-options=--verbose", "--no-cache"
         with nvrtc.compiled(library, source, [*options, *checks]) as program:
-            assert "warning" not in program.log
+            # CUDA 12 warns that 13 lacks the older cards.
+            assert not re.search("warning(?!: Architectures prior)", program.log), program.log
             return program.log, program.part("PTX").decode()
 
     def compile_kernel(kernel, capability, cuda=13):
@@ -79,6 +81,9 @@ def launched(cuda):
             fcmseg.segment(halves, 2, algo=algo, smoothing=3, device="cuda")
         fcmseg.segment(image[..., 0], 48, max_iter=1, device="cuda")
         fcmseg.segment(image[..., 0], 8, device="cuda").memberships()
+        fcmseg.segment(Foreign(image[..., 0].repeat(2, axis=0)), 2)
+        bands = np.random.default_rng(0).random((12, 12, 20), np.float32)
+        fcmseg.segment(Foreign(bands), 8, channel_axis=-1, max_iter=1)
         patch.setattr("fcmseg.backends.cuda.backend.MIN_SWEPT_VALUES", 1)
         fcmseg.segment(np.random.default_rng(0).random((130, 130, 2), np.float32), 2, device="cuda")
     return list(found.values())
@@ -163,6 +168,27 @@ def test_the_largest_mixtures_stay_in_registers(compile_for_real, channels, clus
         assert compile_for_real(kernel, capability) == expected, kernel
 
 
+def large_shapes():
+    """Each rule where the classes or the bands are many, with the other choices taken in turn."""
+    others = itertools.cycle(itertools.product([True, False], kernels.VALUE_TYPES))
+    capabilities = itertools.cycle([*CAPABILITIES, 90])
+    sizes = [(1, 256), (3, 64), (3, 256), (3, 1024), (6, 24), (13, 32), (16, 64), (32, 16)]
+    for size, name in itertools.product([*sizes, (200, 16), (200, 64), (224, 100)], RULES):
+        (weighted, dtype), capability = next(others), next(capabilities)
+        title = f"{dtype}x{size[0]}-c{size[1]}-{name}-{weighted=}-sm_{capability}"
+        yield pytest.param(shape_of(dtype, *size, name), weighted, capability, id=title)
+
+
+@pytest.mark.parametrize(("shape", "weighted", "capability"), list(large_shapes()))
+def test_large_shapes_stay_in_registers(compile_for_real, shape, weighted, capability):
+    assert shape.layout != "registers"
+    for kernel in [shape.membership_sums(weighted)] + [shape.label_samples()] * (
+        shape.rule.name == "hard"
+    ):
+        expected = NO_LOCAL_MEMORY, prepared_parameters(kernel)
+        assert compile_for_real(kernel, capability) == expected, kernel
+
+
 def test_a_shape_too_large_for_registers_is_seen_to_spill(compile_for_real):
     kernel = shape_of("float32", 15, 17).membership_sums(weighted=False)
     forced = kernel._replace(source="cluster/membership.cu", name="membership_sums")
@@ -172,8 +198,8 @@ def test_a_shape_too_large_for_registers_is_seen_to_spill(compile_for_real):
 def test_each_header_compiles_on_its_own(standin_only, tmp_path):
     """For the GPU, and for the CPU unless it is the GPU's alone."""
     folder, source = cubins.kernel_folder(), tmp_path / "alone.cu"
-    gpu_only = {"gpu.cuh", "sample.cuh", "site.cuh", "site_group.cuh"}
-    kernel = shape_of("uint8", 3, 8).label_samples()
+    gpu_only = {"gpu.cuh", "sample.cuh", "site.cuh", "site_group.cuh", "tile.cuh", "product.cuh"}
+    kernel = shape_of("uint8", 20, 8).label_samples()
     for header in folder.rglob("*.cuh"):
         source.write_text(f'#include "{header}"\n')
         group = ["-DGROUP_SITES=4"] * (header.name == "site_group.cuh")

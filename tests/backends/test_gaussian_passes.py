@@ -17,7 +17,7 @@ from tests.backends.test_passes import make_case
 
 RULE = GaussianRule()
 # (channels, clusters): every count of channels, in registers and tiled, and over a tile of classes.
-SHAPES = [(1, 2), (1, 40), (2, 9), (3, 8), (4, 3), (5, 5), (6, 3), (7, 2), (8, 4), (8, 19)]
+SHAPES = [(1, 2), (1, 40), (2, 9), (3, 8), (4, 3), (5, 5), (6, 3), (7, 2), (8, 4), (8, 19), (8, 70)]
 
 
 def mixture_at(centers):

@@ -22,7 +22,8 @@ SIZES = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 1
 SIZES += [513, 1023, 1024, 1025, 1535, 1536, 1537, 4099]
 # (channels, clusters), on both sides of each limit that changes the code that runs.
 SHAPES = [(1, 2), (1, 44), (1, 45), (2, 9), (3, 8), (4, 16), (6, 8), (6, 24), (17, 3), (49, 9)]
-SHAPES += [(200, 5), (3, 255), (3, 256), (2, 1024)]
+SHAPES += [(200, 5), (3, 255), (3, 256), (2, 1024), (3, 1024), (16, 40), (16, 400), (20, 70)]
+SHAPES += [(130, 24), (230, 64)]
 RULES = [None, 2.0, 1.5]
 
 
@@ -95,7 +96,7 @@ def check_maps(backend, points, features, centers, m):
 
 
 @pytest.mark.parametrize("m", RULES)
-@pytest.mark.parametrize("shape", [(3, 8), (6, 24)], ids=["registers", "tiled"])
+@pytest.mark.parametrize("shape", [(3, 8), (6, 24), (18, 7)], ids=["registers", "striped", "tiled"])
 def test_every_size(backend, shape, m):
     for count in SIZES:
         case = make_case(count, *shape)

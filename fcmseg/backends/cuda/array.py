@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
-from fcmseg.arrays import Array
+from fcmseg.arrays import Array, OnCard
 from fcmseg.backends.cuda import kernels
 from fcmseg.backends.cuda.gpu import Gpu, Memory
 from fcmseg.threads import Threads
@@ -22,7 +22,7 @@ class _Layout(np.ndarray[Any, Any]):
     __repr__ = __str__ = object.__repr__
 
 
-class CardArray(NDArrayOperatorsMixin):
+class CardArray(OnCard, NDArrayOperatorsMixin):
     """An array on the card that never changes, and can stand in for a NumPy one.
 
     Its views, selections and copies stay on the card, where the CUDA back end reads them. Any other

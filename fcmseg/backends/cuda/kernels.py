@@ -30,8 +30,6 @@ MAX_THREAD_SUMS = 88
 STRIPE_REGISTERS, MAX_STRIPE_REGISTERS = 104, 184
 # From so many channels on, a pass is two matrix products over panels of at most so many classes.
 MIN_TILED_CHANNELS, MAX_PANEL = 17, 64
-# The sums that a thread holds in the second product.
-MAX_PATCH_SUMS = 112
 FLAGS = ("-std=c++17", "-ftz=true", "-default-device")
 VALUE_TYPES = {
     "uint8": "unsigned char",
@@ -122,9 +120,8 @@ class Shape(NamedTuple):
             more |= {"MIN_BLOCKS": 3, "STEP_UNROLL": 2}
         else:
             entry = "membership_tiled.cu", "tiled_membership_sums", "PPPqPP"
-            classes, columns = self._patch()
-            more |= {"PANEL": self.panel, "PATCH_CLASSES": classes, "PATCH_COLUMNS": columns}
-            more |= {"MIN_BLOCKS": 2, "CHANNEL_UNROLL": 4, "RUN_UNROLL": 1}
+            more |= {"PANEL": self.panel, "ACROSS": 2}
+            more |= {"MIN_BLOCKS": 3, "CHANNEL_UNROLL": 4, "RUN_UNROLL": 2}
         return self._kernel(*entry, **more)
 
     def label_samples(self) -> Kernel:
@@ -136,21 +133,6 @@ class Shape(NamedTuple):
 
     def map_memberships(self) -> Kernel:
         return self._kernel("membership_map.cu", "map_memberships", "PPqP")
-
-    def _patch(self) -> tuple[int, int]:
-        """Return the classes and columns of a thread's sums that take the fewest instructions."""
-
-        def instructions(patch: tuple[int, int]) -> float:
-            classes, columns = patch
-            patches = self.panel // classes * math.ceil(self.rule.columns / (WARP * columns))
-            # A feature takes three instructions to load, and four weights take one.
-            return math.ceil(patches * WARP / THREADS) * (classes * (columns + 0.25) + 3 * columns)
-
-        rows = [size for size in range(2, 33) if self.panel % size == 0]
-        patches = [(size, columns) for size in rows for columns in range(1, 8)]
-        return min(
-            (each for each in patches if math.prod(each) <= MAX_PATCH_SUMS), key=instructions
-        )
 
     def _kernel(self, file: str, name: str, parameters: str, **more: object) -> Kernel:
         rule = {"RULE": self.rule.name, "COLUMNS": self.rule.columns, "PARAMETERS": self.parameters}

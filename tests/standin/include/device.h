@@ -178,6 +178,34 @@ unsigned __match_any_sync(unsigned mask, T value) {
   return standin::lanes_holding(met, met.values[standin::lane]);
 }
 
+// The tensor cores' mma.m16n8k8 on TF32, which is the kernels' one line of assembly. The macro
+// takes its operands by the names that the PTX manual gives them.
+
+namespace standin {
+
+inline void multiply_add(float (&d)[4], const unsigned (&a)[4], const unsigned (&b)[2]) {
+  float left[16][8], right[8][8];
+  for (int i = 0; i < 6; ++i) {
+    const Exchange met = exchange(Collective::shuffle, ~0u, i < 4 ? a[i] : b[i - 4]);
+    for (unsigned other = 0; other < warp_size; ++other) {
+      const unsigned group = other / 4, place = other % 4;
+      float& entry =
+          i < 4 ? left[group + i % 2 * 8][place + i / 2 * 4] : right[place + i % 2 * 4][group];
+      entry = __uint_as_float(met.values[other] & 0xffffe000);
+    }
+  }
+  for (int i = 0; i < 4; ++i) {
+    double sum = d[i];
+    for (int k = 0; k < 8; ++k)
+      sum += double{left[lane / 4 + i / 2 * 8][k]} * right[k][lane % 4 * 2 + i % 2];
+    d[i] = static_cast<float>(sum);
+  }
+}
+
+}  // namespace standin
+
+#define asm(...) standin::multiply_add(d, a, b)
+
 // compiler.py ends each module with one describe() for each kernel.
 
 namespace standin {
