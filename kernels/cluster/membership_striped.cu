@@ -106,6 +106,8 @@ class Stripe {
           partial[(first_ + k) * kColumns + column] += sum;
         }
         sums_[k][column] = 0.0f;
+        // Or the compiler would load all the partial sums at once, and spill.
+        if ((k * kColumns + column) % 8 == 7) __syncwarp();
       }
     }
   }

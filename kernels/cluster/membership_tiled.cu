@@ -33,8 +33,7 @@ class Column {
 };
 
 // Adds the products of a panel's weights, in `stage.classes`, with the tile's columns, of which a
-// warp takes a few at a time. `kIsWhole` spares a check a sample.
-template <bool kIsWhole>
+// warp takes a few at a time.
 PER_SAMPLE void add_products(Stage& stage, const Table& table, const Value* rows, int samples,
                              int first_center, double* partial) {
   constexpr int kRunUnroll = RUN_UNROLL;
@@ -56,7 +55,7 @@ PER_SAMPLE void add_products(Stage& stage, const Table& table, const Value* rows
 #pragma unroll
       for (int j = 0; j < kAcross; ++j) {
         features[j].load([&](int row, int i) {
-          return columns[2 * j + row][kIsWhole ? start + i : min(start + i, samples - 1)];
+          return start + i < samples ? columns[2 * j + row][start + i] : 0.0f;
         });
       }
 #pragma unroll
@@ -77,6 +76,8 @@ PER_SAMPLE void add_products(Stage& stage, const Table& table, const Value* rows
       if (center < kClusters && column < kColumns) {
         partial[center * kColumns + column] += sums[k][j][i % 4];
       }
+      // Or the compiler would load all the partial sums at once, and spill.
+      if (i % 16 == 15) __syncwarp();
     }
   }
 }
@@ -107,11 +108,7 @@ PER_SAMPLE float add_fuzzy(Stage& stage, const Table& table, const Value* rows, 
       stage.classes[k][threadIdx.x] = weight == 0.0f ? 0.0f : rule.class_weight(term, first + k);
     }
     __syncthreads();
-    if (samples == kThreads) {
-      add_products<true>(stage, table, rows, samples, first, partial);
-    } else {
-      add_products<false>(stage, table, rows, samples, first, partial);
-    }
+    add_products(stage, table, rows, samples, first, partial);
     __syncthreads();
   }
   return rule.objective();

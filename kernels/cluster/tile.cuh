@@ -100,15 +100,22 @@ PER_SAMPLE void stage_distances(Stage& stage, const Table& table, const Value* r
     patch[i / kPatchSamples][i / kRun % 2].values[i % kRun] = min_distance;
   }
 
+#if PREFETCH
   Slab next(table, rows, samples, first_center, 0);
+#endif
 #pragma unroll 1
   for (int first = 0; first < kChannels; first += kStagedChannels) {
+#if !PREFETCH
+    const Slab next(table, rows, samples, first_center, first);
+#endif
     __syncthreads();
     next.store(stage);
     __syncthreads();
+#if PREFETCH
     if (first + kStagedChannels < kChannels) {
       next = Slab(table, rows, samples, first_center, first + kStagedChannels);
     }
+#endif
     const int end = min(kStagedChannels, (kChannels + 3) / 4 * 4 - first);
 #pragma unroll kChannelUnroll
     for (int j = 0; j < end; ++j) {

@@ -28,6 +28,7 @@ SHARED_CONSTANTS = {
 MAX_THREAD_SUMS = 88
 # A stripe's classes take the first so many registers if they can, which leaves room for more warps.
 STRIPE_REGISTERS, MAX_STRIPE_REGISTERS = 104, 184
+SM_REGISTERS = 1 << 16
 # From so many channels on, a pass is two matrix products over panels of at most so many classes.
 MIN_TILED_CHANNELS, MAX_PANEL = 17, 64
 FLAGS = ("-std=c++17", "-ftz=true", "-default-device")
@@ -83,11 +84,15 @@ class Shape(NamedTuple):
     @property
     def stripes(self) -> Stripes:
         """How the striped kernel shares the classes out: among as few threads as can hold them."""
-        registers = self.parameters + self.rule.columns + 1
+        registers = self._class_registers
         panels = math.ceil(self.clusters / (WARP * max(MAX_STRIPE_REGISTERS // registers, 1)))
         threads = math.ceil(self.clusters / max(STRIPE_REGISTERS // registers, 1))
         lanes = min(1 << (threads - 1).bit_length(), WARP)
         return Stripes(lanes, math.ceil(self.clusters / (lanes * panels)), panels)
+
+    @property
+    def _class_registers(self) -> int:
+        return self.parameters + self.rule.columns + 1
 
     @property
     def panel(self) -> int:
@@ -117,11 +122,15 @@ class Shape(NamedTuple):
         elif self.layout == "striped":
             entry = "membership_striped.cu", "striped_membership_sums", "PPPqP"
             more |= zip(("LANES", "STRIPE", "PANELS"), self.stripes, strict=True)
-            more |= {"MIN_BLOCKS": 3, "STEP_UNROLL": 2}
+            registers = self.stripes.stripe * self._class_registers + 3 * self.channels + 24
+            more |= {
+                "MIN_BLOCKS": min(SM_REGISTERS // THREADS // round_up(registers, 8), 4),
+                "STEP_UNROLL": 2,
+            }
         else:
             entry = "membership_tiled.cu", "tiled_membership_sums", "PPPqPP"
             more |= {"PANEL": self.panel, "ACROSS": 2}
-            more |= {"MIN_BLOCKS": 3, "CHANNEL_UNROLL": 4, "RUN_UNROLL": 2}
+            more |= {"MIN_BLOCKS": 3, "CHANNEL_UNROLL": 4, "RUN_UNROLL": 1}
         return self._kernel(*entry, **more)
 
     def label_samples(self) -> Kernel:
