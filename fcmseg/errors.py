@@ -28,10 +28,17 @@ class ClusterError(FcmsegError, RuntimeError):
     """A Dask cluster cannot be reached, or cannot do the work."""
 
 
-def require_dask_extra(need: str, *modules: str, error: type[FcmsegError] = InputError) -> None:
-    """Raise `error` unless the modules are installed. `need` is the subject of its message."""
+def require_extra(
+    extra: str, need: str, *modules: str, error: type[FcmsegError] = InputError
+) -> None:
+    """Raise `error` unless an extra's modules are installed. `need` is its message's subject."""
     if not all(map(find_spec, modules)):
-        raise error(f"{need} needs the dask extra (pip install 'fcmseg[dask]')")
+        raise error(f"{need} needs {describe_extra(extra)}")
+
+
+def describe_extra(extra: str) -> str:
+    """Return an extra as messages name it, with the command that installs it."""
+    return f"the {extra} extra (pip install 'fcmseg[{extra}]')"
 
 
 def describe_shape(shape: Sequence[int]) -> str:

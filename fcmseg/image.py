@@ -65,11 +65,26 @@ class Image:
     def channels(self) -> int:
         return int(self.pixels.shape[-1])
 
+    def maps(self) -> dict[str, Any]:
+        """Return the arrays that have an entry for each pixel, by their fields' names."""
+        names = "pixels", "valid", "gaps", "alpha", "marks"
+        return {name: each for name in names if (each := getattr(self, name)) is not None}
+
     def crop(self, window: Window) -> Self:
         """Return a window of the image, without copying it."""
-        maps = {name: getattr(self, name) for name in ("pixels", "valid", "gaps", "alpha", "marks")}
+        return replace(self, **{name: each[window] for name, each in self.maps().items()})
+
+    def transposed(self) -> Self:
+        """Return the image with its axes in the reverse order, without copying it."""
+        rank = len(self.shape)
+        order = (*reversed(range(rank)), rank)
+        maps = {name: each.transpose(order[: each.ndim]) for name, each in self.maps().items()}
         return replace(
-            self, **{name: each[window] for name, each in maps.items() if each is not None}
+            self,
+            **maps,
+            axes=self.axes[::-1],
+            spacing=self.spacing and self.spacing[::-1],
+            channel_axis=None if self.channel_axis is None else rank,
         )
 
     def only(self, valid: Mask | None) -> Self:

@@ -175,7 +175,10 @@ class Result:
     @property
     def peak(self) -> float:
         """The peak value of the PSNR."""
-        given = self.options.peak or self.header.peak
+        declared = self.header.peak
+        # Some files declare fewer bits than their values have.
+        is_credible = declared is not None and not (self.measures.extent.high > declared).any()
+        given = self.options.peak or (declared if is_credible else None)
         return given or self.measures.default_peak(self.palette.dtype)
 
     @property

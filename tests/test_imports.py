@@ -31,8 +31,11 @@ HOMES = {
     "dask": {"pipeline/dask_arrays", "pipeline/passes"},
     "distributed": {"pipeline/cluster"},
     "imageio": {"io/formats/imageio", "bench/scripts"},
-    "tifffile": {"io/formats/tiff", "io/formats/jpeg2000"},
-    "nibabel": {"io/formats/nifti", "io/formats/png"},
+    "tifffile": {"io/formats/tiff", "io/formats/jpeg2000", "io/formats/gdal"},
+    "nibabel": {"io/formats/nifti", "io/formats/mgh", "io/formats/dicom", "io/formats/png"},
+    "pydicom": {"io/formats/dicom"},
+    "nrrd": {"io/formats/nrrd"},
+    "rasterio": {"io/formats/gdal"},
     "zarr": {"io/formats/zarr"},
 }
 

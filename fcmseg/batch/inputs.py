@@ -12,7 +12,10 @@ from fcmseg.batch import EXTRAS
 from fcmseg.batch.overwrite import identity, is_listed, place_of, read_records
 from fcmseg.batch.request import STREAM, Request
 from fcmseg.errors import InputError, OptionError
-from fcmseg.io.formats import IMAGE_SUFFIXES, is_zarr, pair_of, stem, suffix_of
+from fcmseg.io.formats import is_image, stem
+from fcmseg.io.opening import files_of, parts_of
+from fcmseg.io.paths import dicom_files, in_natural_order, is_file, is_zarr
+from fcmseg.io.slices import slices_in
 from fcmseg.options import ALGORITHMS
 from fcmseg.records import record
 
@@ -38,7 +41,12 @@ class Source:
 
     @property
     def is_stored(self) -> bool:
-        return self.content is None and (os.path.isfile(self.path) or is_zarr(self.path))  # noqa: PTH113
+        return self.content is None and (is_file(self.path) or os.path.isdir(self.path))  # noqa: PTH112
+
+    @property
+    def stem(self) -> str:
+        """The name without its extension. A folder of DICOM files has none."""
+        return place_of(self.path).name if is_folder(str(self.path)) else stem(self.path)
 
     @property
     def place(self) -> Path | str:
@@ -53,7 +61,7 @@ class Source:
 
     def fill(self, template: str, own_stem: str | None = None) -> Path:
         """Fill in this input's {dir} and {stem}. Other braces are part of the name."""
-        parts = {"{dir}": str(self.path.parent), "{stem}": own_stem or stem(self.path)}
+        parts = {"{dir}": str(self.path.parent), "{stem}": own_stem or self.stem}
         return Path(re.sub(r"\{dir\}|\{stem\}", lambda found: parts[found[0]], template))
 
 
@@ -74,26 +82,33 @@ def find_sources(
         else:
             sources.append(Source(name))
     earlier: set[Source] = set()
-    if request.writing.skip_existing or request.reading.stack:
+    if request.writing.skip_existing or request.reading.combines:
         # Given again, a shell pattern also matches the last run's outputs.
         earlier = _earlier_outputs(sources, request, warn, of_any_input=False)
     unwanted = earlier | (_overlays(sources, request) & listed)
     sources = [source for source in sources if source not in unwanted]
     if not sources:
         raise InputError("The inputs hold only masks. Name the images to segment.")
+    if request.reading.slices:
+        sources.sort(key=lambda source: in_natural_order(source.name))
     return sources if request.reading.stack else _each_once(sources), earlier
 
 
 def stamp(path: Path) -> str:
-    """Return the name, size and time of a file, a pair of files or a Zarr store."""
+    """Return the name, size and time of all the files that make the image at `path`."""
     try:
         # A chunk can change without a trace on the store's own folder.
-        files = path.rglob("*") if is_zarr(path) else pair_of(path) or [path]
-        parts = [each.stat() for each in files]
+        files = path.rglob("*") if is_zarr(path) else files_read(path)
+        parts = [each.stat() for each in filter(os.path.exists, files)]
     except OSError:
         return path.name
     size, times = sum(part.st_size for part in parts), sum(part.st_mtime_ns for part in parts)
-    return f"{path.name} {size} {times}"
+    return f"{path.name} {size} {times}" if parts else path.name
+
+
+def files_read(path: Path) -> list[Path]:
+    """Return the files that are read for an image, or for a side input's folder of slices."""
+    return [file for each in slices_in(path, Path()) or [path] for file in files_of(each)]
 
 
 def is_folder(name: str) -> bool:
@@ -109,10 +124,11 @@ def _sources_in(folder: str, request: Request, warn: Warn) -> list[Source]:
         problem = f"Cannot list {folder}: {error.strerror}. Check its permissions."
         return [Source(folder, problem=problem)]
 
-    sources = []
-    for source in (Source(str(path)) for path in paths if _is_image(path)):
+    # The DICOM files are one input, whatever their names.
+    sources, scan = [], set(dicom_files(Path(folder)))
+    for source in (Source(str(path)) for path in paths if path not in scan and is_image(path)):
         # A link that leads nowhere is an input that fails, where a pipe could wait for ever.
-        if source.is_stored or not os.path.exists(source.name):  # noqa: PTH110
+        if is_file(source.path) or is_zarr(source.path) or not os.path.exists(source.name):  # noqa: PTH110
             sources.append(source)
         elif not is_folder(source.name):
             warn(f"{source.name} was passed over, as it is a pipe or a device. Name it to read it.")
@@ -121,12 +137,8 @@ def _sources_in(folder: str, request: Request, warn: Warn) -> list[Source]:
         f"{folder} holds no images to segment. Subfolders, hidden files and earlier outputs "
         "are passed over: name those that you want."
     )
-    return [each for each in sources if each not in earlier] or [Source(folder, problem=problem)]
-
-
-def _is_image(path: Path) -> bool:
-    """Return whether a file is named as an image. Of a .hdr and .img pair, only the header is."""
-    return suffix_of(path) in IMAGE_SUFFIXES or path in pair_of(path)[:1]
+    sources = [Source(folder)] * bool(scan) + [each for each in sources if each not in earlier]
+    return sources or [Source(folder, problem=problem)]
 
 
 def _earlier_outputs(
@@ -146,7 +158,9 @@ def _earlier_outputs(
     owners = {key(s.path, own): s for s in stored for own in _stems(s.path)}
     # Without --skip-existing, a file that -o would replace is protected as an input.
     template = request.writing.output or ""
-    repeats = request.writing.skip_existing and "{stem}" in template and not request.reading.stack
+    repeats = (
+        request.writing.skip_existing and "{stem}" in template and not request.reading.combines
+    )
     chosen = {
         key(path, stem(path)): source
         for source in (stored if repeats else ())
@@ -207,9 +221,11 @@ def _overlays(sources: Sequence[Source], request: Request) -> set[Source]:
 
 
 def _each_once(sources: Sequence[Source]) -> list[Source]:
+    """Return the first name of each image. One of several files has as many names."""
     real_folder = cache(os.path.realpath)
     first: dict[object, Source] = {}
     for source in sources:
-        place = real_folder(source.path.parent), source.path.name, source.name == STREAM
-        first.setdefault(place, source)
+        parts = parts_of(source.path) if len(sources) > 1 else [source.path]
+        places = frozenset((real_folder(part.parent), part.name) for part in parts)
+        first.setdefault((places, source.name == STREAM), source)
     return list(first.values())

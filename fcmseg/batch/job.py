@@ -41,7 +41,7 @@ class Job:
     """A job is one input, with the names of its outputs and all that the command asks for."""
 
     request: Request
-    # One, or the channels of a --stack.
+    # One, or the channels of a --stack, or the --slices of a volume.
     sources: tuple[Source, ...]
     # None sends the segmented image to standard output, and writes no file.
     names: Names | None
@@ -131,6 +131,7 @@ class Job:
         return open_input(
             Selection(
                 sources=tuple(sources),
+                slices=reading.slices,
                 series=reading.series,
                 bands=reading.bands,
                 channel_axis=reading.channel_axis,

@@ -86,7 +86,7 @@ def _chosen_names(sources: Sequence[Source], template: str) -> list[Names]:
 def _distinct_stems(sources: Sequence[Source], folders: Sequence[Path]) -> list[str]:
     """Return the stems, with the extension in them where that tells two apart."""
     real_folder = cache(os.path.realpath)
-    stems = [stem(source.path) for source in sources]
+    stems = [source.stem for source in sources]
     while True:
         # Many file systems take `A` and `a` for one name.
         sharing = defaultdict(list)

@@ -18,8 +18,9 @@ from fcmseg.batch import EXTRAS
 from fcmseg.batch.request import STREAM, Writing
 from fcmseg.errors import InputError, OutputError
 from fcmseg.io.file import Selection
-from fcmseg.io.formats import pair_of, stem
+from fcmseg.io.formats import stem
 from fcmseg.io.input import open_input
+from fcmseg.io.paths import pair_of
 from fcmseg.records import record
 from fcmseg.report.document import Report, is_foreign, is_report
 from fcmseg.threads import cached_property

@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fcmseg.batch.inputs import Source, Warn, find_sources
+from fcmseg.batch.inputs import Source, Warn, files_read, find_sources, is_folder
 from fcmseg.batch.job import Job
 from fcmseg.batch.names import Names, common_folder, settle_names
 from fcmseg.batch.overwrite import Identity, digest, identity, place_of, refuse_inputs
 from fcmseg.batch.request import MASK_ROLES, STREAM, Request
 from fcmseg.batch.summary import Summary
 from fcmseg.errors import OptionError
-from fcmseg.io.formats import is_zarr
+from fcmseg.io.paths import is_zarr
 from fcmseg.model import Model
 from fcmseg.records import record
 
@@ -71,16 +71,18 @@ def make_plan(
 
 
 def _group(sources: Sequence[Source], request: Request) -> list[tuple[Source, ...]]:
-    """Return the sources of each image. Under --stack with --joint, each folder holds one."""
-    if not request.reading.stack:
+    """Return the sources of each image. With --joint, each folder holds one stack or volume."""
+    if not request.reading.combines:
         return [(source,) for source in sources]
     if not request.joint:
         return [tuple(sources)]
     folders: dict[Path, list[Source]] = {}
     for source in sources:
-        folders.setdefault(place_of(source.path).parent, []).append(source)
+        place = place_of(source.path)
+        is_volume = request.reading.slices and is_folder(source.name)
+        folders.setdefault(place if is_volume else place.parent, []).append(source)
     sizes = [len(files) for files in folders.values()]
-    if len(sizes) < 2 or min(sizes) < 2 or min(sizes) != max(sizes):
+    if request.reading.stack and (len(sizes) < 2 or min(sizes) < 2 or min(sizes) != max(sizes)):
         raise OptionError(
             "With --joint, --stack makes one image of each folder's files, so it needs several "
             f"folders with the same bands in each. The inputs have {', '.join(map(str, sizes))} "
@@ -108,7 +110,10 @@ def _input_files(
     arguments: set[str], sources: Sequence[Source], jobs: Sequence[Job]
 ) -> set[Identity]:
     names = {*arguments, *(source.name for source in sources)} - {STREAM}
-    paths = {*map(Path, names), *(path for job in jobs for path in job.side_files())}
+    sides = {path for job in jobs for path in job.side_files()}
+    paths = {*map(Path, names), *sides}
+    read = {*(source.path for source in sources if source.content is None), *sides}
+    paths |= {file for path in read for file in files_read(path)}
     # Replacing a store would take all that lies in it.
     folders = {folder for path in paths for folder in Path(os.path.realpath(path)).parents}
     return set(map(identity, paths | set(filter(is_zarr, folders))))

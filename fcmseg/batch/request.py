@@ -37,8 +37,20 @@ class Reading:
     nodata: float | Literal["auto", "file"] | None = "auto"
     bands: tuple[int, ...] | None = None
     stack: bool = False
+    slices: bool = False
     series: int | None = None
     channel_axis: int | Literal["auto"] | None = "auto"
+
+    def __post_init__(self) -> None:
+        if self.stack and self.slices:
+            raise OptionError(
+                "--stack makes channels of the inputs, and --slices a volume. Give one of them."
+            )
+
+    @property
+    def combines(self) -> bool:
+        """Whether several inputs make one image."""
+        return self.stack or self.slices
 
     @property
     def sides(self) -> list[SideName]:

@@ -12,7 +12,7 @@ from fcmseg.batch.job import Job
 from fcmseg.batch.plan import Plan
 from fcmseg.batch.request import Request
 from fcmseg.batch.work import Outcome, Site, run_job
-from fcmseg.errors import OptionError, require_dask_extra
+from fcmseg.errors import OptionError, require_extra
 from fcmseg.pipeline.passes import Progress, unwatched
 from fcmseg.threads import usable_cores
 
@@ -45,7 +45,7 @@ def _open_site(request: Request, progress: Progress) -> Iterator[Site]:
     if request.scheduler is None:
         yield Site(request.memory, None, progress)
         return
-    require_dask_extra("--scheduler", "dask", "distributed", error=OptionError)
+    require_extra("dask", "--scheduler", "dask", "distributed", error=OptionError)
     from fcmseg.pipeline.cluster import connect
 
     with connect(request.scheduler) as cluster:

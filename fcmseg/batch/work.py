@@ -173,7 +173,7 @@ def _run_pipeline(
 
     result = segmentation.result(None)
     report = build_report(result, job.name, paths, job.settings())
-    if reading.stack:
+    if reading.combines:
         report["inputs"] = [source.name for source in job.sources]
     for collector in collectors:
         collector.finish(result, report)

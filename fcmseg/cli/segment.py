@@ -114,19 +114,24 @@ READING = under(
     setting("clip", "PERCENT", "Clamp this much of each channel at either end."),
     option(
         "--bands",
-        type=Parsed(parse_bands, "a list such as 1,2,4"),
-        metavar="1,2,4",
+        type=Parsed(parse_bands, "a list such as 1,2,4 or 2-8,11"),
+        metavar="2-8,11",
         help="Cluster only these channels, counted from 1.",
     ),
     switch(
         "--stack",
         help="Take the inputs as the channels of one image; with --joint, of one a folder.",
     ),
+    switch(
+        "--slices",
+        help="Take the inputs as the slices of one volume, z2 before z10; with --joint, of one a "
+        "folder.",
+    ),
     option(
         "--series",
         type=click.IntRange(min=1),
         metavar="N",
-        help="Which image to take from a file of several, counted from 1.",
+        help="Which image to take from a file or a DICOM folder of several, counted from 1.",
     ),
     option(
         "--channel-axis",
@@ -171,6 +176,7 @@ REPORTING = under(
         help="What its values number: auto, classes (its nodata value too) or objects.",
     ),
     setting("peak", "V", "The peak value of the PSNR.", type=float, show_default="the image's"),
+    switch("--all-bands", help="Print every band of the centers, and not only the first four."),
     switch("--json", "as_json", help="Print one report a line, and nothing else."),
     option(
         "-q",
@@ -271,7 +277,7 @@ def segment(**parameters: Any) -> None:
     """Cluster the pixels of images, and write the results and reports.
 
     INPUT is a file, a folder, or - for standard input. photo.jpg gives the segmented image
-    photo_fcm8.png and the report photo_fcm8.json.
+    photo_fcm8.png and the report photo_fcm8.json. A folder's DICOM files are one volume.
 
     The exit status is 0, or 1 if any input failed, or 2 for bad usage.
     """

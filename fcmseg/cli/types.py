@@ -10,6 +10,8 @@ from click.shell_completion import CompletionItem
 
 from fcmseg.errors import OptionError
 
+MAX_BANDS = 1 << 16
+
 
 class HeadedOption(click.Option):
     heading = "Other options"
@@ -76,7 +78,14 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Click 8.2 takes no t
 
 
 def parse_bands(text: str) -> tuple[int, ...]:
-    bands = tuple(int(band) for band in text.split(","))
+    """Return the bands in a list of numbers and ranges, such as 2-8,11 or 4-2."""
+    bands: tuple[int, ...] = ()
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", part)
+        first, last = map(int, found.groups() if found else (part, part))
+        if abs(last - first) >= MAX_BANDS:
+            raise OptionError(f"--bands takes at most {MAX_BANDS:,} bands, unlike {part!r}.")
+        bands += tuple(range(first, last + 1) if first <= last else range(first, last - 1, -1))
     if min(bands) < 1 or len(set(bands)) < len(bands):
         raise OptionError(f"--bands counts from 1 and takes each band once, unlike {text!r}.")
     return bands

@@ -1,24 +1,17 @@
-"""Opens one file of an input with the reader of its format, and names it in every error."""
+"""Holds one file of an input behind its reader, and says what memory it takes."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fcmseg.errors import (
-    FcmsegError,
-    InputError,
-    describe_shape,
-    describe_size,
-    one_of,
-    require_dask_extra,
-)
+from fcmseg.errors import describe_shape, describe_size
 from fcmseg.image import ChannelAxis, Image, Nodata, Window, header_of, shape_of
-from fcmseg.io.formats import FORMATS, SIGNATURE_BYTES, format_of_content, format_of_path
+from fcmseg.io.grids import on_grid
 from fcmseg.io.metadata import metadata_of, subject_of, with_metadata
-from fcmseg.io.reader import Reader, Request, open_source
+from fcmseg.io.opening import explained, identify, open_reader, system_errors
+from fcmseg.io.reader import Request
+from fcmseg.io.slices import open_slices
 from fcmseg.records import record
 
 # A compressed tile or strip up to this size is decoded whatever the budget.
@@ -44,8 +37,9 @@ class Side(NamedTuple):
 class Selection:
     """Says which files make one input, and what to take from them."""
 
-    # Several sources are stacked as channels.
+    # Several sources are stacked as channels, unless they are the slices of a volume.
     sources: tuple[Path | NamedBytes, ...]
+    slices: bool = False
     # Series and bands count from 1.
     series: int | None = None
     bands: tuple[int, ...] | None = None
@@ -61,46 +55,53 @@ def drained(source: Path | NamedBytes, folder: Path) -> Path | NamedBytes:
     if not isinstance(source, Path):
         return source
     path = folder / source
-    with _opening(str(source)):
-        is_stored = path.is_file() or format_of_path(path)
+    with system_errors(str(source)):
+        is_stored = path.is_file() or path.is_dir()
         return source if is_stored else NamedBytes(str(source), path.read_bytes())
 
 
-class InputFile:
-    """One file behind its reader. It names the file in errors, and holds what has no windows."""
+def _request(source: Path | NamedBytes, chosen: Selection, as_numbers: bool) -> Request:
+    """Return what a reader is asked for one source."""
+    name, content = (str(source), chosen.folder / source) if isinstance(source, Path) else source
+    row, files = identify(content, name)
+    choices = chosen.series, chosen.channel_axis, as_numbers, isinstance(chosen.nodata, str)
+    return Request(content, name, row, *choices, files)
 
-    def __init__(
-        self, source: Path | NamedBytes, chosen: Selection, as_numbers: bool = False
-    ) -> None:
-        self.name, content = (
-            (str(source), chosen.folder / source) if isinstance(source, Path) else source
-        )
-        row = format_of_path(content) if isinstance(content, Path) else None
-        if row is None:
-            with _opening(self.name), open_source(content) as stream:
-                row = format_of_content(stream.read(SIGNATURE_BYTES), self.name)
-        if row.extra_library:
-            require_dask_extra(f"{self.name} is a {row.name} image, which", row.extra_library)
-        request = Request(content, self.name, row, chosen.series, chosen.channel_axis, as_numbers)
-        with _explained(self.name):
-            self.reader: Reader = row.load(row.reader)(request)
+
+class InputFile:
+    """The image of one source, or of a selection's slices. It holds what has no windows."""
+
+    def __init__(self, chosen: Selection, as_numbers: bool = False) -> None:
+        requests = [_request(source, chosen, as_numbers) for source in chosen.sources]
+        self.name = requests[0].name
+        self.reader = open_slices(requests) if chosen.slices else open_reader(*requests)
+        self._piped_bytes = sum(each.size for each in requests if isinstance(each.source, bytes))
         self._nodata = chosen.nodata
         self._held: Image | None = None
+        self._count_bytes()
 
+    def lay_on(self, grid: Image) -> None:
+        """Give the image on another's grid from now on, if it is only turned or coarser."""
+        self.reader = on_grid(self.reader, grid)
+        self._count_bytes()
+
+    def _count_bytes(self) -> None:
+        """Set `held_bytes` and `work_bytes`, and any `obstacle` to reading in small windows."""
         header, reader = self.header, self.reader
-        self.held_bytes = len(content) if isinstance(content, bytes) else 0
-        self.work_bytes, self.obstacle = reader.work_bytes, None
+        self.held_bytes, self.work_bytes, self.obstacle = self._piped_bytes, reader.work_bytes, None
         if reader.chunk_shape is None:
+            row = reader.request.format
             has_nodata = metadata_of(header).nodata is not None or row.is_anatomical
             can_leave_out = reader.has_alpha or reader.has_mask or has_nodata
             mask_bytes = math.prod(header.shape) if can_leave_out else 0
             self.held_bytes += reader.has_alpha * mask_bytes * header.pixels.itemsize
             self.held_bytes += header.pixels.nbytes + mask_bytes
             self.work_bytes = max(reader.work_bytes, 2 * mask_bytes)
-            names = one_of(each.name for each in FORMATS if each.has_windows)
-            self.obstacle = reader.obstacle or f"{self.name} is not a {names} image"
+            self.obstacle = reader.obstacle or (
+                f"{self.name} is not a TIFF, .npy or Zarr image, and {row.name} is decoded whole"
+            )
         elif reader.work_bytes > 2 * MAX_CHUNK_BYTES:
-            self.obstacle = (
+            self.obstacle = reader.obstacle or (
                 f"{self.name} is compressed in pieces of {describe_shape(reader.chunk_shape)} "
                 f"pixels, which take {describe_size(reader.work_bytes)} each to decode; save it "
                 "in smaller tiles"
@@ -115,7 +116,7 @@ class InputFile:
     def hold(self) -> None:
         """Decode and keep the image, if the file has no windows."""
         if self.reader.chunk_shape is None and self._held is None:
-            with _explained(self.name):
+            with explained(self.name):
                 self._held = self._with_data(self.reader.decode())
             self.reader.header = header_of(self._held)
 
@@ -126,21 +127,22 @@ class InputFile:
         return image
 
     def settle(self) -> None:
-        with _explained(self.name):
+        with explained(self.name):
             self.reader.settle()
 
     def read(self, window: Window) -> Image:
         """Return a window without its nodata pixels. `hold` must have been called."""
         if self._held is not None:
             return self._held.crop(window)
-        with _explained(self.name):
+        with explained(self.name):
             is_whole = shape_of(window) == self.reader.header.shape
             part = self.reader.decode() if is_whole else self.reader.read(window)
         return self._with_data(part)
 
     def _described(self, image: Image) -> Image:
         """Return `image` with its subject, and the user's nodata value in place of the file's."""
-        image = replace(image, subject=subject_of(image))
+        notices = tuple(dict.fromkeys((*self.reader.notices, *image.notices)))
+        image = replace(image, subject=subject_of(image), notices=notices)
         return image if isinstance(self._nodata, str) else with_metadata(image, nodata=self._nodata)
 
     def _with_data(self, decoded: Image) -> Image:
@@ -149,38 +151,3 @@ class InputFile:
         # On a map, alpha only marks where there is data.
         image = replace(image, alpha=None) if image.subject == "map" else image
         return image.without(metadata_of(image).nodata)
-
-
-@contextmanager
-def _opening(name: str) -> Iterator[None]:
-    """Turn the system's refusal to open a file into an error that names it."""
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"Cannot open {name}: {error.strerror}. Check the path and its permissions."
-        ) from error
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    """Turn whatever goes wrong in a reader into an error that names the file."""
-    try:
-        yield
-    except FcmsegError as error:
-        if name in str(error):
-            raise
-        raise InputError(f"{name}: {error}") from error
-    except ImportError as error:
-        raise InputError(
-            f"Cannot read {name}: a library that its format needs does not load ({error}). "
-            "Install fcmseg again."
-        ) from error
-    except MemoryError as error:
-        raise InputError(f"{name} does not fit in memory. Free some, or crop it.") from error
-    except Exception as error:  # Decoders raise every kind of exception for a damaged file.
-        cause = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise InputError(
-            f"Cannot read {name}: it is truncated, damaged or of an unsupported kind "
-            f"({cause}). Copy or export it again."
-        ) from error

@@ -12,8 +12,11 @@ from typing import Any
 
 from fcmseg.image import Image, Window, header_of, placeholder, whole
 from fcmseg.io.file import InputFile, NamedBytes, Selection, Side, drained
+from fcmseg.io.formats import stem
+from fcmseg.io.grids import check_placement, other_shape
+from fcmseg.io.metadata import bands_of, with_metadata
 from fcmseg.io.pixels import select_bands, stack
-from fcmseg.io.sides import Numbers, SideInput, check_placement, other_shape
+from fcmseg.io.sides import Numbers, SideInput
 from fcmseg.threads import cached_property
 
 
@@ -132,11 +135,21 @@ class Input:
 
     @cached_property
     def _sources(self) -> list[InputFile]:
-        return [InputFile(source, self.selection) for source in self.selection.sources]
+        chosen = self.selection
+        if chosen.slices or len(chosen.sources) == 1:
+            return [InputFile(chosen)]
+        files = [InputFile(replace(chosen, sources=(source,))) for source in chosen.sources]
+        finest = max((file.header for file in files), key=lambda header: math.prod(header.shape))
+        for file in files:
+            file.lay_on(finest)
+        return files
 
     @cached_property
     def _sides(self) -> list[SideInput]:
-        return [SideInput(side, self.selection.folder) for side in self.selection.sides]
+        sides = [SideInput(side, self.selection.folder) for side in self.selection.sides]
+        for side in sides:
+            side.lay_on(self._sources[0].header)
+        return sides
 
     @property
     def _files(self) -> list[InputFile]:
@@ -166,10 +179,22 @@ class Input:
 
     def _combine(self, parts: Sequence[Image]) -> Image:
         """Return the same window of each source as one image, with the chosen bands."""
+        if len(parts) > 1:
+            parts = list(map(_named_after, parts, self._sources))
         image, bands = stack(parts), self.selection.bands
         is_masked = any(side.role == "mask" for side in self.selection.sides)
         image = replace(image, finds_fill=self.selection.nodata == "auto", is_masked=is_masked)
         return select_bands(image, bands) if bands else image
+
+
+def _named_after(image: Image, file: InputFile) -> Image:
+    """Return one input of a stack, with its file's name on the bands that have none."""
+    own = stem(Path(file.name))
+    named = (
+        band._replace(name=band.name or (f"{own} {band.number}" if image.channels > 1 else own))
+        for band in bands_of(image)
+    )
+    return with_metadata(image, bands=tuple(named))
 
 
 @lru_cache(maxsize=2)

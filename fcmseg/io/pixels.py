@@ -3,7 +3,7 @@
 Arrays are (..., Y, X, channels).
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +11,13 @@ import numpy as np
 from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError
 from fcmseg.image import Image, Window, full_scale
-from fcmseg.io.metadata import Metadata, metadata_of
+from fcmseg.io.metadata import Band, Metadata, bands_of, metadata_of
 
 ORIENTATION_TAG = 274
 # The EXIF and TIFF orientations that exchange rows and columns, and those that then mirror them.
 TRANSPOSED = (5, 6, 7, 8)
 _MIRRORED_AXES = {2: (-2,), 3: (-3, -2), 4: (-3,), 6: (-2,), 7: (-3, -2), 8: (-3,)}
+_PROBES, _PROBE_SIDE = 8, 256
 
 
 def upright(pixels: Array, orientation: int) -> Array:
@@ -47,6 +48,22 @@ def with_alpha(palette: Array) -> Array:
 def is_grey(colours: Array) -> bool:
     """Return whether red, green and blue are equal throughout."""
     return all(np.array_equal(colours[..., 0], colours[..., other]) for other in (1, 2))
+
+
+def is_data_band(alpha: Array) -> bool:
+    """Return whether a band that is marked as alpha holds data: most of it is not 0 or opaque.
+
+    GDAL and tifffile mark any fourth band as alpha unless told otherwise, near infrared too.
+    """
+    return bool(2 * np.count_nonzero(alpha == alpha.max()) < np.count_nonzero(alpha))
+
+
+def probes(shape: tuple[int, ...]) -> Iterator[Window]:
+    """Yield some squares along an image's diagonal, from which to judge all of it."""
+    sides = [1] * (len(shape) - 2) + [_PROBE_SIDE] * 2
+    for probe in range(_PROBES):
+        spans = zip((length * probe // _PROBES for length in shape), sides, shape, strict=False)
+        yield tuple(slice(start, min(start + side, end)) for start, side, end in spans)
 
 
 def peak_of(largest: int, dtype: np.dtype[np.generic]) -> float | None:
@@ -97,7 +114,8 @@ def select_bands(image: Image, bands: Sequence[int]) -> Image:
             )
     if list(bands) == list(range(1, image.channels + 1)):
         return image
-    indices, metadata = [band - 1 for band in bands], _recombined(metadata_of(image), len(bands))
+    indices, described = [band - 1 for band in bands], bands_of(image)
+    metadata = _recombined(metadata_of(image), [described[index] for index in indices])
     chosen = replace(
         image, pixels=image.pixels.take(indices, axis=-1), gaps=None, metadata=metadata
     )
@@ -111,7 +129,10 @@ def stack(images: Sequence[Image]) -> Image:
         return first
     pixels = np.concatenate([image.pixels for image in images], axis=-1)
     peaks = [image.peak for image in images if image.peak is not None]
-    metadata = _recombined(metadata_of(first), pixels.shape[-1])
+    bands = (band for image in images for band in bands_of(image))
+    bands = (band._replace(number=number) for number, band in enumerate(bands, 1))
+    notes = tuple(dict.fromkeys(note for image in images for note in metadata_of(image).notes))
+    metadata = replace(_recombined(metadata_of(first), list(bands)), notes=notes)
     if any(metadata_of(other).nodata != metadata.nodata for other in others):
         metadata = replace(metadata, nodata=None)
     peak = max(peaks) if len(peaks) == len(images) else None
@@ -131,7 +152,8 @@ def _missing(image: Image) -> Mask:
     return missing if image.valid is None else missing | ~image.valid[..., np.newaxis]
 
 
-def _recombined(metadata: Metadata, channels: int) -> Metadata:
+def _recombined(metadata: Metadata, bands: Sequence[Band]) -> Metadata:
     """Return the metadata of new channels: no profile, and RGB if three make a colour composite."""
-    is_composite = channels == 3 and not metadata.dialect and not metadata.format.is_anatomical
-    return replace(metadata, rgb=is_composite, icc=None)
+    is_scan = metadata.format.is_anatomical or metadata.subject == "channels"
+    is_composite = len(bands) == 3 and not metadata.dialect and not is_scan
+    return replace(metadata, rgb=is_composite, icc=None, colour_chunks=(), bands=tuple(bands))

@@ -3,6 +3,7 @@
 import io
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any, BinaryIO, NamedTuple
@@ -37,6 +38,7 @@ MAX_DEFLATE_RATIO = 1032
 # Reading through a gap of this size is quicker than a seek and another call.
 _MAX_GAP_BYTES = 1 << 14
 _BATCH_BYTES = 1 << 19
+_MAX_TITLES = 24
 
 
 class Request(NamedTuple):
@@ -49,6 +51,10 @@ class Request(NamedTuple):
     channel_axis: ChannelAxis
     # Masks and label maps are numbers: a colour table only decorates them.
     as_numbers: bool
+    # False if the user has replaced or turned off what the file declares to be no data.
+    heeds_nodata: bool = True
+    # All the files of an input that is not a single one, such as a folder's.
+    files: tuple[Path, ...] = ()
 
     @property
     def size(self) -> int:
@@ -63,17 +69,19 @@ class Request(NamedTuple):
         with self.open() as stream:
             return stream.read(count)
 
-    def choose(self, count: int) -> tuple[int, tuple[str, ...]]:
+    def choose(self, count: int, titles: Sequence[str] = ()) -> tuple[int, tuple[str, ...]]:
         """Return the index of the image to read among `count` unrelated ones, and any notice."""
+        listed = [f"{number}: {title}" for number, title in enumerate(titles[:_MAX_TITLES], 1)]
+        choices = f" ({'; '.join(listed + ['...'] * (count > _MAX_TITLES))})" if titles else ""
         if self.series is None:
             notice = (
-                f"The file holds {count} images, and the first was read. "
-                f"Choose one with --series, from 1 to {count}."
+                f"The {'input' if self.files else 'file'} holds {count} images, and the first was "
+                f"read. Choose one with --series, from 1 to {count}{choices}."
             )
             return 0, (notice,) if count > 1 else ()
         if not 1 <= self.series <= count:
             raise InputError(
-                f"{self.name} has no series {self.series}: it holds {count}. "
+                f"{self.name} has no series {self.series}: it holds {count}{choices}. "
                 "--series counts from 1."
             )
         return self.series - 1, ()
@@ -105,10 +113,17 @@ class Reader:
     chunk_shape: tuple[int, ...] | None = None
     # A clause that says why this file has no `chunk_shape`, if others of its format do.
     obstacle: str | None = None
+    # What the reader passes over beside the file, to be added to the image's own notices.
+    notices: tuple[str, ...] = ()
 
     def __init__(self, request: Request) -> None:
         self.request = request
         self.read_header(request)
+
+    @staticmethod
+    def files_of(path: Path) -> Sequence[Path]:
+        """Return the files that hold the image of the file `path`. It may raise."""
+        return (path,)
 
     def read_header(self, request: Request) -> None:
         """Set `header` and the other fields, without decoding a pixel."""
@@ -159,7 +174,7 @@ class ArrayReader(Reader):
         is_boolean = dtype.kind == "b"
         pixels = placeholder(shape, np.uint8 if is_boolean else dtype.newbyteorder("="))
         header = Image.from_array(pixels, channel_axis)
-        metadata = Metadata(self.request.format)
+        metadata = Metadata(self.request.format, is_bare=True)
         self.header = replace(header, peak=1.0 if is_boolean else None, metadata=metadata)
         self.chunk_shape = tuple(n for axis, n in enumerate(chunks) if axis != header.channel_axis)
 

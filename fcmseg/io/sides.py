@@ -1,6 +1,5 @@
-"""Side inputs, such as the mask, and the checks that a file lies on the image's grid."""
+"""Side inputs, such as the mask: files of numbers on the image's grid."""
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -8,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fcmseg.arrays import Array, Mask
-from fcmseg.errors import InputError, describe_shape
+from fcmseg.errors import InputError
 from fcmseg.image import Image, Window, matching_window, shape_of
 from fcmseg.io.file import InputFile, Selection, Side
+from fcmseg.io.grids import check_placement, other_shape, squeezed
 from fcmseg.io.metadata import metadata_of
+from fcmseg.io.slices import slices_in
 from fcmseg.io.tiling import Tiling
 
-# Headers round their coordinates, so equal grids differ by this part of a pixel.
-_GRID_TOLERANCE = 0.02
 # Sizes the windows in which a side input is checked before the work.
 _SCAN_BUDGET = 50_000_000
 
@@ -66,7 +65,9 @@ class SideInput(InputFile):
 
     def __init__(self, side: Side, folder: Path) -> None:
         # The choices of series, channels and nodata are for the sources alone.
-        super().__init__(side.source, Selection(sources=(), folder=folder), as_numbers=True)
+        slices = slices_in(side.source, folder) if isinstance(side.source, Path) else ()
+        chosen = Selection(sources=slices or (side.source,), slices=bool(slices), folder=folder)
+        super().__init__(chosen, as_numbers=True)
         self.role, self._chosen = side.role, side.values
 
     def prepare(self, images: Sequence[Image]) -> None:
@@ -75,9 +76,9 @@ class SideInput(InputFile):
         self.settle()
         header, self._shape = self.header, images[0].shape
         # The last axis of a thin volume is taken for channels.
-        self._is_thin = _squeezed(self._shape) != _squeezed(header.shape)
+        self._is_thin = squeezed(self._shape) != squeezed(header.shape)
         self._own_shape = header.pixels.shape if self._is_thin else header.shape
-        if _squeezed(self._shape) != _squeezed(self._own_shape):
+        if squeezed(self._shape) != squeezed(self._own_shape):
             raise other_shape(self.name, header, images[0], "it to the image's grid")
         for image in images:
             check_placement(image, header, self.name)
@@ -112,34 +113,3 @@ class SideInput(InputFile):
             if has_nodata:
                 known = shown if known is None else known & shown
         return Numbers(values, known)
-
-
-def _squeezed(shape: tuple[int, ...]) -> list[int]:
-    return [length for length in shape if length != 1]
-
-
-def other_shape(name: str, other: Image, image: Image, remedy: str) -> InputError:
-    """Return the error for the file `name`, whose shape is not the image's."""
-    return InputError(
-        f"{name} has the shape {describe_shape(other.shape)}, but the image has "
-        f"{describe_shape(image.shape)}. Resample {remedy}."
-    )
-
-
-def check_placement(image: Image, other: Image, name: str) -> None:
-    """Refuse `other` if both files say where they lie in the world, and they disagree."""
-    ours, theirs = metadata_of(image), metadata_of(other)
-    if ours.affine is None or theirs.affine is None or ours.affine.shape != theirs.affine.shape:
-        return
-    rank = len(ours.affine) - 1
-    extent = image.shape[-2:] if rank == 2 else (*image.shape, 1, 1)[:3]
-    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n) for n in extent))])
-    shifts = (theirs.affine - ours.affine) @ corners.T
-    pixel = np.linalg.norm(ours.affine[:rank, :rank], axis=0).min()
-    if ours.crs and theirs.crs and ours.crs != theirs.crs:
-        cause = f"it is in EPSG:{theirs.crs}, not EPSG:{ours.crs}"
-    elif np.abs(shifts).max() > _GRID_TOLERANCE * pixel:
-        cause = "its origin, spacing or orientation differs"
-    else:
-        return
-    raise InputError(f"{name} is on another grid: {cause}. Resample it to the image's grid.")

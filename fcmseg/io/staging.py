@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fcmseg.errors import OutputError
-from fcmseg.io.formats import is_zarr
+from fcmseg.io.paths import is_zarr
 
 # Takes the path of a file within a folder, and its content.
 AddFile = Callable[[Path, bytes], None]

@@ -11,11 +11,11 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from fcmseg.arrays import Array
-from fcmseg.errors import OutputError, describe_shape, require_dask_extra
+from fcmseg.errors import OutputError, describe_shape, require_extra
 from fcmseg.image import Image, Window, placeholder, shifted, whole
 from fcmseg.io.formats import NPY, OUTPUT_SUFFIXES, PNG, TIFF, suffix_of
 from fcmseg.io.layer import LIKE_THE_INPUT, Canvas, Details, Kind, Layer, piece_bytes
-from fcmseg.io.metadata import metadata_of
+from fcmseg.io.metadata import is_x_first, metadata_of
 from fcmseg.io.reader import with_channels
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling, Windows
@@ -50,8 +50,8 @@ def output_suffix(
             f"{dtype.name}. Use {natural}."
         )
     row = OUTPUT_SUFFIXES[requested or natural]
-    if row.extra_library:
-        require_dask_extra(f"Writing {row.name}", row.extra_library)
+    if row.extra:
+        require_extra(row.extra[0], f"Writing {row.name}", row.extra[1])
     return requested or natural
 
 
@@ -76,11 +76,20 @@ class Writer:
     """Writes one file. A subclass has `write`, and `open_tiled` if it need not gather windows."""
 
     holds_alpha = False
+    # Whether the format has X as its first axis, or as its last. None if it takes any order.
+    is_x_first: bool | None = None
 
     def __init__(self, path: Path, header: Image, layer: Layer, tiling: Tiling) -> None:
         layer = replace(layer, has_alpha=layer.has_alpha and self.holds_alpha)
+        # X stays X, but a plain array has no X and keeps its order.
+        source = metadata_of(header)
+        is_named = "X" in header.axes and not (source.is_bare and source.format.is_array)
+        self.is_turned = is_named and self.is_x_first == (not is_x_first(header))
+        if self.is_turned:
+            header = header.transposed()
+            tiling = tiling._replace(shape=header.shape, window_shape=header.shape)
         self.path, self.header, self.layer, self.tiling = path, header, layer, tiling
-        self.suffix, self.source = suffix_of(path), metadata_of(header)
+        self.suffix, self.source = suffix_of(path), source
         self.configure()
 
     def configure(self) -> None:
@@ -103,11 +112,17 @@ class Writer:
         size = self.layer.label_dtype.itemsize + self.layer.has_alpha * self.layer.dtype.itemsize
         return is_gathered * math.prod(self.header.shape) * size
 
-    def open(self, stage: Stage) -> AbstractContextManager[Sink]:
-        """Return a context that gives the sink for the tiling's windows."""
-        if self.tiling.is_tiled:
-            return self.open_tiled(stage)
-        return nullcontext(Sink(lambda _, *part: part, lambda part: self.put_whole(stage, *part)))
+    @contextmanager
+    def open(self, stage: Stage) -> Iterator[Sink]:
+        """Yield the sink for the source's windows."""
+        opened: AbstractContextManager[Sink]
+        if not self.tiling.is_tiled:
+            opened = nullcontext(Sink(lambda _, *part: part, lambda p: self.put_whole(stage, *p)))
+        else:
+            # Turned windows do not follow a format's tiles, and so are gathered.
+            opened = Writer.open_tiled(self, stage) if self.is_turned else self.open_tiled(stage)
+        with opened as sink:
+            yield Sink(partial(_encode_turned, sink.encode), sink.put) if self.is_turned else sink
 
     def put_whole(self, stage: Stage, labels: Array, details: Details) -> None:
         """Write the output of an image in memory to the stage."""
@@ -141,6 +156,18 @@ class Writer:
             return axis if layer.channels > 1 or self.header.channels == 1 else None
         has_axis = layer.kind == "memberships" or layer.channels > 1
         return len(self.header.shape) if has_axis else None
+
+
+def _encode_turned(
+    encode: Callable[[Window, Array, Details], Any], window: Window, labels: Array, details: Details
+) -> Any:
+    """Encode a window with its axes reversed."""
+
+    def turned(part: Window) -> Array:
+        values = details(part[::-1])
+        return values.transpose(*reversed(range(len(part))), *range(len(part), values.ndim))
+
+    return encode(window[::-1], labels.T, turned)
 
 
 def _encode_for_canvas(

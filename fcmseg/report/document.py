@@ -10,7 +10,8 @@ import numpy as np
 
 from fcmseg import __version__
 from fcmseg.errors import InputError
-from fcmseg.image import Image
+from fcmseg.image import Image, full_scale
+from fcmseg.io.metadata import bands_of, metadata_of
 from fcmseg.model import Model
 from fcmseg.options import DEFAULTS, Options
 from fcmseg.result import Result
@@ -24,13 +25,19 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
     """Describe `result`, which came from the input `name` under `settings`."""
     source, fit = result.header, result.model.fit
     pixel_size, unit = physical_size(source)
+    bands = bands_of(source)
+    # What a report says of bands goes by their numbers in the file.
+    empty = sorted(bands[index].number - 1 for index in result.findings.empty_bands)
+    numbered = replace(result, findings=replace(result.findings, empty_bands=tuple(empty)))
     report = {
         "format": FORMAT,
         "version": __version__,
         "input": name,
         "outputs": {kind: str(path) for kind, path in outputs.items()},
         "shape": source.shape,
+        "axes": source.axes,
         "channels": source.channels,
+        "bands": [{"number": band.number, "name": band.name} for band in bands],
         "dtype": source.pixels.dtype.name,
         "algo": result.options.algo,
         "clusters": len(result.centers),
@@ -40,7 +47,7 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
         "classes": _measure_classes(result, pixel_size),
         "size_unit": unit,
         "model": result.model.to_dict(),
-        "screening": _describe_screening(result),
+        "screening": _describe_screening(numbered),
         "psnr": result.psnr,
         "rmse": result.rmse,
         "peak": result.peak,
@@ -49,6 +56,7 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
         "converged": result.converged,
     }
     where_they_apply = {
+        "hex": _hex_colours(result),
         "fuzziness": result.fuzziness,
         "metric": result.metric,
         "thresholds": result.thresholds,
@@ -60,8 +68,19 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
     }
     report |= {key: value for key, value in where_they_apply.items() if value is not None}
     report |= {"device": result.device, "seconds": result.seconds}
-    report |= {"notes": result.notes, "warnings": result.warnings}
+    report |= {"notes": [*metadata_of(source).notes, *numbered.notes], "warnings": result.warnings}
     return dict(plain(report))
+
+
+def _hex_colours(result: Result) -> list[str] | None:
+    """Return the colour that each class is painted in, if the image is a colour picture."""
+    source, palette = result.header, result.palette
+    is_picture = metadata_of(source).rgb and source.subject in ("picture", "array")
+    is_as_stored = [band.number for band in bands_of(source)] == [1, 2, 3]
+    if not (is_picture and is_as_stored and palette.shape[1] == 3 and palette.dtype.kind == "u"):
+        return None
+    levels = np.rint(palette / (source.peak or full_scale(palette.dtype)) * 255).clip(max=255)
+    return [f"#{colour.tobytes().hex()}" for colour in levels.astype(np.uint8)]
 
 
 def _strength(result: Result) -> float | None:

@@ -155,7 +155,9 @@ def test_every_dtype_goes_to_every_format_that_can_hold_it(dtype, budget):
         else:
             report(*arguments)
             written = read_image(Path(f"o.{suffix}")).pixels
-            np.testing.assert_array_equal(written, source, strict=True)
+            # NIfTI has X first.
+            expected = source.swapaxes(0, 1) if "nii" in suffix else source
+            np.testing.assert_array_equal(written, expected, strict=True)
 
 
 @pytest.mark.parametrize("options", [(), ("--joint",), ("--memory", "1kB")])

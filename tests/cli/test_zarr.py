@@ -77,6 +77,34 @@ def test_xarray_s_nodata(how, left_out):
     assert sum(report("a.zarr", "-c", 2)["counts"]) == 12 * 18 - left_out
 
 
+@pytest.mark.parametrize(
+    ("fill", "attributes", "left_out"),
+    [
+        (0, {"_ARRAY_DIMENSIONS": ["y", "x"]}, 72),
+        (None, {"_ARRAY_DIMENSIONS": ["y", "x"]}, 0),
+        (0, {}, 0),
+    ],
+)
+def test_xarray_s_fill_value_may_be_0(fill, attributes, left_out):
+    zarr.create_array(
+        "a.zarr", data=np.uint8(CLASSES[0]), fill_value=fill, attributes=attributes, zarr_format=2
+    )
+    assert sum(report("a.zarr", "-c", 2)["counts"]) == 12 * 18 - left_out
+
+
+def test_ome_zarr_names_its_channels_and_its_fill_value_is_data():
+    image = {"axes": ["c", "y", "x"], "datasets": [{"path": "0"}]}
+    omero = {"channels": [{"label": "DAPI"}, {"label": "GFP"}]}
+    group = zarr.create_group(
+        "a.zarr", zarr_format=2, attributes={"multiscales": [image], "omero": omero}
+    )
+    names = {"_ARRAY_DIMENSIONS": image["axes"]}
+    group.create_array("0", data=np.uint8(CLASSES[:2]), fill_value=0, attributes=names)
+    found = report("a.zarr", "-c", 2)
+    assert [band["name"] for band in found["bands"]] == ["DAPI", "GFP"]
+    assert sum(found["counts"]) == 12 * 18
+
+
 def test_a_voxel_size_goes_from_tiff_to_zarr():
     sizes = {"axes": "ZYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2}
     tifffile.imwrite("a.ome.tif", VOLUME[..., 0], metadata=sizes, photometric="minisblack")

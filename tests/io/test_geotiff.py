@@ -1,15 +1,20 @@
 """GeoTIFFs that GDAL wrote are read as it reads them, and it reads what is written."""
 
+import sys
+
 import numpy as np
 import pytest
 import rasterio
 from rasterio.rpc import RPC
+from rasterio.shutil import copy
 from rasterio.transform import Affine
 
 from fcmseg.errors import InputError
 from fcmseg.io.file import Selection
+from fcmseg.io.formats.tiff.epsg import fair_unit
 from fcmseg.io.input import open_input, read_image
 from fcmseg.io.pixels import select_bands
+from tests.io import epsg
 from tests.io.helpers import (
     classify,
     kept,
@@ -87,16 +92,67 @@ def test_the_gaps_of_a_sparse_file_are_nodata(tmp_path):
         ("EPSG:32618", 1),
         (ALBERS, 1),
         ("EPSG:2263", 1200 / 3937),
+        ("EPSG:25832", 1),
         ("EPSG:4326", None),
+        *((f"EPSG:{code}", None) for code in (5641, 3388, 3786, 3413, 3034)),
+        ("ESRI:54003", None),
         ("EPSG:3857", None),
         ("ESRI:102100", None),
         ("+proj=merc +a=6378137 +b=6378137 +units=m", None),
     ],
 )
-def test_spacing_is_true_only_in_a_fair_projection(tmp_path, crs, metres):
-    image = read_image(geotiff(tmp_path / "a.tif", noise(1, 4, 5), crs))
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+@pytest.mark.parametrize("has_extra", [True, False])
+def test_spacing_is_true_only_in_a_fair_projection(
+    tmp_path, monkeypatch, crs, metres, version, has_extra
+):
+    path = geotiff(tmp_path / "a.tif", noise(1, 4, 5), crs, geotiff_version=version)
+    if not has_extra:
+        monkeypatch.setitem(sys.modules, "rasterio", None)
+    image = read_image(path)
     assert image.unit == (metres and "m")
     assert image.spacing == (metres and pytest.approx((20 * metres, 10 * metres)))
+
+
+def test_other_projections_have_an_area_where_proj_finds_it_true(tmp_path, monkeypatch):
+    """This one is true at 70 degrees north, which is 2,188 km from its origin."""
+    transform = Affine(10, 0, 0, 0, -20, -2_188_000)
+    path = geotiff(tmp_path / "a.tif", noise(1, 4, 5), "EPSG:3413", transform)
+    assert read_image(path).spacing == (20, 10)
+    monkeypatch.setitem(sys.modules, "rasterio", None)
+    image = read_image(path)
+    assert image.spacing is None
+    assert "fcmseg[geo]" in image.notices[0]
+
+
+def test_the_table_of_projections_is_what_proj_measures():
+    codes = 2154, 2222, 2263, 3031, 3035, 3388, 3978, 4326, 5070, 26910, 27700, 32601, 32760
+    assert list(map(fair_unit, codes)) == list(map(epsg.fair_unit, codes))
+    assert {*map(fair_unit, codes)} == {None, 9001, 9002, 9003}
+
+
+def test_nodata_values_mark_only_pixels_that_have_them_all(tmp_path):
+    path = geotiff(tmp_path / "a.tif", np.uint8([[[1, 1, 9]], [[2, 9, 2]]]))
+    with rasterio.open(path, "r+") as file:
+        file.update_tags(NODATA_VALUES="1 2")
+    copy(path, tmp_path / "a.vrt", "VRT")
+    for each in path, tmp_path / "a.vrt":
+        image = read_image(each)
+        assert (image.valid.tolist(), image.gaps) == ([[False, True, True]], None)
+        assert read_image(each, nodata=None).valid is None
+
+
+def test_the_segmented_image_keeps_its_bands_scales_and_names(tmp_path):
+    path = geotiff(tmp_path / "a.tif", noise(3, 4, 5, dtype=np.uint16))
+    with rasterio.open(path, "r+") as file:
+        file.scales, file.offsets, file.units = (1, 1e-4, 2), (0, -0.1, 3), ("", "K", "")
+        file.descriptions = "blue", 'gr\xfcn <&> "2"', None
+    image = read_image(path, bands=(3, 2))
+    with rasterio.open(save_segmented(tmp_path, image, *classify(image))) as file:
+        assert (file.scales, file.offsets, file.units) == ((2, 1e-4), (3, -0.1), (None, "K"))
+        assert file.descriptions == (None, 'gr\xfcn <&> "2"')
+    with rasterio.open(save_labels(tmp_path, image, classify(image)[0])) as file:
+        assert (file.scales, file.descriptions) == ((1,), (None,))
 
 
 @pytest.mark.parametrize("interleave", ["pixel", "band"])

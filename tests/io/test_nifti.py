@@ -164,3 +164,9 @@ def test_a_header_without_its_voxels_is_explained(tmp_path, brain):
     (tmp_path / "a.img").unlink()
     with pytest.raises(InputError, match=r"Put a\.img beside it"):
         read_image(tmp_path / "a.hdr")
+
+
+def test_a_sheared_voxel_has_the_volume_of_its_determinant(tmp_path, brain):
+    sheared = AFFINE @ np.array([[1, 0, 0.2, 0], [0, 1, 0.7, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+    row = report(nifti(tmp_path / "a.nii", brain, sheared), "-c", 2)["classes"][0]
+    assert row["size"] == pytest.approx(9 * row["pixels"])

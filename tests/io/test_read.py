@@ -201,6 +201,7 @@ print(*sys.modules)
     run = subprocess.run(command, input=files[name], capture_output=True, check=True, cwd=ROOT)
     modules = run.stdout.decode().split()
     heavy = {"tifffile", "imagecodecs", "imageio", "nibabel", "pi_heif", "PIL.WebPImagePlugin"}
+    heavy |= {"pydicom", "nrrd", "rasterio"}
     assert heavy.isdisjoint(modules)
     formats = {each.split(".")[3] for each in modules if each.startswith("fcmseg.io.formats.")}
     assert formats == {"pillow", *own}

@@ -10,7 +10,7 @@ import tifffile
 
 from fcmseg.errors import InputError
 from fcmseg.io.input import read_image
-from tests.io.helpers import appended, encoded, noise, read_in_windows, tiff
+from tests.io.helpers import appended, encoded, kept, noise, read_in_windows, tiff
 
 MICROMETRE = "\N{MICRO SIGN}m"
 
@@ -198,3 +198,52 @@ def test_imagej_signed_values_lose_their_offset(tmp_path, order):
     for image in read_image(path), read_in_windows(path):
         assert image.pixels.dtype == np.int16
         assert np.array_equal(image.pixels[..., 0], hounsfield)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("u1", {"imagej": True, "colormap": noise(3, 256, dtype=np.uint16)}),
+        ("u1", {"ome": True, "colormap": noise(3, 256, dtype=np.uint16)}),
+        ("u1", {"description": "ImageJ=1.54f\n", "metadata": None, "photometric": "miniswhite"}),
+        ("u2", {"colormap": noise(3, 65536, dtype=np.uint16)}),
+    ],
+)
+def test_a_display_table_leaves_the_stored_values(dtype, options):
+    stored = noise(5, 6, dtype=dtype)
+    np.testing.assert_array_equal(
+        read_image(tiff(stored, **options)).pixels[..., 0], stored, strict=True
+    )
+
+
+def test_imagej_micrometres_with_a_resolution_in_centimetres():
+    options = {"resolution": (5000, 10_000), "resolutionunit": "centimeter"}
+    image = read_image(tiff(noise(5, 6), imagej=True, metadata={"unit": "um"}, **options))
+    assert (image.spacing, image.unit) == ((1, 2), MICROMETRE)
+
+
+def test_an_electron_microscopes_data_bar_is_left_out(tmp_path):
+    text = "[Scan]\r\nPixelWidth=2e-008\r\nPixelHeight=2e-008\r\n"
+    text += "[Image]\r\nResolutionX=8\r\nResolutionY=7\r\n"
+    path = tmp_path / "a.tif"
+    path.write_bytes(tiff(noise(10, 8), extratags=[(34682, 2, 0, text, True)]))
+    for image in read_image(path), read_in_windows(path):
+        assert image.valid.T.tolist() == [[True] * 7 + [False] * 3] * 8
+        assert (image.spacing, image.unit) == (pytest.approx((0.02, 0.02)), MICROMETRE)
+        assert "data bar, 3 rows" in image.metadata.notes[0]
+    assert read_image(path, nodata=None).valid is None
+
+
+@pytest.mark.parametrize(
+    ("usual", "last", "channels", "hidden"),
+    [(255, 0, 3, 1), (255, 255, 3, 0), (0, 0, 3, 0), (255, 7, 4, 0)],
+)
+def test_an_unspecified_fourth_sample_is_alpha_if_it_is_only_on_or_off(
+    tmp_path, usual, last, channels, hidden
+):
+    stored, path = noise(600, 20, 4), tmp_path / "a.tif"
+    stored[..., 3], stored[-1, 0, 3] = usual, last
+    path.write_bytes(tiff(stored, photometric="rgb", extrasamples=["unspecified"]))
+    for image in read_image(path), read_in_windows(path):
+        assert np.array_equal(image.pixels, stored[..., :channels])
+        assert np.count_nonzero(~kept(image)) == hidden

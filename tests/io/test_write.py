@@ -146,7 +146,8 @@ def test_voxel_size_passes_between_formats(tmp_path):
     volume = nibabel.Nifti1Image(noise(5, 6, 7), np.diag([1, 2, 3, 1]))
     image = read_image(volume.to_bytes())
     as_tiff = read_image(save_segmented(tmp_path, image, *classify(image), ".tif"))
-    assert as_tiff.spacing == pytest.approx((1000, 2000, 3000))
+    assert (as_tiff.axes, as_tiff.shape) == ("ZYX", (7, 6, 5))
+    assert as_tiff.spacing == pytest.approx((3000, 2000, 1000))
     back = nibabel.load(save_segmented(tmp_path, as_tiff, *classify(as_tiff), ".nii"))
     assert back.header.get_zooms() == pytest.approx((1, 2, 3))
 

@@ -9,7 +9,17 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.image import Image
 from fcmseg.io.formats.pillow import PillowReader
+from fcmseg.io.metadata import with_metadata
 from fcmseg.io.reader import PictureReader, Request
+
+_UNSPECIFIED = (0, 2)
+
+
+def _cicp(primaries: int, transfer: int) -> tuple[tuple[bytes, bytes], ...]:
+    """Return PNG's chunk for the colours of an nclx box, once they are RGB in the full range."""
+    if primaries in _UNSPECIFIED or transfer in _UNSPECIFIED:
+        return ()
+    return ((b"cICP", bytes([primaries, transfer, 0, 1])),)
 
 
 class HeicReader(PictureReader):
@@ -28,7 +38,9 @@ class HeicReader(PictureReader):
         picture, notices = self._open()
         # A copy, since libheif owns the decoded buffer.
         pixels = np.atleast_3d(np.array(picture))
-        return self.picture(pixels, self.has_alpha, notices, icc=picture.info.get("icc_profile"))
+        icc, nclx = picture.info.get("icc_profile"), picture.info.get("nclx_profile", {})
+        chunks = _cicp(nclx.get("color_primaries", 0), nclx.get("transfer_characteristics", 0))
+        return self.picture(pixels, self.has_alpha, notices, icc=icc, colour_chunks=chunks)
 
     def _open(self) -> tuple[Any, tuple[str, ...]]:
         """Return the chosen picture, not yet decoded, and any notice. The primary one is first."""
@@ -49,6 +61,13 @@ class AvifReader(PillowReader):
     def inspect(self, file: Any) -> None:
         if box := re.search(rb"av1C..(.)", self.request.read(4096), re.DOTALL):
             self.bits = {0x40: 10, 0x60: 12}.get(box[1][0] & 0x60, 8)
+
+    def decode(self) -> Image:
+        image, box = (
+            super().decode(),
+            re.search(rb"colrnclx\0(.)\0(.)", self.request.read(4096), re.DOTALL),
+        )
+        return with_metadata(image, colour_chunks=_cicp(*box[1], *box[2])) if box else image
 
     def decoder_bytes(self, file: Any, frames: int) -> int:
         # The decoder's planes, and libavif's conversion of them.

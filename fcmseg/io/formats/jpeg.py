@@ -10,12 +10,13 @@ import PIL.Image
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.io.formats.pillow import PillowReader
-from fcmseg.io.reader import too_short
+from fcmseg.io.reader import Request, too_short
 
 # Huffman coding takes at least one bit for each block of 8 by 8 pixels.
 _MAX_PIXELS_PER_BYTE = 512
 # Arithmetic coding has no such bound, and may rightly end before its last block.
 _ARITHMETIC_FRAME = rb"(?s)\xff[\xc9\xca]\0.\x08"
+_DEEP_FRAME = rb"\xff[\xc1-\xc3]\0[\x0b\x11][\x0c\x10]"
 _END_OF_SCAN = rb"\xff[^\0\xd0-\xd7\xff]"
 
 
@@ -23,6 +24,16 @@ class JpegReader(PillowReader):
     """Reads a JPEG through Pillow. As a mask or a label map, it must be black and white."""
 
     plugins = ("JPEG",)
+
+    def read_header(self, request: Request) -> None:
+        try:
+            super().read_header(request)
+        except ValueError:
+            if re.search(_DEEP_FRAME, request.read()):
+                raise InputError(
+                    f"{request.name} is a JPEG of over 8 bits, which is not read. Save it as TIFF."
+                ) from None
+            raise
 
     def inspect(self, file: Any) -> None:
         is_short = file.width * file.height > _MAX_PIXELS_PER_BYTE * self.request.size

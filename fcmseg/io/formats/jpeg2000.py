@@ -63,7 +63,7 @@ class Jpeg2000Reader(PictureReader):
 
         from tifffile import TiffFile
 
-        from fcmseg.io.formats.tiff.tags import georeferenced
+        from fcmseg.io.formats.tiff.geo import georeferenced
 
         with TiffFile(io.BytesIO(self._boxes.partition(_GEOTIFF_BOX)[2])) as tiff:
             return georeferenced(image, tiff.pages.first)

@@ -17,9 +17,16 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.image import Image, find_channel_axis, header_of, split_alpha
-from fcmseg.io.formats import pair_of
+from fcmseg.io.formats import DICOM, GZIP
 from fcmseg.io.layer import Canvas
-from fcmseg.io.metadata import Metadata, millimetres
+from fcmseg.io.metadata import (
+    LPS_TO_RAS,
+    Metadata,
+    metadata_of,
+    millimetres,
+    with_affine,
+    with_metadata,
+)
 from fcmseg.io.pixels import packed
 from fcmseg.io.reader import MAX_DEFLATE_RATIO, RawArray, Reader, Request, too_short
 from fcmseg.io.tiling import Windows
@@ -40,16 +47,27 @@ class NiftiReader(Reader):
     """Reads a volume whole. Axes beyond the third are channels."""
 
     def read_header(self, request: Request) -> None:
-        pair = pair_of(request.source) if isinstance(request.source, Path) else ()
+        pair = request.files
         if pair and not pair[1].exists():
             raise InputError(f"{pair[0]} is only a header. Put {pair[1].name} beside it.")
         request = self.request = request._replace(source=pair[1]) if pair else request
-        self._is_zipped = not pair and request.read(2) == b"\x1f\x8b"
+        self.is_zipped = not pair and request.read(2) == GZIP
         volume, header = _open_pair(pair[0]) if pair else self._open_single_file()
+        stored = RawArray(volume.dataobj.offset, volume.shape[::-1], volume.get_data_dtype())
+        self.describe(stored, (volume.dataobj.slope, volume.dataobj.inter))
+        # Analyze does not say where a volume lies.
+        is_placed = volume.header.get("sform_code") or volume.header.get("qform_code")
+        scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
+        affine = np.diag([scale, scale, scale, 1]) @ volume.affine
+        image = with_affine(self.header, affine, bool(is_placed))
+        self.header = with_metadata(image, nifti_header=header)
+
+    def describe(self, stored: RawArray, scaling: tuple[float, float] = (1, 0)) -> None:
+        """Set `header`, without its geometry, for voxels that are stored with X the quickest."""
+        request, shape, dtype = self.request, stored.shape[::-1], stored.dtype
+        self._stored, self._scaling = stored, scaling
         request.choose(1)
-        shape, dtype = volume.shape, volume.get_data_dtype()
-        self._stored = RawArray(volume.dataobj.offset, shape[::-1], dtype)
-        if self._stored.end > request.size * (MAX_DEFLATE_RATIO if self._is_zipped else 1):
+        if stored.end > request.size * (MAX_DEFLATE_RATIO if self.is_zipped else 1):
             raise too_short()
         if dtype.kind == "c":
             raise InputError(f"{request.name} holds complex numbers. Save their magnitude.")
@@ -57,28 +75,19 @@ class NiftiReader(Reader):
         is_chosen = dtype.names is None and request.channel_axis != "auto"
         if is_chosen and find_channel_axis(shape, request.channel_axis) != last:
             raise InputError(
-                f"In the NIfTI file {request.name}, three axes are space and any further ones are "
-                "channels. Leave out --channel-axis."
+                f"In the {request.format.name} file {request.name}, three axes are space and any "
+                "further ones are channels. Leave out --channel-axis."
             )
-        self._scaling = volume.dataobj.slope, volume.dataobj.inter
         rank = min(len(shape), 3)
         corner, _ = self._arrange(np.zeros((1,) * rank + shape[rank:], dtype))
-        # Analyze does not say where a volume lies.
-        is_placed = volume.header.get("sform_code") or volume.header.get("qform_code")
-        scale = _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
-        affine = np.diag([scale, scale, scale, 1]) @ volume.affine
         image = Image(
             corner,
             "XYZ"[:rank],
-            spacing=tuple(np.linalg.norm(affine[:3, :rank], axis=0).tolist()),
-            unit="mm",
             channel_axis=rank if dtype.names or len(shape) > rank else None,
             metadata=Metadata(
                 request.format,
-                suffix=".nii.gz" if self._is_zipped else None,
+                suffix=".nii.gz" if self.is_zipped else ".nii",
                 rgb=dtype.names is not None and corner.shape[-1] == 3,
-                affine=affine if is_placed else None,
-                nifti_header=header,
             ),
         )
         self.header = header_of(image, shape[:rank])
@@ -89,7 +98,7 @@ class NiftiReader(Reader):
         # nibabel would take all the memory that the header asks for before it finds a file short.
         array = np.empty(self._stored.shape, self._stored.dtype)
         data = array.reshape(-1).view(np.uint8)
-        with self._open() as stream:
+        with self.open() as stream:
             stream.seek(self._stored.offset)
             for span in blocks(len(data), 1 << 20):
                 if stream.readinto(data[span]) < span.stop - span.start:
@@ -100,10 +109,10 @@ class NiftiReader(Reader):
         return image if alpha is None else image.with_alpha(alpha)
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
+    def open(self) -> Iterator[Any]:
         """Yield a stream of the file's uncompressed bytes."""
         with self.request.open() as stream:
-            yield gzip.GzipFile(fileobj=stream) if self._is_zipped else stream
+            yield gzip.GzipFile(fileobj=stream) if self.is_zipped else stream
 
     def _arrange(self, array: Array) -> tuple[Array, Array | None]:
         """Return stored voxels scaled and with channels last, and any alpha."""
@@ -121,13 +130,9 @@ class NiftiReader(Reader):
 
     def _open_single_file(self) -> tuple[Any, Any]:
         """Return the nibabel image of a .nii file, with no voxel read, and its header."""
-        with self._open() as stream:
-            head, name = stream.read(348), self.request.name
+        with self.open() as stream:
+            head = stream.read(348)
             stream.seek(0)
-            if head[344:] != b"n+1\0" and head[4:8] != b"n+2\0":
-                raise InputError(
-                    f"{name} is compressed, and holds no whole NIfTI volume. Unpack it first."
-                )
             kind = nibabel.Nifti1Image if head[344:] == b"n+1\0" else nibabel.Nifti2Image
             volume = kind.from_file_map(kind.make_file_map({"image": stream}), mmap=False)
         return volume, volume.header
@@ -143,13 +148,16 @@ def _open_pair(path: Path) -> tuple[Any, Any]:
 class NiftiWriter(Writer):
     """Writes a volume under the source's header, one channel at a time."""
 
+    is_x_first = True
+
     def configure(self) -> None:
         self.layer = self.layer.with_blank(self.source.nodata)
         layer, source, shape = self.layer, self.source, self.header.shape
         self._slabs = Windows(shape, (*shape[:-1], -(-shape[-1] // _SLABS)))
         self._is_like_source = layer.kind == "image" and layer.channels == self.header.channels
-        # The output has NIfTI's RGB type if its source did.
-        self._is_rgb = source.nifti_header is not None and source.rgb and self._is_like_source
+        # The output has NIfTI's RGB type if its source is a scan in such colours.
+        is_colour = source.rgb and layer.dtype == np.uint8 and _is_scan(source)
+        self._is_rgb = is_colour and self._is_like_source
 
     def held_bytes(self) -> int:
         slab = math.prod(self._slabs.window_shape)
@@ -174,6 +182,8 @@ class NiftiWriter(Writer):
         """Return the output's header: the source's own, if it has one, with the layer's type."""
         source, layer, shape = self.source.nifti_header, self.layer, self.header.shape
         header = _new_header(self.header) if source is None else source.as_byteswapped("=")
+        if source is None and self.source.format is DICOM:
+            shape = (*shape, 1)[:3]  # A slice, too, has a place along Z.
         if layer.channels > 1 and not self._is_rgb:
             shape = (*(*shape, 1, 1)[:3], layer.channels)
         if source is not None and self._is_like_source:
@@ -200,14 +210,25 @@ def _write_voxels(target: Any, voxels: Array) -> None:
         target.write(plane.tobytes())
 
 
+def _is_scan(source: Metadata) -> bool:
+    """Return whether a source's outputs are NIfTI unless the user asks for another format."""
+    return (source.suffix or "").startswith(".nii")
+
+
 def _new_header(image: Image) -> Any:
-    """Return a header with the voxel size of an image from another format."""
+    """Return a header with the place or the voxel size of an image from another format."""
     is_long = max(image.shape) > _MAX_NIFTI1_SIDE
     header: Any = nibabel.Nifti2Header() if is_long else nibabel.Nifti1Header()
-    spacing = millimetres(image)
-    steps = (*(spacing or ()), 1, 1, 1)[:3]
-    affine = np.diag([*steps, 1.0])
-    header.set_qform(affine, "aligned")
-    header.set_sform(affine, "aligned")
-    header.set_xyzt_units("mm" if spacing else "unknown")
+    source, spacing = metadata_of(image), millimetres(image)
+    affine, world = source.affine, "scanner"
+    if affine is None or not _is_scan(source):
+        affine, world = np.diag([*(*(spacing or ()), 1, 1, 1)[:3], 1.0]), "aligned"
+        affine = LPS_TO_RAS @ affine if _is_scan(source) else affine
+    # A qform cannot be sheared. This one keeps the slices' plane and step, as ITK reads a tilt.
+    rotation, triangle = np.linalg.qr(affine[:3, :3])
+    upright = affine.copy()
+    upright[:3, :3] = rotation * np.copysign(np.linalg.norm(triangle, axis=0), np.diag(triangle))
+    header.set_qform(upright, world)
+    header.set_sform(affine, world)
+    header.set_xyzt_units("mm" if spacing or world == "scanner" else "unknown")
     return header

@@ -3,18 +3,20 @@
 import io
 import math
 import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 import PIL.Image
+from PIL.PngImagePlugin import PngInfo
 
 from fcmseg.arrays import Array
 from fcmseg.image import Image, full_scale, whole
 from fcmseg.io.formats.pillow import PillowReader
 from fcmseg.io.layer import Canvas, Layer
-from fcmseg.io.metadata import INCH, matching_profile, metadata_of
-from fcmseg.io.pixels import with_alpha
+from fcmseg.io.metadata import INCH, is_x_first, matching_profile, metadata_of, with_metadata
+from fcmseg.io.pixels import peak_of, with_alpha
 from fcmseg.io.reader import MAX_DEFLATE_RATIO, too_short
 from fcmseg.io.writer import Writer
 from fcmseg.threads import blocks
@@ -22,6 +24,8 @@ from fcmseg.threads import blocks
 # The chunks that shape the pixels. Pillow tests checksums only up to the first IDAT.
 _PIXEL_CHUNKS = (b"IDAT", b"fdAT", b"fcTL", b"eXIf", b"tRNS")
 _CHANNELS_BY_COLOUR_TYPE = {2: 3, 4: 2, 6: 4}
+# These say what the values mean as colours, as an ICC profile does.
+_COLOUR_CHUNKS = (b"cHRM", b"cICP", b"gAMA", b"sRGB")
 _PALETTE_ENTRIES = 256
 _HEADER_BYTES = 33
 _MAX_SLICES = 16
@@ -46,12 +50,21 @@ class PngReader(PillowReader):
         if self._raw_bytes > MAX_DEFLATE_RATIO * self.request.size:
             raise too_short()
 
+    def decode(self) -> Image:
+        image = super().decode()
+        chunks = dict(self._chunks((*_COLOUR_CHUNKS, b"sBIT"), until=b"IDAT"))
+        # Values should be scaled up from their significant bits, but cameras often leave them.
+        largest = 2 ** max(chunks.pop(b"sBIT", b"")[: image.channels], default=16) - 1
+        if self.bits > 8 and (peak := peak_of(largest, image.pixels.dtype)):
+            image = replace(image, peak=peak) if image.pixels.max() <= peak else image
+        return with_metadata(image, colour_chunks=tuple(chunks.items()))
+
     def decoder_bytes(self, file: Any, frames: int) -> int:
         return self.request.size if self.bits > 8 else super().decoder_bytes(file, frames)
 
     def decode_frames(self, file: Any, frames: range, mode: str) -> Array:
         has_exif = False
-        for kind, data in self._chunks():
+        for kind, data in self._chunks(_PIXEL_CHUNKS):
             has_exif |= kind == b"eXIf"
             if kind == b"tRNS" and file.mode in ("1", "L"):
                 # All versions of Pillow scale the pixels to 8 bits, but only some scale this key.
@@ -71,13 +84,15 @@ class PngReader(PillowReader):
             raise too_short()
         return pixels
 
-    def _chunks(self) -> Iterator[tuple[bytes, bytes]]:
-        """Yield the type and data of each chunk that shapes the pixels, and test its checksum."""
+    def _chunks(
+        self, kinds: Container[bytes], until: bytes = b"IEND"
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """Yield the type and data of each chunk of these kinds, and test its checksum."""
         with self.request.open() as stream:
             stream.seek(8)
-            while len(head := stream.read(8)) == 8 and (kind := head[4:]) != b"IEND":
+            while len(head := stream.read(8)) == 8 and (kind := head[4:]) != until:
                 length = int.from_bytes(head[:4])
-                if kind not in _PIXEL_CHUNKS:
+                if kind not in kinds:
                     stream.seek(length + 4, io.SEEK_CUR)
                     continue
                 data = stream.read(length)
@@ -88,7 +103,7 @@ class PngReader(PillowReader):
     def _inflated_bytes(self) -> int:
         """Return the length of the first frame's data when uncompressed."""
         inflater = zlib.decompressobj()
-        parts = (data for kind, data in self._chunks() if kind == b"IDAT")
+        parts = (data for kind, data in self._chunks([b"IDAT"]))
         pieces = (data[span] for data in parts for span in blocks(len(data), 4096))
         return sum(len(inflater.decompress(piece)) for piece in pieces)
 
@@ -96,7 +111,7 @@ class PngReader(PillowReader):
 class PngWriter(Writer):
     """Writes a segmented picture, with its alpha, or its labels in grey."""
 
-    holds_alpha = True
+    holds_alpha, is_x_first = True, False
 
     def held_bytes(self) -> int:
         layer = self.layer
@@ -110,7 +125,10 @@ class PngWriter(Writer):
             icc = matching_profile(self.header, self.layer.channels)
             labels, palette = canvas.labels, self.layer.palette
             alpha = canvas.details(whole(labels.shape)) if self.layer.has_alpha else None
-            write_colours(stream, labels, palette, alpha, icc_profile=icc, dpi=dpi)
+            info, is_alike = PngInfo(), self.layer.channels == self.header.channels
+            for kind, data in self.source.colour_chunks if is_alike else ():
+                info.add(kind, data)
+            write_colours(stream, labels, palette, alpha, icc_profile=icc, dpi=dpi, pnginfo=info)
         else:
             labels = canvas.labels.astype(self.layer.dtype, copy=False)
             PIL.Image.fromarray(labels).save(stream, "PNG", dpi=dpi, **_RUNS)
@@ -158,27 +176,28 @@ def write_colours(
         picture = PIL.Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
         picture.save(stream, "PNG", **extras, **_RUNS if pixels.shape[-1] == 1 else _MATCHES)
     else:
-        _write_16_bits(stream, pixels, extras.get("icc_profile"))
+        _write_16_bits(
+            stream, pixels, extras.get("icc_profile"), extras.get("pnginfo") or PngInfo()
+        )
 
 
-def _write_16_bits(stream: BinaryIO, pixels: Array, icc: bytes | None) -> None:
-    """Write 16-bit pixels, which Pillow cannot, with a profile, which imagecodecs cannot."""
+def _write_16_bits(stream: BinaryIO, pixels: Array, icc: bytes | None, info: PngInfo) -> None:
+    """Write 16-bit pixels, which Pillow cannot, with other chunks, which imagecodecs cannot."""
     import imagecodecs
 
     png = imagecodecs.PNG
     data = imagecodecs.png_encode(pixels, 1, strategy=png.STRATEGY.RLE, filter=png.FILTER.SUB)
     stream.write(data[:_HEADER_BYTES])
-    if icc:
-        chunk = b"iCCP" + b"ICC Profile\0\0" + zlib.compress(icc)
+    profile = [b"iCCP" + b"ICC Profile\0\0" + zlib.compress(icc)] if icc else []
+    for chunk in [kind + content for kind, content, _ in info.chunks] + profile:
         stream.write((len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4))
     stream.write(memoryview(data)[_HEADER_BYTES:])
 
 
 def montage(header: Image, labels: Array) -> Array:
     """Return the plane of labels that a preview shows: for a volume, a sheet of its slices."""
-    metadata = metadata_of(header)
-    if metadata.format.is_anatomical:
-        labels = _axial(labels, metadata.affine)
+    if is_x_first(header):
+        labels = _axial(labels, metadata_of(header).affine)
     labels = np.atleast_2d(labels)
     if labels.ndim == 2:
         return labels

@@ -21,7 +21,7 @@ from fcmseg.arrays import Array
 from fcmseg.errors import InputError, OutputError
 from fcmseg.image import Window, default_axes, named_channel_axis, shifted
 from fcmseg.io.layer import Details
-from fcmseg.io.metadata import MICROMETRE, millimetres, with_metadata, with_spacing
+from fcmseg.io.metadata import MICROMETRE, Band, band_name, millimetres, with_metadata, with_spacing
 from fcmseg.io.reader import ArrayReader, Request, with_channels
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
@@ -68,15 +68,19 @@ class ZarrReader(ArrayReader):
         is_named = len(letters) == len(set(letters)) == rank and set(letters) <= {*"TZYX"}
         header = replace(header, axes=letters if is_named else default_axes(rank))
         header = replace(header, notices=(*notices, *header.notices))
-        names = tuple(axis["name"] for axis in axes)
-        self.header = with_metadata(header, nodata=_nodata(array), axis_names=names)
+        names, nodata = tuple(axis["name"] for axis in axes), _nodata(array, multiscale)
+        self.header = with_metadata(header, nodata=nodata, axis_names=names, is_bare=not is_named)
         if multiscale is not None:
             axes = _placed(axes, multiscale, header.channel_axis)
             steps = {
                 letter: (axis["scale"], _UNITS.get(axis.get("unit", ""), ""))
                 for letter, axis in zip(header.axes, axes, strict=True)
             }
-            header = with_metadata(self.header, ngff_axes=tuple(axes), suffix=".ome.zarr")
+            labels = (band_name(each.get("label")) for each in multiscale["channels"])
+            bands = tuple(Band(number, label) for number, label in enumerate(labels, 1))
+            header = with_metadata(
+                self.header, ngff_axes=tuple(axes), bands=bands, suffix=".ome.zarr"
+            )
             self.header = with_spacing(header, steps)
 
     def fetch(self, window: Window) -> Array:
@@ -86,12 +90,14 @@ class ZarrReader(ArrayReader):
 def _images(node: Any) -> list[tuple[Any, Any]]:
     """Return a group's own images, or else those below it, as in a plate or a converted file.
 
-    Each is an array, and its entry in OME-Zarr's "multiscales" or None.
+    Each is an array, and its entry in OME-Zarr's "multiscales", with its "channels", or None.
     """
     if not hasattr(node, "members"):
         return [(node, None)] if node.ndim else []
-    if multiscales := node.attrs.get("ome", node.attrs).get("multiscales"):
-        return [(node[each["datasets"][0]["path"]], each) for each in multiscales]
+    described = node.attrs.get("ome", node.attrs)
+    if multiscales := described.get("multiscales"):
+        channels = {"channels": described.get("omero", {}).get("channels", ())}
+        return [(node[each["datasets"][0]["path"]], each | channels) for each in multiscales]
     # Numbered members are in the order of their numbers.
     members = sorted(node.members(), key=lambda member: (len(member[0]), member[0]))
     found = [each for _, member in members for each in _images(member)]
@@ -99,15 +105,16 @@ def _images(node: Any) -> list[tuple[Any, Any]]:
     return [each for each in found if each[0].ndim > 1] or found
 
 
-def _nodata(array: Any) -> float | None:
+def _nodata(array: Any, multiscale: Any) -> float | None:
     """Return fcmseg's nodata attribute, or xarray's, which in Zarr 2 is the fill value."""
     attributes = array.attrs
     value = attributes.get("nodata", attributes.get("_FillValue"))
     if isinstance(value, str) and value.endswith("="):
         (value,) = struct.unpack("<d", base64.b64decode(value))
-    # A fill value of 0 is the library's default, and says nothing.
-    if value is None and "_ARRAY_DIMENSIONS" in attributes and array.fill_value:
-        value = array.fill_value.item()
+    # OME-Zarr names its axes in the same way, but its fill value is only the library's default.
+    is_from_xarray = "_ARRAY_DIMENSIONS" in attributes and array.dtype.kind != "b"
+    if value is None and is_from_xarray and (fill := array.metadata.fill_value) is not None:
+        value = fill.item() if fill or multiscale is None else None
     return value if value is None or isinstance(value, int) else float(value)
 
 

@@ -14,14 +14,14 @@ from tests.io.helpers import read_labels
 
 DATA = outside_data()
 CASES = list(csv.DictReader((DATA / "faults/cases.tsv").read_text().splitlines(), delimiter="\t"))
-CASES = {row["case"]: row["arguments"].split() for row in CASES if row["kind"] != "file"}
+CASES = {row["case"]: row["arguments"].split() for row in CASES}
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_fault_is_cured_and_its_look_alike_spared(case):
-    name, *arguments = CASES[case]
-    found = report(DATA / "faults" / name, *arguments, "--labels", "--out-dir", ".")
-    labels = read_labels(Path(found["outputs"]["labels"]), read_image(DATA / "faults" / name))
+    first, *others = (DATA / "faults" / word if "." in word else word for word in CASES[case])
+    found = report(first, *others, "--labels", "--out-dir", ".")
+    labels = read_labels(Path(found["outputs"]["labels"]), read_image(first))
     truth = np.load(DATA / f"faults/truth/{case}.npz")["truth"]
     classes = [
         np.bincount(labels[truth == k])[1:] / np.sum(truth == k) for k in range(1, truth.max() + 1)

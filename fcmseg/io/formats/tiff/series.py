@@ -11,7 +11,7 @@ import numpy as np
 import tifffile
 
 from fcmseg.arrays import Array
-from fcmseg.io.formats.tiff.tags import GEO_TAGS, NODATA_TAG
+from fcmseg.io.formats.tiff.geo import GEO_TAGS, NODATA_TAG
 from fcmseg.io.reader import too_short
 
 _ICC_TAG = 34675
@@ -43,7 +43,9 @@ class Series:
     def decode(self) -> Array:
         """Return all the samples. The file must be open."""
         if len(self.parts) == 1:
-            return np.reshape(self.parts[0].asarray(), self.shape)
+            # The series' own method would read the opened file, even if the pages are in another.
+            part = self.parts[0]
+            return np.reshape(part.keyframe.parent.asarray(series=part), self.shape)
         array = np.empty(self.shape, self.page.dtype)
         stacks = (part.asarray().reshape(-1, *self.page.shape) for part in self.parts)
         for index, page in enumerate(itertools.chain.from_iterable(stacks)):

@@ -15,11 +15,12 @@ import imagecodecs
 import numpy as np
 import tifffile
 
-from fcmseg.image import Window, default_axes
+from fcmseg.image import Window, default_axes, shape_of, whole
 from fcmseg.io.formats import TIFF
-from fcmseg.io.formats.tiff.tags import NODATA_TAG, ome_frame_interval
-from fcmseg.io.layer import PIECE_BYTES, Canvas
-from fcmseg.io.metadata import matching_profile, millimetres
+from fcmseg.io.formats.tiff.geo import NODATA_TAG, band_tags
+from fcmseg.io.formats.tiff.tags import ome_frame_interval
+from fcmseg.io.layer import LIKE_THE_INPUT, PIECE_BYTES, Canvas
+from fcmseg.io.metadata import bands_of, matching_profile, millimetres
 from fcmseg.io.pixels import with_alpha
 from fcmseg.io.reader import with_channels
 from fcmseg.io.staging import Stage
@@ -46,13 +47,15 @@ _deflate: Any = partial(imagecodecs.deflate_encode, level=1)
 class TiffWriter(Writer):
     """Writes strips for an image in memory, and tiles as they come for one in windows."""
 
-    holds_alpha = True
+    holds_alpha, is_x_first = True, False
 
     def configure(self) -> None:
         header, layer, tiling = self.header, self.layer, self.tiling
         self._palette = layer.palette
         is_segmented = layer.kind == "image"
         self._is_rgb = is_segmented and self.source.rgb and layer.channels == 3
+        is_like_source = layer.kind in LIKE_THE_INPUT and layer.channels == header.channels
+        self._bands = bands_of(header) if is_like_source and self.source.format.driver else ()
         self._icc = matching_profile(header, layer.channels) if is_segmented else None
         # Floats are noise to a compressor, which would only cost time.
         self._is_deflated = not layer.is_detailed
@@ -66,7 +69,7 @@ class TiffWriter(Writer):
         sides = map(round_up, header.shape[-2:], tiling.tile if tiling.is_tiled else (1, 1))
         stored_bytes = math.prod((*header.shape[:-2], *sides)) * self.layer.pixel_bytes
         self._is_big = stored_bytes > _MAX_CLASSIC_BYTES
-        # A page is always Y by X, so the axes of a NIfTI volume are named by their place.
+        # A page is always Y by X, so other axes are named by their place.
         self._axes = header.axes if header.axes.endswith("YX") else default_axes(len(header.axes))
         self._dialect = None if self._has_alpha else self._choose_dialect()
         self._channel_axis, letter = self._place_channels()
@@ -76,7 +79,8 @@ class TiffWriter(Writer):
 
     def held_bytes(self) -> int:
         tiles = len(self._tiles()) if self.tiling.is_tiled else 0
-        return super().held_bytes() + tiles * _TABLE_BYTES_PER_TILE
+        gathered = self.gathered_bytes() * self.is_turned
+        return super().held_bytes() + tiles * _TABLE_BYTES_PER_TILE + gathered
 
     def write(self, stream: BinaryIO, canvas: Canvas) -> None:
         height, width = self.header.shape[-2:]
@@ -91,8 +95,24 @@ class TiffWriter(Writer):
 
         is_ome = self._dialect == "ome"
         checksum = zlib.crc32(np.ascontiguousarray(canvas.labels).data) if is_ome else 0
-        segments = map(_deflate, strips()) if self._is_deflated else strips()
-        self._write_pages(stream, segments, checksum, rowsperstrip=rows)
+        segments, cutting = strips(), dict[str, Any](rowsperstrip=rows)
+        if self.tiling.is_tiled:
+            segments, cutting = self._drawn_tiles(canvas), {"tile": self.tiling.tile}
+        segments = map(_deflate, segments) if self._is_deflated else segments
+        self._write_pages(stream, segments, checksum, **cutting)
+
+    def _drawn_tiles(self, canvas: Canvas) -> Iterator[bytes]:
+        """Yield the tiles of an image whose windows were gathered, in the order of storage."""
+        tiles, axis = self._tiles(), self._channel_axis
+        for tile in tiles:
+            window = tuple(span for place, span in enumerate(tile) if place != axis)
+            if axis is None or self._is_interleaved:
+                values = canvas.pixels(window)
+            else:
+                values = canvas.channel(tile[axis].start, window)
+            padded = np.zeros(tiles.window_shape, self.layer.dtype)
+            padded[whole(shape_of(tile))] = values.reshape(shape_of(tile))
+            yield padded.tobytes()
 
     @contextmanager
     def open_tiled(self, stage: Stage) -> Iterator[Sink]:
@@ -141,7 +161,11 @@ class TiffWriter(Writer):
             "resolutionunit": source.resolution and source.resolution[2],
             "metadata": {"axes": axes, **self._calibration(checksum)},
             "software": "fcmseg",
-            "extratags": [*source.geotags, *self._nodata_tags],
+            "extratags": [
+                *source.geotags,
+                *self._nodata_tags,
+                *band_tags(() if dialect else self._bands),
+            ],
             **self._photometric(),
         }
         if dialect is None and "S" not in axes and self._stored_shape[-1] == 1:
@@ -182,16 +206,13 @@ class TiffWriter(Writer):
         return rank if is_last else axis, letter
 
     def _photometric(self) -> dict[str, Any]:
-        """Return the tags that say how to show the values: for labels, with their colour table."""
-        if self.layer.kind != "labels" or self.layer.colours is None:
+        """Return the tags that say how to show the values: a map's labels have colours."""
+        # With a table, SimpleITK and OpenCV would give the colours in place of the numbers.
+        if self.layer.kind != "labels" or self.layer.colours is None or not self.source.geotags:
             return {"photometric": "rgb" if self._is_rgb else "minisblack"}
-        levels = 1 << (8 * self.layer.dtype.itemsize)
-        # ImageJ's tables have 256 entries whatever the depth.
-        entries = 256 if self._dialect == "imagej" else levels
-        table = np.zeros((3, entries), np.uint16)
-        colours = self.layer.colours[: entries - 1]
-        table[:, 1 : len(colours) + 1] = colours.T * np.uint16(257)
-        return {"photometric": "palette" if entries == levels else "minisblack", "colormap": table}
+        table = np.zeros((3, 1 << (8 * self.layer.dtype.itemsize)), np.uint16)
+        table[:, 1 : len(self.layer.colours) + 1] = self.layer.colours.T * np.uint16(257)
+        return {"photometric": "palette", "colormap": table}
 
     def _calibration(self, checksum: int) -> dict[str, Any]:
         """Return the dialect's metadata keys for the voxel size and the frame interval."""
@@ -205,6 +226,10 @@ class TiffWriter(Writer):
                     keys |= {f"PhysicalSize{axis}": step * 1000}
             if source.dialect == "imagej":
                 keys |= ome_frame_interval(source.calibration)
+            if not self._bands:
+                keys.pop("SignificantBits", None)
+            elif all(band.name for band in self._bands) and not (self._is_rgb or self._has_alpha):
+                keys["Channel"] = {"Name": [band.name for band in self._bands]}
             # tifffile would make a new identifier on every run.
             name = f"{_UUID_NAMES[self.layer.kind]} {checksum}"
             keys["UUID"] = str(uuid.uuid5(uuid.NAMESPACE_OID, name))
