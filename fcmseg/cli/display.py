@@ -13,7 +13,7 @@ from threading import Timer
 import click
 
 from fcmseg.batch.work import Outcome
-from fcmseg.cli.results import count, print_line, print_result
+from fcmseg.cli.results import count, print_bands, print_line, print_result
 from fcmseg.cli.terminal import Printer
 from fcmseg.pipeline.passes import Progress, unwatched
 from fcmseg.report.document import to_json
@@ -38,11 +38,12 @@ def _writing_results() -> Iterator[None]:
 
 class Display:
     def __init__(
-        self, *, as_json: bool, quiet: int, image_on_stdout: bool, lacks_gpu: bool
+        self, *, as_json: bool, quiet: int, image_on_stdout: bool, lacks_gpu: bool, all_bands: bool
     ) -> None:
         self.errors = 0
         self._as_json = as_json
         self._quiet = quiet
+        self._all_bands = all_bands
         self._why_cpu = ", as no CUDA GPU was found" if lacks_gpu else ""
         self._messages = Printer(stderr=True)
         self._results = self._messages if image_on_stdout else Printer()
@@ -143,9 +144,12 @@ class Display:
         report = outcome.report
         if not (self._quiet or self._as_json):
             if self._total == 1 and not outcome.skipped:
-                print_result(self._results, report, report["device"] + self._why_cpu)
+                device = report["device"] + self._why_cpu
+                print_result(self._results, report, device, all_bands=self._all_bands)
             else:
                 print_line(self._results, report, skipped=outcome.skipped)
+                if self._all_bands:
+                    print_bands(self._results, report)
         if outcome.skipped:
             return
         self._devices[re.sub(r", \d+ threads?|, in .* chunks? on .*", "", report["device"])] = None

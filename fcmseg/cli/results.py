@@ -8,15 +8,17 @@ from fcmseg.cli.terminal import Part, Printer, printable
 from fcmseg.errors import describe_shape
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import Report
+from fcmseg.report.words import band_title, center_bands, count_heading, has_own_bands, millilitres
 
 Columns = Mapping[str, Sequence[Part]]
 
 MAX_ROWS = 32
 MAX_CHANNELS = 4
 SCORES_A_LINE = 6
+CLASSES_A_TABLE = 8
 
 
-def print_result(printer: Printer, report: Report, device: str) -> None:
+def print_result(printer: Printer, report: Report, device: str, *, all_bands: bool) -> None:
     name = "standard input" if report["input"] == STREAM else report["input"]
     shape = describe_shape(report["shape"])
     channels = count(report["channels"], "channel")
@@ -29,8 +31,23 @@ def print_result(printer: Printer, report: Report, device: str) -> None:
     if (hidden := report["clusters"] - MAX_ROWS) > 0:
         printer.say(f"  The report has {hidden} more.")
     printer.say()
-    for heading, text in _facts(report, device):
+    if all_bands:
+        print_bands(printer, report)
+    for heading, text in _band_facts(report) * (not all_bands) + _facts(report, device):
         printer.say((f"{heading:8}", "bold"), text)
+
+
+def print_bands(printer: Printer, report: Report) -> None:
+    """Print the centers with a row for each band, in as many tables as the classes need."""
+    titles = [printable(band_title(band)) for band in center_bands(report)]
+    cells = _center_cells(report["centers"], report["dtype"])
+    classes = [
+        (f"Class {row['label']}", own)
+        for row, own in zip(report["classes"], zip(*cells, strict=True), strict=True)
+    ]
+    for start in range(0, len(classes), CLASSES_A_TABLE):
+        _print_table(printer, {"Band": titles, **dict(classes[start : start + CLASSES_A_TABLE])})
+        printer.say()
 
 
 def print_line(printer: Printer, report: Report, *, skipped: bool) -> None:
@@ -51,6 +68,17 @@ def print_line(printer: Printer, report: Report, *, skipped: bool) -> None:
 def count(number: int, noun: str) -> str:
     plural = noun + ("es" if noun.endswith("s") else "s")
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def _band_facts(report: Report) -> list[tuple[str, str]]:
+    """Return the line that says which bands the table's centers show, if that is not plain."""
+    titles = list(map(band_title, center_bands(report)))
+    text = ", ".join(titles[:MAX_CHANNELS])
+    if len(titles) > MAX_CHANNELS:
+        return [
+            ("Bands", f"{text} and {len(titles) - MAX_CHANNELS} more. Show all with --all-bands.")
+        ]
+    return [("Bands", text)] * has_own_bands(report)
 
 
 def _facts(report: Report, device: str) -> list[tuple[str, str]]:
@@ -104,14 +132,18 @@ def _class_table(report: Report, *, swatches: bool) -> Columns:
     if swatches:
         columns[""] = [("    ", f"on rgb({r},{g},{b})") for r, g, b in _colours(report)[:MAX_ROWS]]
     columns["Center"] = _aligned(report["centers"][:MAX_ROWS], report["dtype"])
-    columns["Pixels"] = [f"{row['pixels']:,}" for row in classes]
+    columns[count_heading(report)] = [f"{row['pixels']:,}" for row in classes]
     columns["Share"] = [f"{row['share']:.1%}" for row in classes]
     if unit := report["size_unit"]:
         columns[printable(unit)] = [_number(row["size"]) for row in classes]
+    if volumes := millilitres(report):
+        columns["ml"] = list(map(_number, volumes[:MAX_ROWS]))
     if truth := report.get("truth"):
         if _is_reordered(truth) or truth["missed"] or None in truth["matched"]:
             columns["Truth"] = ["none" if each is None else str(each) for each in truth["matched"]]
         columns["Dice"] = [f"{dice:.3f}" for dice in truth["dice"]]
+    if "hex" in report:
+        columns["Hex"] = report["hex"][:MAX_ROWS]
     return columns
 
 
@@ -138,9 +170,16 @@ def _print_table(printer: Printer, columns: Columns) -> None:
 
 
 def _aligned(centers: Sequence[Sequence[float]], dtype: str) -> list[str]:
-    """Format the centers' first channels in columns, with the digits that tell them apart."""
+    """Return each center's first channels as one text, in which they form columns."""
+    columns = _center_cells([center[:MAX_CHANNELS] for center in centers], dtype)
+    more = " ..." if len(centers[0]) > MAX_CHANNELS else ""
+    return [" ".join(row) + more for row in zip(*columns, strict=True)]
+
+
+def _center_cells(centers: Sequence[Sequence[float]], dtype: str) -> list[list[str]]:
+    """Return each channel's values at one width, with the digits that tell the centers apart."""
     columns = []
-    for values in list(zip(*centers, strict=True))[:MAX_CHANNELS]:
+    for values in zip(*centers, strict=True):
         if None in values:  # an empty band
             columns.append(["none"] * len(values))
             continue
@@ -153,8 +192,7 @@ def _aligned(centers: Sequence[Sequence[float]], dtype: str) -> list[str]:
         else:
             cells = [f"{value:.4g}" for value in values]
         columns.append([cell.rjust(max(map(len, cells))) for cell in cells])
-    more = " ..." if len(centers[0]) > MAX_CHANNELS else ""
-    return [" ".join(row) + more for row in zip(*columns, strict=True)]
+    return columns
 
 
 def _colours(report: Report) -> list[list[int]]:

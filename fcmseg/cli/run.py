@@ -35,6 +35,7 @@ def run(parameters: Parameters) -> bool:
     display = Display(
         as_json=parameters["as_json"],
         quiet=parameters["quiet"],
+        all_bands=parameters["all_bands"],
         image_on_stdout=parameters["output"] == STREAM,
         lacks_gpu=parameters["device"] == "auto"
         and parameters["scheduler"] is None

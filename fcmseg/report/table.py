@@ -9,21 +9,27 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from fcmseg.report.document import Report
+from fcmseg.report.words import center_bands, has_own_bands
 
 _PER_CHANNEL = "center", "mean", "spread"
+_TEXT_COLUMNS = re.compile(r"file|size_unit|band_name_\d+")
 
 
 def to_csv(reports: Sequence[Report]) -> bytes:
     """Return the table. Inputs with fewer channels than others leave the last columns empty."""
     channels = max(len(report["centers"][0]) for report in reports)
-    columns = _columns(channels, has_truth=any("truth" in report for report in reports))
+    has_truth, has_bands = (
+        any("truth" in each for each in reports),
+        any(map(has_own_bands, reports)),
+    )
+    columns = _columns(channels, has_truth=has_truth, has_bands=has_bands)
 
     text = io.StringIO()
     # Quotes keep a name whole where a spreadsheet splits at semicolons too.
     writer = csv.DictWriter(text, columns, quoting=csv.QUOTE_NONNUMERIC)
     text.write(",".join(columns) + "\r\n")
     for report in reports:
-        writer.writerows(_rows(report))
+        writer.writerows(_rows(report, has_bands))
     return text.getvalue().encode(errors="backslashreplace")
 
 
@@ -40,7 +46,8 @@ def read_entries(table: str) -> list[tuple[str, object]] | None:
     except (ValueError, csv.Error):
         return None
     texts = {key for row in records for key, cell in row.items() if cell and isinstance(cell, str)}
-    if columns != _columns(channels, has_truth="dice" in columns) or texts - {"file", "size_unit"}:
+    expected = _columns(channels, has_truth="dice" in columns, has_bands="band_1" in columns)
+    if columns != expected or not all(map(_TEXT_COLUMNS.fullmatch, texts)):
         return None
     # A trained input need have no class 1.
     firsts = records[:1] + [
@@ -58,10 +65,14 @@ def mark(report: Report) -> object:
     return report["counts"][0], report["centers"][0][0], report["psnr"]
 
 
-def _columns(channels: int, *, has_truth: bool) -> list[str]:
+def _columns(channels: int, *, has_truth: bool, has_bands: bool) -> list[str]:
     columns = ["file", "class", "pixels", "share", "size", "size_unit"]
-    columns += [f"{name}_{number + 1}" for name in _PER_CHANNEL for number in range(channels)]
-    return [*columns, "psnr", *(["accuracy", "dice"] if has_truth else [])]
+    columns += [*_numbered(_PER_CHANNEL, channels), "psnr", *["accuracy", "dice"] * has_truth]
+    return columns + _numbered(("band", "band_name"), channels) * has_bands
+
+
+def _numbered(names: Sequence[str], channels: int) -> list[str]:
+    return [f"{name}_{number + 1}" for name in names for number in range(channels)]
 
 
 def as_text(name: str) -> str:
@@ -70,7 +81,19 @@ def as_text(name: str) -> str:
     return name if is_safe else f"./{name}"
 
 
-def _rows(report: Report) -> Iterator[dict[str, Any]]:
+def _name_as_text(name: str | None) -> str | None:
+    """Return a band's name, behind an apostrophe if a spreadsheet could take it for a formula."""
+    is_safe = name is None or re.match(r"[^\W\d]", name)
+    return name if is_safe else f"'{name}"
+
+
+def _rows(report: Report, has_bands: bool) -> Iterator[dict[str, Any]]:
+    bands: dict[str, Any] = {}
+    for place, band in enumerate(center_bands(report) if has_bands else (), 1):
+        bands |= {
+            f"band_{place}": band["number"],
+            f"band_name_{place}": _name_as_text(band["name"]),
+        }
     for index, measured in enumerate(report["classes"]):
         row = {
             "file": as_text(report["input"]),
@@ -86,4 +109,4 @@ def _rows(report: Report) -> Iterator[dict[str, Any]]:
             row |= {f"{name}_{number}": value for number, value in enumerate(vectors[name], 1)}
         if truth := report.get("truth"):
             row |= {"accuracy": truth["accuracy"], "dice": truth["dice"][index]}
-        yield row
+        yield row | bands

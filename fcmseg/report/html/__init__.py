@@ -6,9 +6,12 @@ from typing import Any
 
 import jinja2
 
+from fcmseg.report import words
 from fcmseg.report.html.charts import HEIGHT, WIDTH
 
 MAX_LISTED_CHANNELS = 4
+# The table of all bands is left to the report where it would swell the page.
+MAX_CELLS = 20_000
 
 
 def render(template: str, **context: Any) -> bytes:
@@ -27,7 +30,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(WIDTH=WIDTH, HEIGHT=HEIGHT)
+    environment.globals.update(
+        WIDTH=WIDTH, HEIGHT=HEIGHT, MAX_LISTED=MAX_LISTED_CHANNELS, MAX_CELLS=MAX_CELLS, words=words
+    )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(
         name=lambda path: PurePath(path).name,

@@ -12,6 +12,7 @@ import PIL.Image
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.image import Image
+from fcmseg.io.metadata import bands_of
 from fcmseg.records import record
 from fcmseg.report.grid import Grid
 from fcmseg.report.html.charts import drawable
@@ -75,7 +76,8 @@ def _for_display(
     kept = shown["labels"] != 0
     notes = []
     if source.channels not in (1, 3):
-        notes.append("channels {}, {} and {} as red, green and blue".format(*np.add(channels, 1)))
+        numbers = (bands_of(source)[channel].number for channel in channels)
+        notes.append("channels {}, {} and {} as red, green and blue".format(*numbers))
     is_bright_grey = source.channels == 1 and (planes[0][kept] >= DIM_GREY).any()
     is_bright = source.channels == 3 or is_bright_grey
     if source.pixels.dtype == np.uint8 and is_bright and source.peak in (None, 255):
