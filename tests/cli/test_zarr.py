@@ -99,7 +99,8 @@ def test_ome_zarr_names_its_channels_and_its_fill_value_is_data():
         "a.zarr", zarr_format=2, attributes={"multiscales": [image], "omero": omero}
     )
     names = {"_ARRAY_DIMENSIONS": image["axes"]}
-    group.create_array("0", data=np.uint8(CLASSES[:2]), fill_value=0, attributes=names)
+    array = group.create_array("0", shape=(2, 12, 18), dtype="u1", fill_value=0, attributes=names)
+    array[:] = CLASSES[:2]
     found = report("a.zarr", "-c", 2)
     assert [band["name"] for band in found["bands"]] == ["DAPI", "GFP"]
     assert sum(found["counts"]) == 12 * 18

@@ -109,6 +109,9 @@ def test_a_vrts_bands_may_differ_in_type_and_nodata():
     assert image.pixels.tolist() == [[[0, -9], [1, -9], [0, 0.5]]]
     assert image.gaps.tolist() == [[[True, True], [False, True], [True, False]]]
     assert read_image(Path("a.vrt"), nodata=None).valid is None
+    Path("b.raw").write_bytes(bytes(11))
+    with pytest.raises(InputError, match=r"b\.raw is too short"):
+        read_image(Path("a.vrt"))
 
 
 def test_a_warped_vrt_is_read_and_one_of_itself_is_not():
@@ -149,7 +152,9 @@ def test_a_world_file_places_a_picture(name):
     arguments = name, "-c", 2, "--skip-existing"
     segment(*arguments)
     Path(f"a.{name[2]}{name[4]}w").write_text(WORLD_FILE)
-    assert np.array_equal(read_image(Path(name)).pixels, picture.convert("RGB"))
+    with rasterio.open(name) as file:
+        colours = np.array(list(file.colormap(1).values()))[file.read(1), :3]
+    assert np.array_equal(read_image(Path(name)).pixels, colours)
     with rasterio.open(report(*arguments)["outputs"]["image"]) as file:
         assert (file.driver, file.transform) == ("GTiff", GRID)
 

@@ -169,7 +169,7 @@ FORMATS = (
     Format(
         "VRT", "gdal.reader.VrtReader", ".vrt", rb"[^\0]*<VRTDataset", extra=GEO_EXTRA, driver="VRT"
     ),
-    _through_gdal("NetCDF", "netCDF", ".nc .nc4", signature=rb"CDF[\x01\x02\x05]|\x89HDF"),
+    _through_gdal("NetCDF", "netCDF", ".nc .nc4", signature=rb"CDF[\x01\x02]|\x89HDF"),
     Format("Netpbm", "netpbm.NetpbmReader", ".pam .pbm .pfm .pgm .pnm .ppm", rb"P[1-7Ff]\s"),
     Format(
         "WebP", "imageio.ImageioReader", ".webp", rb"RIFF....WEBP", driver="WEBP", is_lossy=True

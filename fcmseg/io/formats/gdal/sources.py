@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import rasterio
@@ -85,6 +86,8 @@ def _check_opened(path: Path, driver: str, name: str) -> None:
             raise refusal(name, "overviews in another place")
         if driver == "ENVI":
             _check_envi(dataset, path.stat().st_size)
+        elif driver == "VRT":
+            _check_raw_bands(dataset, path)
 
 
 def _check_envi(dataset: Any, size: int) -> None:
@@ -98,6 +101,24 @@ def _check_envi(dataset: Any, size: int) -> None:
         raise too_short()
     if size >= end + max(line, _BLOCK_BYTES):
         raise ValueError("it holds more values than its header declares")
+
+
+def _check_raw_bands(dataset: Any, path: Path) -> None:
+    """Raise if a VRT's band of raw values ends past its file. GDAL would make up zeros."""
+    # GDAL's own account of the VRT gives the offsets that the file leaves to their defaults.
+    root = ElementTree.fromstring(dataset.tags(ns="xml:VRT")["xml:VRT"])
+    for band, dtype in zip(root.findall("VRTRasterBand"), dataset.dtypes, strict=True):
+        if (name := band.find("SourceFilename")) is None:
+            continue
+        file = (path.resolve().parent if name.get("relativeToVRT") == "1" else Path()) / str(
+            name.text
+        )
+        start, across, down = (
+            int(band.findtext(f"{key}Offset", 0)) for key in ("Image", "Pixel", "Line")
+        )
+        last = start + max(across * (dataset.width - 1), 0) + max(down * (dataset.height - 1), 0)
+        if last + np.dtype(dtype).itemsize > file.stat().st_size:
+            raise EOFError(f"{file.name} is too short for the size that is declared")
 
 
 def _check_classic_netcdf(path: Path) -> None:
