@@ -136,14 +136,14 @@ def _class_table(report: Report, *, swatches: bool) -> Columns:
     columns["Share"] = [f"{row['share']:.1%}" for row in classes]
     if unit := report["size_unit"]:
         columns[printable(unit)] = [_number(row["size"]) for row in classes]
+    if "hex" in report:
+        columns["Hex"] = report["hex"][:MAX_ROWS]
     if volumes := millilitres(report):
         columns["ml"] = list(map(_number, volumes[:MAX_ROWS]))
     if truth := report.get("truth"):
         if _is_reordered(truth) or truth["missed"] or None in truth["matched"]:
             columns["Truth"] = ["none" if each is None else str(each) for each in truth["matched"]]
         columns["Dice"] = [f"{dice:.3f}" for dice in truth["dice"]]
-    if "hex" in report:
-        columns["Hex"] = report["hex"][:MAX_ROWS]
     return columns
 
 

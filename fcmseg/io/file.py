@@ -64,7 +64,7 @@ def _request(source: Path | NamedBytes, chosen: Selection, as_numbers: bool) -> 
     """Return what a reader is asked for one source."""
     name, content = (str(source), chosen.folder / source) if isinstance(source, Path) else source
     row, files = identify(content, name)
-    choices = chosen.series, chosen.channel_axis, as_numbers, isinstance(chosen.nodata, str)
+    choices = chosen.series, chosen.channel_axis, as_numbers, chosen.nodata
     return Request(content, name, row, *choices, files)
 
 

@@ -11,10 +11,12 @@ from contextlib import suppress
 from pathlib import Path
 
 DICOM_SUFFIXES = ".dcm .dicom .ima"
-# Old files lack the preamble, and start with one of the first tags of group 2 or 8.
+# Old files lack the preamble, and start with a group's length or with a first tag of group 2 or 8.
 DICOM_SIGNATURE = (
-    rb".{128}DICM|([\x02\x08]\0[\0\x01\x05\x08\x12\x16]\0|\0\x08\0[\0\x05\x08])"
-    rb"(UL|CS|UI|DA|OB|[^\0]\0\0\0[\x02\x08 -Z]|\x04\0\0\0.{4}[\x02\x08]\0)"
+    rb".{128}DICM"
+    rb"|[\x02\x08]\0\0\0(UL|\x04\0\0\0.{4}[\x02\x08]\0[^\0])"
+    rb"|[\x02\x08]\0[\x01\x05\x08\x12\x16]\0(CS|DA|OB|UI|UL|[^\0]\0\0\0[ -Z\\]{2})"
+    rb"|\0\x08\0[\0\x05\x08](CS|UL)"
 )
 _PAIR_HEADER_SIZES = {struct.pack(f"{order}i", size) for order in "<>" for size in (348, 540)}
 # What lies beside a raw raster under its name, and is not its data.

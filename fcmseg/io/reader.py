@@ -16,6 +16,7 @@ from fcmseg.errors import InputError
 from fcmseg.image import (
     ChannelAxis,
     Image,
+    Nodata,
     Window,
     header_of,
     placeholder,
@@ -51,10 +52,14 @@ class Request(NamedTuple):
     channel_axis: ChannelAxis
     # Masks and label maps are numbers: a colour table only decorates them.
     as_numbers: bool
-    # False if the user has replaced or turned off what the file declares to be no data.
-    heeds_nodata: bool = True
+    nodata: Nodata = "auto"
     # All the files of an input that is not a single one, such as a folder's.
     files: tuple[Path, ...] = ()
+
+    @property
+    def heeds_nodata(self) -> bool:
+        """Whether the file's own nodata values count, which the user can replace or turn off."""
+        return isinstance(self.nodata, str)
 
     @property
     def size(self) -> int:

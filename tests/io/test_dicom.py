@@ -235,6 +235,18 @@ def test_the_series_of_a_folder_are_listed_and_chosen():
     assert listed in report("study", "--series", 4, "--force", status=1)["error"]
 
 
+def test_a_scout_is_not_the_first_series():
+    series("study", VOLUME, SeriesNumber=2)
+    dicom("study/a", VOLUME[0], SeriesNumber=1, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    assert read_image(Path("study")).shape == VOLUME.shape
+
+
+def test_raw_numbers_are_not_taken_for_a_file_without_a_preamble():
+    photo("a/a.png")
+    np.full(99, 2, np.int32).tofile("a/classes.raw")
+    assert report("a")["input"] == "a/a.png"
+
+
 def test_a_disc_is_read_below_its_index():
     series("disc/DICOM/ST1/SE1", VOLUME)
     assert "Subfolders" in report("disc", status=1)["error"]

@@ -227,7 +227,7 @@ def test_an_electron_microscopes_data_bar_is_left_out(tmp_path):
     text += "[Image]\r\nResolutionX=8\r\nResolutionY=7\r\n"
     path = tmp_path / "a.tif"
     path.write_bytes(tiff(noise(10, 8), extratags=[(34682, 2, 0, text, True)]))
-    for image in read_image(path), read_in_windows(path):
+    for image in read_image(path), read_in_windows(path, nodata=0):
         assert image.valid.T.tolist() == [[True] * 7 + [False] * 3] * 8
         assert (image.spacing, image.unit) == (pytest.approx((0.02, 0.02)), MICROMETRE)
         assert "data bar, 3 rows" in image.metadata.notes[0]

@@ -34,9 +34,20 @@ def test_the_table_gives_volumes_and_scores(tmp_path):
         volume.to_filename(tmp_path / f"{name}.nii")
     (report,) = run(tmp_path / "scan.nii", "-c", 2, "--truth", tmp_path / "truth.nii")
     assert cells(Path(report["outputs"]["html"])) == [
-        ["Class", "Center", "Pixels", "Share", "Size, mm³", "Mean", "Spread", "Truth", "Dice"],
-        ["1", "70", "25", "25.0%", "200", "70", "0", "7", "1.000"],
-        ["2", "90", "75", "75.0%", "600", "90", "0", "9", "1.000"],
+        [
+            "Class",
+            "Center",
+            "Voxels",
+            "Share",
+            "Size, mm³",
+            "ml",
+            "Mean",
+            "Spread",
+            "Truth",
+            "Dice",
+        ],
+        ["1", "70", "25", "25.0%", "200", "0.2", "70", "0", "7", "1.000"],
+        ["2", "90", "75", "75.0%", "600", "0.6", "90", "0", "9", "1.000"],
     ]
 
 

@@ -51,8 +51,8 @@ class Frame(NamedTuple):
     name: str
     number: int  # in the file, from 0
     storage: Storage
-    # The series' number and UID, and whether this is one of its scout views.
-    series: tuple[float, str, bool]
+    # Whether this is a scout view, and its series' number and UID.
+    series: tuple[bool, float, str]
     modality: str
     instance: str
     order: Vector
@@ -164,7 +164,7 @@ def _frames(dataset: Any, source: Path | bytes, name: str, storage: Storage) -> 
     shared = _first(dataset, "SharedFunctionalGroupsSequence")
     detector, kinds = _first(dataset, "DetectorInformationSequence"), dataset.get("ImageType") or ()
     number = (_numbers(dataset, "SeriesNumber") or [0])[0]
-    series = number, str(dataset.get("SeriesInstanceUID", "")), "LOCALIZER" in kinds
+    series = "LOCALIZER" in kinds, number, str(dataset.get("SeriesInstanceUID", ""))
     order = tuple((_numbers(dataset, key) or [0])[0] for key in _ORDER)
 
     def find(group: Any, sequence: str, key: str, count: int = 1) -> Vector | None:

@@ -32,7 +32,7 @@ class Stack(NamedTuple):
 
 
 def group_frames(frames: Iterable[Frame]) -> list[list[Frame]]:
-    """Return the frames of each image: by series number, and in a series the largest first."""
+    """Return the frames of each image: by series number and then by size, with scouts last."""
     groups: dict[tuple[Any, ...], list[Frame]] = defaultdict(list)
     orientations: dict[object, list[Any]] = defaultdict(list)
     # A copy of a file adds nothing.
@@ -57,7 +57,7 @@ def describe_group(frames: Sequence[Frame]) -> str:
     first = frames[0]
     modality = first.modality if first.modality.isalpha() else "DICOM"
     shape = describe_shape((len(frames), *first.storage.shape))
-    return f"{modality} series {first.series[0]:.0f}, {shape}"
+    return f"{modality} series {first.series[1]:.0f}, {shape}"
 
 
 def arrange(frames: Sequence[Frame]) -> Stack:

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from fcmseg.io.formats.gdal.offline import check_disguise, named_files, refusal,
 from fcmseg.io.opening import explained, identify
 from fcmseg.io.paths import head_of
 from fcmseg.io.reader import too_short
+
+# SciPy says this when it gives up on a file that is cut short.
+warnings.filterwarnings("ignore", "Cannot close a netcdf_file")
 
 # Some writers pad a raw file to a block of this size.
 _BLOCK_BYTES = 512

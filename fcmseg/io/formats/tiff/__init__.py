@@ -181,7 +181,7 @@ class TiffReader(Reader):
             self._alpha = None
         self.has_alpha = self._alpha is not None
         self._fei = tiff.fei_metadata or {}
-        has_bar = self._fei and len(self._shape) > 1 and request.heeds_nodata
+        has_bar = self._fei and len(self._shape) > 1 and request.nodata is not None
         self._rows = tags.scanned_rows(self._fei, self._shape) if has_bar else None
         self._headers = [self._make_header(tiff, False)]
         if self._alpha is not None:
