@@ -62,10 +62,10 @@ test-newest: base = $(shell PATH="$$PATH$$(printf ':%s' ~/.pyenv/versions/*/bin)
 test-newest: resolution := highest
 test-lowest test-newest: $(VENV)/has-tools
 	$(uv) venv --clear --python $(base) build/$@
-	$(uv) pip compile --python build/$@ --resolution $(resolution) --extra dask pyproject.toml \
+	$(uv) pip compile --python build/$@ --resolution $(resolution) --extra dask --extra geo pyproject.toml \
 		--output-file build/$@/versions.txt
 	$(uv) pip install --python build/$@ --requirements build/$@/versions.txt \
-		--editable . hypothesis pillow-heif pytest pytest-xdist rasterio
+		--editable . hypothesis pillow-heif pytest pytest-xdist
 	build/$@/bin/python -m pytest --numprocesses auto $(PYTEST_ARGS) $(format_tests)
 
 test-isa: $(VENV)/has-tools

@@ -61,7 +61,7 @@ def example_files(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", SHELL)
 def test_commands(name):
     for command, *arguments in commands(SHELL[name]):
-        if command == "bench" or "--scheduler" in arguments:
+        if command in ("bench", "install-cuda") or "--scheduler" in arguments:
             # These take long or name another machine, and have tests of their own.
             main.commands[command].make_context(command, arguments)
         elif "<" in arguments:

@@ -9,6 +9,9 @@ LIBRARIES = (
     "imagecodecs",
     "tifffile",
     "nibabel",
+    "pydicom",
+    "pynrrd",
+    "rasterio",
     "pycuda",
     "dask",
 )
