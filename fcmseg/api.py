@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 from numbers import Real
 from operator import methodcaller
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -93,9 +93,7 @@ def segment(
     image = _with_nodata(Raster.held(image), nodata).header
     if not is_on_card(array):
         return segment_image(image, settings, model=model, device=device, threads=threads)
-    device = card_arrays.device_for(array, device)
-    if device == "cpu":
-        image = replace(image, pixels=np.asarray(image.pixels))
+    image, device = card_arrays.placed(image, cast(Any, array).gpu.index, device)
     result = segment_image(image, settings, model=model, device=device, threads=threads)
     return replace(result, export=card_arrays.exporter(given, array))
 

@@ -61,7 +61,7 @@ def start_early(index: int) -> None:
 
     with suppress(OSError):
         driver = ctypes.CDLL(LIBRARY)
-        threading.Thread(target=start, name="fcmseg-cuda", daemon=True).start()
+        threading.Thread(target=start, name="fcmseg-cuda").start()
 
 
 @cache

@@ -105,7 +105,7 @@ def solid_bounds(upper: Array, lower: Array, columns: int, valid: Mask | None) -
 def hash_rows(rows: Array) -> Array:
     """Return the hash of each row, by which `hash_sample` chooses its bucket."""
     hashes = np.empty(len(rows), np.uint64)
-    _native.hash_rows(rows, hashes)
+    _native.hash_rows(np.asarray(rows), hashes)
     return hashes
 
 

@@ -2,11 +2,17 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from fcmseg import driver
 from fcmseg.backends import open_cuda
+from fcmseg.backends.protocol import KERNEL_DTYPES
+from fcmseg.core.chunks import STAND_INS
 from fcmseg.errors import DeviceError, InputError, OptionError
+from fcmseg.image import Image
 from fcmseg.options import check_device, gpu_index
 from fcmseg.threads import Threads
 
@@ -29,14 +35,15 @@ def taken(array: Any) -> Any:
     return open_cuda(index, Threads(1)).adopt(array, interface)
 
 
-def device_for(pixels: Any, device: str | None) -> str:
-    """Return the device that works on a `CardArray`: its own GPU, unless "cpu" is asked for."""
-    own = f"cuda:{pixels.gpu.index}"
-    if device is None or check_device(device) in ("auto", "cuda"):
-        return own
-    if device != "cpu" and gpu_index(device) != pixels.gpu.index:
-        raise OptionError(f"The array is on {own}, and not on {device}. Leave device= out.")
-    return device
+def placed(image: Image, index: int, device: str | None) -> tuple[Image, str]:
+    """Return the image of an array on this GPU where it can be worked on, and the device."""
+    device = check_device(device or "auto")
+    if device.startswith("cuda:") and gpu_index(device) != index:
+        raise OptionError(f"The array is on cuda:{index}, and not on {device}. Leave device= out.")
+    dtype = image.pixels.dtype
+    if device == "cpu" or np.dtype(STAND_INS.get(dtype.type, dtype)) not in KERNEL_DTYPES:
+        image = replace(image, pixels=np.asarray(image.pixels))
+    return image, "cpu" if device == "cpu" else f"cuda:{index}"
 
 
 def exporter(given: Any, pixels: Any) -> Callable[[Any], Any]:

@@ -34,8 +34,8 @@ class Column {
 
 // Adds the products of a panel's weights, in `stage.classes`, with the tile's columns, of which a
 // warp takes a few at a time.
-PER_SAMPLE void add_products(Stage& stage, const Table& table, const Value* rows, int samples,
-                             int first_center, double* partial) {
+[[maybe_unused]] PER_SAMPLE void add_products(Stage& stage, const Table& table, const Value* rows,
+                                              int samples, int first_center, double* partial) {
   constexpr int kRunUnroll = RUN_UNROLL;
   constexpr int kWarps = kThreads / kWarp, kDown = kPanel / kProductClasses;
   constexpr int kAcross = kColumns > kWarps * kProductColumns ? ACROSS : 1;

@@ -12,6 +12,9 @@ from fcmseg.bench import tensors
 from fcmseg.pipeline.card_arrays import taken
 from tests.photos import photo
 
+# So many pixels are neither counted nor drawn whole.
+SIDE = 136
+
 
 class Foreign:
     """Another library's array, of which nothing is known but its interface."""
@@ -37,7 +40,7 @@ def downloads(cuda, monkeypatch):
     return sizes
 
 
-def scene(channels=3, dtype="float32", side=72):
+def scene(channels=3, dtype="float32", side=SIDE):
     """Four classes of unequal size under noise."""
     rng = np.random.default_rng(channels)
     classes = np.add.outer(np.arange(side) > side // 3, 2 * (np.arange(side) > side // 4))
@@ -130,7 +133,7 @@ def test_every_layout_gives_the_hosts_result(cuda, view, axis):
     assert_like_the_host(scene(), view, channel_axis=axis)
 
 
-MARKS = np.zeros((72, 72), int)
+MARKS = np.zeros((SIDE, SIDE), int)
 MARKS[2:5, 2:5], MARKS[60:63, 60:63] = 3, 7
 
 
@@ -142,7 +145,7 @@ MARKS[2:5, 2:5], MARKS[60:63, 60:63] = 3, 7
         {"algo": "gmm", "smoothing": 2, "bias": True},
         {"clusters": "auto"},
         {"clusters": 2, "train": MARKS},
-        {"mask": np.tri(72, k=20, dtype=bool)},
+        {"mask": np.tri(SIDE, k=20, dtype=bool)},
         {"space": "lab"},
         {"space": "gray"},
         {"metric": "mahalanobis"},
@@ -164,13 +167,27 @@ def test_screening_gives_the_hosts_result(cuda, odd):
     assert_like_the_host(array)
 
 
+def test_a_flat_background_gives_the_hosts_result(cuda):
+    array = scene(5)
+    array[:40] = 60
+    assert_like_the_host(array, nodata=None)
+
+
+def test_a_far_class_that_the_draw_misses_gives_the_hosts_result(cuda):
+    array = scene(5, side=300)
+    array[100:102, 100:102] += 3000
+    assert_like_the_host(array, clusters=5, algo="kmeans")
+
+
 def test_alpha_gives_the_hosts_result(cuda):
-    alpha = np.repeat([0, 128, 255], [9, 9, 54]).astype(np.uint8)[:, None].repeat(72, axis=1)
+    alpha = (
+        np.repeat([0, 128, 255], [9, 9, SIDE - 18]).astype(np.uint8)[:, None].repeat(SIDE, axis=1)
+    )
     assert_like_the_host(np.dstack([scene(3, "uint8"), alpha]), channel_axis="auto")
 
 
 def test_a_mask_and_marks_may_be_on_the_card_too(cuda):
-    array, inside = scene(), np.tri(72, k=20, dtype=bool)
+    array, inside = scene(), np.tri(SIDE, k=20, dtype=bool)
     found = fcmseg.segment(Foreign(array), 2, mask=Foreign(inside), train=Foreign(MARKS))
     expected = fcmseg.segment(array, 2, mask=inside, train=MARKS)
     assert_array_equal(np.asarray(found.labels), expected.labels)

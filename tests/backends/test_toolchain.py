@@ -1,5 +1,6 @@
 """From a driver alone to running kernels: choosing NVRTC, installing, the cache and `info`."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -15,7 +16,7 @@ from fcmseg.driver import Card
 from fcmseg.errors import DeviceError
 from tests import standin
 from tests.backends.test_card import run_script
-from tests.data import ROOT
+from tests.data import ROOT, SAMPLE_IMAGES
 
 
 @pytest.mark.parametrize(
@@ -138,3 +139,20 @@ from fcmseg.backends.cuda import cubins
 cubins.kernel_folder = lambda: pathlib.Path({str(tmp_path / "kernels")!r})
 """
     assert "not usable. A trial kernel gave a wrong" in info(planted, FCMSEG_CACHE=tmp_path)
+
+
+@pytest.mark.parametrize(("device", "starts"), [("auto", "0"), ("cuda:0", "0"), ("cpu", "")])
+def test_the_command_starts_cuda_before_it_loads_numpy(cuda, tmp_path, device, starts):
+    script = """
+import sys
+from fcmseg import driver
+from fcmseg.cli import main
+start = driver.start_early
+driver.start_early = lambda index: ("numpy" in sys.modules or print(index, end=""), start(index))
+main()
+"""
+    arguments = ["segment", SAMPLE_IMAGES / "cell.png", "--out-dir", tmp_path, "-q", "--device"]
+    command = [sys.executable, "-c", script, *arguments, device]
+    assert subprocess.check_output(command, text=True) == starts
+    report = json.loads((tmp_path / "cell_fcm8.json").read_text())
+    assert report["device"].startswith("cuda" if starts else "cpu")

@@ -1,9 +1,9 @@
 """The kernels' machine code, which is compiled once and then kept in a cache folder."""
 
 import os
+import sys
 from contextlib import suppress
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
 import platformdirs
@@ -16,7 +16,9 @@ CHECKSUM_BYTES = 16
 
 
 def kernel_folder() -> Path:
-    return Path(str(files("fcmseg") / "kernels"))
+    # An editable install has several roots. importlib.resources would take 6 ms to import.
+    roots = sys.modules["fcmseg"].__path__
+    return next(filter(Path.is_dir, (Path(root, "kernels") for root in roots)))
 
 
 def cubin(kernel: Kernel, capability: int, compiler: Path) -> bytes:

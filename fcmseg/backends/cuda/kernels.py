@@ -122,7 +122,7 @@ class Shape(NamedTuple):
         elif self.layout == "striped":
             entry = "membership_striped.cu", "striped_membership_sums", "PPPqP"
             more |= zip(("LANES", "STRIPE", "PANELS"), self.stripes, strict=True)
-            registers = self.stripes.stripe * self._class_registers + 3 * self.channels + 24
+            registers = self.stripes.stripe * self._class_registers + 3 * self.channels + 36
             more |= {
                 "MIN_BLOCKS": min(SM_REGISTERS // THREADS // round_up(registers, 8), 4),
                 "STEP_UNROLL": 2,
