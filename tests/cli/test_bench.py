@@ -7,7 +7,7 @@ import PIL.Image
 import pytest
 
 import fcmseg
-from fcmseg.backends.cuda import probe
+from fcmseg import driver
 from fcmseg.bench import papers, textbook
 from tests.cli.helpers import files, invoke, load, photo, save
 from tests.data import SAMPLE_IMAGES
@@ -162,7 +162,7 @@ def test_the_stand_in_driver_is_never_timed():
 
 @pytest.mark.usefixtures("cuda")
 def test_a_device_with_a_memory_clock_gets_its_own_row(monkeypatch):
-    monkeypatch.setattr(probe, "memory_kilohertz", lambda index: 1)
+    monkeypatch.setattr(driver, "memory_kilohertz", lambda index: 1)
     photo("own.png")
     (table,) = tables("own.png", "--suite", "speed", "--device", "cuda")
     _, cpu, cuda = table["rows"]
