@@ -87,6 +87,10 @@ class Labelled:
         return self.memberships_at(pixels).reshape(*shape_of(part), -1)
 
 
+def _unchanged(array: Array) -> Array:
+    return array
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
     """Classes are numbered from 1 by rising brightness, unless the user has given them."""
@@ -105,7 +109,7 @@ class Result:
     seconds: dict[str, float]
     warnings: list[str]
     # Gives an array with an entry for each pixel in the input's own kind of memory.
-    export: Callable[[Any], Array] = lambda array: array
+    export: Callable[[Any], Array] = _unchanged
 
     def __repr__(self) -> str:
         classes = len(self.centers)

@@ -15,7 +15,7 @@ from fcmseg.api import segment_image
 from fcmseg.arrays import Array
 from fcmseg.backends import open_cuda
 from fcmseg.backends.cuda import cubins, kernels
-from fcmseg.backends.cuda.kernels import Shape
+from fcmseg.backends.cuda.shape import Shape
 from fcmseg.backends.protocol import Points, RuleKernel
 from fcmseg.bench import pictures
 from fcmseg.bench.pictures import Picture
@@ -228,7 +228,7 @@ class KernelBench:
 
     def _histograms(self) -> Iterator[Row]:
         noise = (self._noise[: 3 * self._samples] * 256).astype(np.uint8)
-        count_keys, _, _ = kernels.histogram("uint8", 3)
+        count_keys = kernels.sweep("count_keys", noise.reshape(-1, 3))
         for name, pixels in ("noise", noise), ("flat", np.full_like(noise, 7)):
             with self._gpu.active():
                 rows, counts = self._backend.store.upload(pixels), self._gpu.allocate(8 << 24)

@@ -75,12 +75,3 @@ extern "C" __global__ void list_keys(const Count* __restrict__ counts, unsigned*
     if (pixels == nullptr && lane == 0) places[stretch] = place;
   }
 }
-
-// labels[i] = table[key of pixel i]. Also compiled with LABEL, the labels' type.
-extern "C" __global__ void look_up(const Value* __restrict__ pixels, Index count,
-                                   const LABEL* __restrict__ table, LABEL* __restrict__ labels) {
-#pragma unroll 4
-  for (Index item = first_item(); item < count; item += item_stride()) {
-    labels[item] = table[pixel_key<CHANNELS>(pixels + item * CHANNELS)];
-  }
-}

@@ -70,6 +70,9 @@ def test_the_product_on_tensor_cores(standin_only, monkeypatch, shape):
     for loaded in "_modules", "_functions":
         monkeypatch.setattr(backend.gpu, loaded, {})
     check_sums(backend, *make_case(300, *shape), 2.0)
+    with backend.gpu.active():  # a module is unloaded only there
+        backend.gpu._modules.clear()
+        backend.gpu._functions.clear()
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import pytest
 
 import fcmseg
 from fcmseg.backends.cuda import cubins, kernels, nvrtc
-from fcmseg.backends.cuda.kernels import Shape
+from fcmseg.backends.cuda.shape import Shape
 from fcmseg.backends.protocol import RuleKernel
 from fcmseg.driver import Card
 from tests import standin

@@ -49,7 +49,7 @@ class CudaBackend(HostSweeps):
 
     def histogram(self, pixels: Array, valid: Mask | None) -> tuple[Array, Floats]:
         gpu, store = self.gpu, self.store
-        count_keys, _, _ = kernels.histogram(pixels.dtype.name, pixels.shape[1])
+        count_keys = kernels.sweep("count_keys", pixels)
 
         def counter(mask: Mask | None) -> RowSweep:
             marks = None if mask is None else store.upload(mask)
@@ -77,7 +77,7 @@ class CudaBackend(HostSweeps):
         if not is_on_card(rows) or not (values := self._on_card(rows)):
             return super().count_rows(rows, valid, limit)
         gpu, store, slots = self.gpu, self.store, 4 << (limit - 1).bit_length()
-        _, _, kernel = kernels.survey(rows.dtype.name, rows.shape[1])
+        kernel = kernels.sweep("count_rows", rows)
         firsts, counts, found = (np.empty(size, np.uint32) for size in (slots, slots, 1))
         with gpu.active():
             table = gpu.filled(firsts.nbytes, 255), gpu.filled(counts.nbytes), gpu.filled(4)
@@ -94,9 +94,7 @@ class CudaBackend(HostSweeps):
         if not is_on_card(pixels):
             return super().look_up(pixels, values, labels)
         gpu, count = self.gpu, len(pixels)
-        _, _, kernel = kernels.histogram(
-            f"uint{8 * pixels.itemsize}", pixels.shape[1], labels.dtype.name
-        )
+        kernel = kernels.look_up(f"uint{8 * pixels.itemsize}", pixels.shape[1], labels.dtype.name)
         with gpu.active():
             table = self.store.upload(label_table(values, labels))
             rows, found = self.store.whole(pixels), CardArray.empty(gpu, (count,), labels.dtype)
@@ -108,7 +106,7 @@ class CudaBackend(HostSweeps):
             return super().bounds(rows)
         limits, channels = np.iinfo(np.int32), rows.shape[1]
         keys = np.array([[limits.max], [limits.min]], np.int32).repeat(channels, axis=1)
-        kernel, _, _ = kernels.survey(rows.dtype.name, channels)
+        kernel = kernels.sweep("find_bounds", rows)
 
         def widen(values: int, span: slice, stream: Any) -> None:
             size = span.stop - span.start
@@ -133,15 +131,11 @@ class CudaBackend(HostSweeps):
         if not suits or not (values := self.store.find(rows)):
             return CpuBackend(self.threads).cell_sums(points, grid, reach)
         one = 2.0 ** (61 - math.frexp(most)[1])
-        layout = np.concatenate([offset, scale, grid.low]).tobytes() + struct.pack(
-            "fiif", *grid[1:]
-        )
+        layout = struct.pack(f"{3 * channels}ffiif", *offset, *scale, *grid.low, *grid[1:])
         sums = np.empty((grid.cells(channels), channels + 1), np.int64)
+        kernel = kernels.sum_cells(rows.dtype.name, channels)
         with self.gpu.active():
-            totals, kernel = (
-                self.gpu.filled(sums.nbytes),
-                kernels.sum_cells(rows.dtype.name, channels),
-            )
+            totals = self.gpu.filled(sums.nbytes)
             self.gpu.launch_over(kernel, count, values, count, totals, one, layout)
             self.store.download(sums, totals)
         return np.asarray(sums / np.append(np.full(channels, one), 1))
@@ -152,7 +146,7 @@ class CudaBackend(HostSweeps):
         counts, winners = np.empty(buckets, np.uint32), np.empty(buckets, np.uint64)
         with self.gpu.active():
             tallies = self.gpu.filled(counts.nbytes), self.gpu.filled(winners.nbytes, 255)
-            _, kernel, _ = kernels.survey(rows.dtype.name, rows.shape[1])
+            kernel = kernels.sweep("hash_sample", rows)
             self.gpu.launch_over(kernel, len(rows), values, len(rows), *tallies, buckets)
             self.store.download(counts, tallies[0])
             self.store.download(winners, tallies[1])
@@ -186,7 +180,7 @@ class CudaBackend(HostSweeps):
     def _list(self, counts: Memory, like: Array) -> tuple[Array, Floats]:
         """Return the rows whose count on the card is not zero, ascending, and their counts."""
         gpu, store = self.gpu, self.store
-        _, list_keys, _ = kernels.histogram(like.dtype.name, like.shape[1])
+        list_keys = kernels.sweep("list_keys", like)
         sizes = np.empty((1 << key_bits(like)) // kernels.KEY_STRETCH, np.uint32)
         places, threads = gpu.allocate(sizes.nbytes), kernels.WARP * len(sizes)
         gpu.launch_over(list_keys, threads, counts, places, 0, 0)

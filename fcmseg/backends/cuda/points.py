@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike
 from fcmseg.arrays import Array, Floats, is_on_card
 from fcmseg.backends.cuda.array import CardArray
 from fcmseg.backends.cuda.gpu import Memory
-from fcmseg.backends.cuda.kernels import MAX_RUN, THREADS, WARP, Kernel, Shape
+from fcmseg.backends.cuda.kernels import MAX_RUN, THREADS, WARP, Kernel
+from fcmseg.backends.cuda.shape import Shape
 from fcmseg.backends.cuda.store import Store
 from fcmseg.backends.protocol import Points, RuleKernel, label_dtype
 from fcmseg.threads import blocks
