@@ -3,14 +3,14 @@
 import itertools
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fcmseg.arrays import Array
+from fcmseg.arrays import Array, Floats
 from fcmseg.errors import InputError, describe_shape
 from fcmseg.image import Image, Window, header_of
-from fcmseg.io.metadata import is_x_first, metadata_of, with_metadata
+from fcmseg.io.metadata import is_x_first, metadata_of, unsheared, with_metadata
 from fcmseg.io.pixels import packed
 from fcmseg.io.reader import Reader
 
@@ -20,8 +20,8 @@ _GRID_TOLERANCE = 0.02
 
 def on_grid(reader: Reader, grid: Image) -> Reader:
     """Return a reader on the grid of the header `grid`, if its own is only turned or coarser."""
-    if _is_turned(reader.header, grid):
-        return _Turned(reader)
+    if turn := _turn_in_the_world(reader.header, grid) or _turn_by_names(reader.header, grid):
+        return _Turned(reader, turn)
     picks = _coarse_indices(reader.header, grid)
     return _Repeated(reader, grid, picks) if picks else reader
 
@@ -56,23 +56,54 @@ class _View(Reader):
             self.header = self.described(self._inner.header)
 
 
-class _Turned(_View):
-    """Gives an image with its axes reversed, so that X meets X between a scan and a picture."""
+class _Turn(NamedTuple):
+    """A new order and direction of an image's axes."""
 
-    def __init__(self, inner: Reader) -> None:
-        super().__init__(inner)
-        self.chunk_shape = inner.chunk_shape and inner.chunk_shape[::-1]
+    order: tuple[int, ...]  # the stored axis that each new one is
+    axes: str
+    affine: Floats | None
+    mirrored: tuple[int, ...] = ()  # the new axes that run against their stored ones
+
+    def reordered(self, stored: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return the entries for the stored axes in the order of the new ones."""
+        return tuple(stored[axis] for axis in self.order)
 
     def described(self, header: Image) -> Image:
-        return header.transposed()
+        """Return the header of the turned image."""
+        return replace(
+            with_metadata(header_of(header, self.reordered(header.shape)), affine=self.affine),
+            axes=self.axes,
+            spacing=header.spacing and self.reordered(header.spacing),
+            channel_axis=None if header.channel_axis is None else len(self.order),
+        )
+
+
+class _Turned(_View):
+    """Gives an image with its axes in another order, and with some of them mirrored."""
+
+    def __init__(self, inner: Reader, turn: _Turn) -> None:
+        self._turn = turn
+        super().__init__(inner)
+        self.chunk_shape = inner.chunk_shape and turn.reordered(inner.chunk_shape)
+
+    def described(self, header: Image) -> Image:
+        return self._turn.described(header)
 
     def shown(self, image: Image) -> Image:
-        turned = image.transposed()
-        maps: Any = {name: packed(each) for name, each in turned.maps().items()}
-        return replace(turned, **maps)
+        order = (*self._turn.order, len(image.shape))
+        maps: Any = {
+            name: packed(np.flip(each.transpose(order[: each.ndim]), self._turn.mirrored))
+            for name, each in image.maps().items()
+        }
+        return replace(self.described(image), **maps)
 
     def read(self, window: Window) -> Image:
-        return self.shown(self._inner.read(window[::-1]))
+        spans = list(window)
+        for axis in self._turn.mirrored:
+            length = self.header.shape[axis]
+            spans[axis] = slice(length - window[axis].stop, length - window[axis].start)
+        stored = tuple(spans[axis] for axis in np.argsort(self._turn.order))
+        return self.shown(self._inner.read(stored))
 
 
 class _Repeated(_View):
@@ -110,14 +141,51 @@ class _Repeated(_View):
         return replace(self.described(image), **maps)
 
 
-def _is_turned(image: Image, grid: Image) -> bool:
-    """Return whether an image has the axes of `grid` in the reverse order."""
+def _turn_in_the_world(image: Image, grid: Image) -> _Turn | None:
+    """Return the turn that lays a scan on `grid`, if it has those voxels in another orientation."""
+    own, other = metadata_of(image).affine, metadata_of(grid).affine
+    if own is None or other is None or not own.shape == other.shape == (4, 4):
+        return None
+    if not all(np.isfinite(each).all() and np.linalg.det(each) for each in (own, other)):
+        return None
+    # How far each own step, a column, goes in each direction of the grid, a row.
+    reach = (other[:3, :3] / np.linalg.norm(other[:3, :3], axis=0)).T @ own[:3, :3]
+    targets = np.abs(reach).argmax(axis=0).tolist()
+    lengths = _lengths(image)
+    to_own, letters, mirrored = np.diag([0.0, 0, 0, 1]), {}, set()
+    for axis, target in enumerate(targets):
+        letters["XYZ"[axis]], to_own[axis, target] = "XYZ"[target], 1
+        if reach[target, axis] < 0 and lengths[axis] > 1:
+            to_own[axis, [target, 3]] = -1, lengths[axis] - 1
+            mirrored.add("XYZ"[target])
+    if len(set(targets)) < 3 or np.array_equal(to_own, np.eye(4)):
+        return None
+    named = [letters[axis] for axis in image.axes]
+    axes = "".join(sorted(named, reverse=not is_x_first(grid)))
+    turn = _Turn(
+        tuple(map(named.index, axes)), axes, own @ to_own, tuple(map(axes.index, mirrored))
+    )
+    turned = turn.described(image)
+    return turn if _lengths(turned) == _lengths(grid) and _lies_on(turned, grid) else None
+
+
+def _turn_by_names(image: Image, grid: Image) -> _Turn | None:
+    """Return the turn by which X meets X, if an image has the axes of `grid` in reverse order."""
     if is_x_first(image) == is_x_first(grid) or squeezed(image.shape)[::-1] != squeezed(grid.shape):
-        return False
+        return None
     # A plain array goes by its indices. Only a TIFF's can be told apart, where they do not fit.
     bare = [own for own in map(metadata_of, (image, grid)) if own.is_bare]
     fits = squeezed(image.shape) == squeezed(grid.shape)
-    return not any(fits or own.format.is_array for own in bare)
+    if any(fits or own.format.is_array for own in bare):
+        return None
+    order = tuple(reversed(range(len(image.shape))))
+    return _Turn(order, image.axes[::-1], metadata_of(image).affine)
+
+
+def _lengths(scan: Image) -> list[int]:
+    """Return a scan's lengths along X, Y and Z."""
+    lengths = dict(zip(scan.axes, scan.shape, strict=True))
+    return [lengths.get(axis, 1) for axis in "XYZ"]
 
 
 def _coarse_indices(image: Image, grid: Image) -> tuple[Array, ...]:
@@ -176,13 +244,21 @@ def check_placement(image: Image, other: Image, name: str) -> None:
     if ours is None or theirs is None or ours.shape != theirs.shape:
         return
     _check_crs(image, other, name)
-    rank, lengths = len(ours) - 1, dict(zip(image.axes, image.shape, strict=True))
-    # A scan's affine gives the centers of voxels, so the thickness of one slice plays no part.
-    extent = image.shape[-2:] if rank == 2 else [lengths.get(axis, 1) - 1 for axis in "XYZ"]
-    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n) for n in extent))])
-    pixel = np.linalg.norm(ours[:rank, :rank], axis=0).min()
-    if np.abs((theirs - ours) @ corners.T).max() > _GRID_TOLERANCE * pixel:
+    if not _lies_on(other, image):
         raise _other_grid(name, "its origin, spacing or orientation differs")
+
+
+def _lies_on(image: Image, grid: Image) -> bool:
+    """Return whether the affines of two scans, or of two maps, agree all over `grid`."""
+    own, other = (np.asarray(metadata_of(each).affine) for each in (image, grid))
+    rank, offsets = len(own) - 1, [own - other]
+    # A scan's affine gives the centers of voxels, so the thickness of one slice plays no part.
+    extent = grid.shape[-2:] if rank == 2 else [length - 1 for length in _lengths(grid)]
+    if rank == 3:  # What a tool built on ITK saves of a tilted scan has lost the shear.
+        offsets += own - unsheared(other), unsheared(own) - other
+    corners = np.array([(*corner, 1) for corner in itertools.product(*((0, n) for n in extent))])
+    pixel = np.linalg.norm(other[:rank, :rank], axis=0).min()
+    return not all(np.abs(each @ corners.T).max() > _GRID_TOLERANCE * pixel for each in offsets)
 
 
 def _check_crs(image: Image, other: Image, name: str) -> None:

@@ -129,6 +129,14 @@ def with_affine(image: Image, affine: Floats, is_placed: bool = True) -> Image:
     return replace(image, spacing=spacing, unit="mm") if is_true else image
 
 
+def unsheared(affine: Floats) -> Floats:
+    """Return the grid that ITK gives tilted slices: their own plane, and their step across it."""
+    rotation, triangle = np.linalg.qr(affine[:3, :3])
+    upright = affine.copy()
+    upright[:3, :3] = rotation * np.copysign(np.linalg.norm(triangle, axis=0), np.diag(triangle))
+    return upright
+
+
 def millimetres_in(unit: str) -> float | None:
     """Return the length of a metric unit, under any of its usual spellings, in millimetres."""
     name = _standard_unit(unit)

@@ -74,3 +74,15 @@ def test_x_stays_x_from_tiff_to_nifti_and_back(memory):
     report("b.nii", "-c", 3, "-o", "c.tif", "--memory", memory.replace("400", "700"))
     for name in "b.nii", "c.tif":
         assert np.array_equal(SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(name)), VOLUME)
+
+
+@pytest.mark.parametrize("memory", ["1GB", "6kB"])
+@pytest.mark.parametrize("code", ["LPS", "LAS", "RAI", "LIA", "SRP"])
+@pytest.mark.parametrize("orientation", [[1, 0, 0, 0, 1, 0], [1, 0, 0, 0, 0.96, -0.28]])
+def test_a_truth_that_itk_saved_in_any_orientation_fits(orientation, code, memory):
+    series("ct", VOLUME, ImageOrientationPatient=orientation)
+    scan = SimpleITK.ReadImage(SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames("ct"))
+    SimpleITK.WriteImage(SimpleITK.DICOMOrient(scan, code), "turned.nrrd")
+    for image, truth in ("ct", "turned.nrrd"), ("turned.nrrd", "ct"):
+        found = report(image, "-c", 3, "--truth", truth, "--memory", memory)
+        assert found["truth"]["accuracy"] == 1

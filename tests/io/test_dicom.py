@@ -283,6 +283,17 @@ def test_a_tilted_gantry_gives_the_volume_of_its_sheared_grid():
     assert again["truth"]["accuracy"] == 1
 
 
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_mask_with_mirrored_rows_is_read_in_windows(count):
+    series("ct", VOLUME[:count])
+    inside = (VOLUME[:count] > 1500).astype(np.uint8)
+    for index, plane in enumerate(inside):
+        place = {"ImagePositionPatient": [10, 22.5, 30 + 2 * index]}
+        dicom(f"mask/{index}", plane[::-1], ImageOrientationPatient=[1, 0, 0, 0, -1, 0], **place)
+    image = read_in_windows(Path("ct"), mask=Path("mask"))
+    assert np.array_equal(image.valid, inside.squeeze())
+
+
 def test_a_real_ct_whose_files_are_renamed():
     paths = sorted(outside_data("real/ct").glob("*.dcm"))
     Path("ct").mkdir()

@@ -1,11 +1,14 @@
 """NIfTI volumes are read as nibabel reads them, and it reads what is written."""
 
+import itertools
+
 import nibabel
 import numpy as np
 import pytest
 
 from fcmseg.errors import InputError
-from fcmseg.io.input import read_image
+from fcmseg.io.file import Selection
+from fcmseg.io.input import open_input, read_image
 from tests.cli.helpers import report
 from tests.io.helpers import (
     classify,
@@ -82,6 +85,16 @@ def test_a_mirrored_mask_is_refused(tmp_path, brain):
     mask = nifti(tmp_path / "mask.nii", brain, AFFINE @ np.diag([-1, 1, 1, 1]))
     with pytest.raises(InputError, match=r"mask\.nii is on another grid"):
         read_image(nifti(tmp_path / "a.nii", brain), mask=mask)
+
+
+@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("signs", [(-1, 1, 1), (1, -1, -1), (1, 1, 1)])
+def test_the_same_voxels_in_another_orientation_are_reoriented(tmp_path, brain, order, signs):
+    path, turned = nifti(tmp_path / "a.nii", brain), tmp_path / "turned.nii"
+    nibabel.load(path).as_reoriented(np.column_stack([order, signs])).to_filename(turned)
+    assert np.array_equal(read_image(path, mask=turned).valid, brain != 0)
+    stacked = open_input(Selection(sources=(path, turned))).read()
+    assert np.array_equal(stacked.pixels, np.stack([brain, brain], axis=-1))
 
 
 def test_a_wrong_checksum_is_an_error(tmp_path, brain):

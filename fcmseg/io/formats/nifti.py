@@ -24,6 +24,7 @@ from fcmseg.io.metadata import (
     Metadata,
     metadata_of,
     millimetres,
+    unsheared,
     with_affine,
     with_metadata,
 )
@@ -224,11 +225,7 @@ def _new_header(image: Image) -> Any:
     if affine is None or not _is_scan(source):
         affine, world = np.diag([*(*(spacing or ()), 1, 1, 1)[:3], 1.0]), "aligned"
         affine = LPS_TO_RAS @ affine if _is_scan(source) else affine
-    # A qform cannot be sheared. This one keeps the slices' plane and step, as ITK reads a tilt.
-    rotation, triangle = np.linalg.qr(affine[:3, :3])
-    upright = affine.copy()
-    upright[:3, :3] = rotation * np.copysign(np.linalg.norm(triangle, axis=0), np.diag(triangle))
-    header.set_qform(upright, world)
+    header.set_qform(unsheared(affine), world)  # A qform cannot be sheared.
     header.set_sform(affine, world)
     header.set_xyzt_units("mm" if spacing or world == "scanner" else "unknown")
     return header
