@@ -1,6 +1,7 @@
 """DICOM is read as pydicom reads it, on the grid that its positions give."""
 
 import gzip
+import itertools
 import shutil
 from functools import partial
 from pathlib import Path
@@ -207,6 +208,31 @@ def test_images_at_one_place_are_channels():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("key", ["AcquisitionNumber", "AcquisitionTime", "TriggerTime"])
+def test_time_points_that_share_instance_numbers_keep_their_order(key):
+    for time, index in itertools.product(range(2), range(5)):
+        elements = {"ImagePositionPatient": [0, 0, index], key: str(120000 + time)}
+        dicom(f"a/{(time + index) % 2}_{index}", VOLUME[index] + time, **elements)
+    assert np.array_equal(read_image(Path("a")).pixels, np.stack([VOLUME, VOLUME + 1], axis=-1))
+
+
+@pytest.mark.parametrize("key", ["TemporalPositionIndex", "DimensionIndexValues"])
+def test_the_time_points_of_a_multi_frame_file_go_by_their_indices(key):
+    stored = [(0, 1), (1, 0), (0, 0), (1, 1)]
+    groups = [
+        item(
+            PlanePositionSequence=[item(ImagePositionPatient=[0, 0, index])],
+            FrameContentSequence=[
+                item(**{key: [1, index + 1, time + 1] if "Values" in key else time + 1})
+            ],
+        )
+        for index, time in stored
+    ]
+    frames = np.stack([VOLUME[index] + time for index, time in stored])
+    image = read_image(dicom("a.dcm", frames, PerFrameFunctionalGroupsSequence=groups))
+    assert np.array_equal(image.pixels, np.stack([VOLUME[:2], VOLUME[:2] + 1], axis=-1))
+
+
 def test_a_siemens_mosaic_is_the_volume_that_nibabel_unpacks():
     from nibabel.nicom.dicomwrappers import wrapper_from_file
 

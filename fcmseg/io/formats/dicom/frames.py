@@ -22,6 +22,14 @@ _PIXEL_TYPES = {"PixelData": None, "FloatPixelData": "f4", "DoubleFloatPixelData
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 # These order the frames that lie at one place, such as time points or echoes.
 _ORDER = "TemporalPositionIdentifier", "EchoNumbers", "InstanceNumber"
+# Some scanners number the instances anew for each time point.
+_TIMES = "AcquisitionNumber", "TriggerTime", "AcquisitionTime", "ContentTime"
+# These do the same within a multi-frame file, whose frames may be stored in any order.
+_FRAME_ORDER = (
+    ("FrameContentSequence", "TemporalPositionIndex"),
+    ("MREchoSequence", "EffectiveEchoTime"),
+    ("FrameContentSequence", "DimensionIndexValues"),
+)
 _STEPS = "SpacingBetweenSlices", "SliceThickness"
 _SYNTAXES_BY_ENCODING = {
     (True, True): uid.ImplicitVRLittleEndian,
@@ -165,7 +173,8 @@ def _frames(dataset: Any, source: Path | bytes, name: str, storage: Storage) -> 
     detector, kinds = _first(dataset, "DetectorInformationSequence"), dataset.get("ImageType") or ()
     number = (_numbers(dataset, "SeriesNumber") or [0])[0]
     series = "LOCALIZER" in kinds, number, str(dataset.get("SeriesInstanceUID", ""))
-    order = tuple((_numbers(dataset, key) or [0])[0] for key in _ORDER)
+    order = tuple((_numbers(dataset, key) or [0])[0] for key in (*_ORDER, *_TIMES))
+    has_own_places = _first(own[0], "PlanePositionSequence") is not None
 
     def find(group: Any, sequence: str, key: str, count: int = 1) -> Vector | None:
         homes = _first(group, sequence), _first(shared, sequence), dataset, detector
@@ -178,6 +187,7 @@ def _frames(dataset: Any, source: Path | bytes, name: str, storage: Storage) -> 
         intercept = find(group, "PixelValueTransformationSequence", "RescaleIntercept") or [0]
         spacing = find(group, "PixelMeasuresSequence", "PixelSpacing", 2)
         steps = [find(group, "PixelMeasuresSequence", key) for key in _STEPS]
+        indices = (_numbers(_first(group, sequence), key) for sequence, key in _FRAME_ORDER)
         frame = Frame(
             source,
             name,
@@ -186,7 +196,7 @@ def _frames(dataset: Any, source: Path | bytes, name: str, storage: Storage) -> 
             series,
             str(dataset.get("Modality", "")),
             str(dataset.get("SOPInstanceUID", "")),
-            order,
+            sum(indices, order) if has_own_places else order,
             (slope[0] or 1, intercept[0]),
             find(group, "PlanePositionSequence", "ImagePositionPatient", 3),
             find(group, "PlaneOrientationSequence", "ImageOrientationPatient", 6),
@@ -194,7 +204,6 @@ def _frames(dataset: Any, source: Path | bytes, name: str, storage: Storage) -> 
             next((abs(step[0]) for step in steps if step and step[0]), None),
         )
         frames.append(frame)
-    has_own_places = _first(own[0], "PlanePositionSequence") is not None
     return frames if has_own_places or len(frames) == 1 else _spread(frames, dataset, find)
 
 
