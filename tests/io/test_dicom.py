@@ -267,6 +267,24 @@ def test_a_scout_is_not_the_first_series():
     assert read_image(Path("study")).shape == VOLUME.shape
 
 
+def test_a_localizer_in_three_planes_is_not_the_first_series():
+    series("study", VOLUME, SeriesNumber=2)
+    for index, plane in enumerate([AXIAL, [0, 1, 0, 0, 0, -1], [1, 0, 0, 0, 0, -1]]):
+        dicom(f"study/a{index}", VOLUME[0], SeriesNumber=1, ImageOrientationPatient=plane)
+    assert read_image(Path("study")).shape == VOLUME.shape
+
+
+@pytest.mark.parametrize(
+    "unlike", [{"PixelSpacing": [1, 1]}, {"PhotometricInterpretation": "MONOCHROME1"}]
+)
+def test_unlike_views_of_one_series_are_images_of_their_own(unlike):
+    dicom("views/a", VOLUME[0], ImagePositionPatient=None)
+    dicom("views/b", VOLUME[1], ImagePositionPatient=None, **unlike)
+    image = read_image(Path("views"))
+    assert np.array_equal(image.pixels[..., 0], VOLUME[0])
+    assert "holds 2 images" in image.notices[0]
+
+
 def test_raw_numbers_are_not_taken_for_a_file_without_a_preamble():
     photo("a/a.png")
     np.full(99, 2, np.int32).tofile("a/classes.raw")

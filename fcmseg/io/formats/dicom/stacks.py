@@ -1,6 +1,6 @@
 """Sorts DICOM frames into stacks of parallel slices, and finds each stack's grid."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -38,16 +38,26 @@ def group_frames(frames: Iterable[Frame]) -> list[list[Frame]]:
     # A copy of a file adds nothing.
     distinct = {(f.instance or f.name, f.series, f.number, f.order, f.position): f for f in frames}
     for frame in distinct.values():
-        kind: object = frame.storage.shape, frame.storage.frames > 1 and frame.name
+        storage = frame.storage
+        # Views without a place, such as radiographs, are one image only if they are alike.
+        kind: object = (
+            (storage.shape, frame.spacing, storage.samples > 1 or storage.photometric)
+            if storage.frames == 1
+            else frame.name
+        )
         if _is_placed(frame):
             seen = orientations[frame.series]
             kind = next((each for each in seen if _agree(each, frame.orientation)), None)
             if kind is None:
                 seen.append(kind := frame.orientation)
-        groups[frame.series, frame.storage.samples, kind].append(frame)
+        groups[frame.series, storage.samples, kind].append(frame)
+    # An MR localizer is seldom marked as one, but has no plane that most of its images share.
+    totals = Counter(frame.series for frame in distinct.values() if _is_placed(frame))
+    mains = {own[0].series for own in groups.values() if 2 * len(own) > totals[own[0].series]}
 
     def rank(group: list[Frame]) -> tuple[Any, ...]:
-        return group[0].series, -len(group), min(map(_in_order, group))
+        series = group[0].series
+        return series[0] or series not in mains, series, -len(group), min(map(_in_order, group))
 
     return sorted(groups.values(), key=rank)
 
