@@ -319,6 +319,8 @@ def test_a_tilted_gantry_gives_the_volume_of_its_sheared_grid():
     volume[:, 0] = -1500
     found = report(series("ct", volume, **tilt), "-c", 2, "--labels")
     assert sum(row["size"] for row in found["classes"]) == pytest.approx(200 * 0.125 * 2 * cos)
+    assert "pixdim finds 25.0% more" in found["notes"][0]
+    assert report(series("upright", volume), "-c", 2, "--nodata", "none")["notes"] == []
     expected = [[-0.25, 0, 0, -10], [0, -0.5 * cos, 0, -20], [0, -0.5 * sin, 2, 30], [0, 0, 0, 1]]
     written = nibabel.load("ct_fcm2.nii.gz")
     np.testing.assert_allclose(written.affine, expected, atol=1e-6)

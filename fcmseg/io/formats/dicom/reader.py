@@ -18,12 +18,16 @@ from fcmseg.image import Image, Window, header_of, placeholder, shape_of, whole
 from fcmseg.io.formats.dicom import codecs
 from fcmseg.io.formats.dicom.frames import Frame, Storage, list_frames, read_dataset
 from fcmseg.io.formats.dicom.stacks import Stack, arrange, describe_group, group_frames
-from fcmseg.io.metadata import Metadata, with_affine
+from fcmseg.io.metadata import Metadata, unsheared, with_affine, with_metadata
 from fcmseg.io.opening import explained
 from fcmseg.io.pixels import peak_of
 from fcmseg.io.reader import Reader, Request, open_source
 
 _UNSCALED = (1, 0)
+_TILT_NOTE = (
+    "Measured volumes on the sheared grid of the tilted slices. "
+    "A tool that multiplies the outputs' pixdim finds {:.1%} more."
+)
 
 
 class DicomReader(Reader):
@@ -220,8 +224,9 @@ def _with_geometry(image: Image, stack: Stack) -> Image:
     if stack.affine is None:
         return image
     image = with_affine(image, stack.affine, stack.is_placed)
+    excess = np.linalg.det(unsheared(stack.affine)) / np.linalg.det(stack.affine) - 1
     if stack.flaw is None:
-        return image
+        return with_metadata(image, notes=(_TILT_NOTE.format(excess),) if excess > 1e-3 else ())
     notice = (
         f"{stack.flaw}, so the classes have no volume in mm^3. A slice may be missing. "
         "The outputs place the slices evenly between the first and the last."
