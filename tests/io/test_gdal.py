@@ -84,6 +84,17 @@ def test_an_envi_header_must_fit_its_data():
         read_image(header)
 
 
+@pytest.mark.parametrize(("bits", "row"), [(16, 32), (4, 8)])
+def test_a_bil_header_must_fit_its_data(bits, row):
+    Path("a.hdr").write_text(f"NROWS 99\nNCOLS 16\nNBANDS 1\nNBITS {bits}\nSKIPBYTES 600\n")
+    Path("a.bil").write_bytes(bytes(600 + 99 * row))
+    assert read_image(Path("a.bil")).shape == (99, 16)
+    for rows, cause in (98, "too short"), (198, "more values"):
+        Path("a.bil").write_bytes(bytes(600 + rows * row))
+        with pytest.raises(InputError, match=cause):
+            read_image(Path("a.bil"))
+
+
 def test_a_vrt_stands_for_its_sources():
     arguments = scene("a.vrt"), "-c", 2
     assert "is an input" in report(*arguments, "-o", "source/a.tif", "--force", status=1)["error"]

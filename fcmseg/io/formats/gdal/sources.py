@@ -89,18 +89,22 @@ def _check_opened(path: Path, driver: str, name: str) -> None:
         if any(key.upper() == "OVERVIEW_FILE" for key in dataset.tags(ns="OVERVIEWS")):
             raise refusal(name, "overviews in another place")
         if driver == "ENVI":
-            _check_envi(dataset, path.stat().st_size)
+            fields = {key.lower(): text for key, text in dataset.tags(ns="ENVI").items()}
+            if fields.get("file_compression", "0") == "0" and "major_frame_offsets" not in fields:
+                _check_length(dataset, path, int(fields.get("header_offset", 0)))
+        elif driver == "EHdr":
+            headers = (Path(file) for file in dataset.files if file.lower().endswith(".hdr"))
+            skip = re.search(rb"(?im)^\s*skipbytes\s+(\d+)", next(headers).read_bytes())
+            _check_length(dataset, path, int(skip[1]) if skip else 0)
         elif driver == "VRT":
             _check_raw_bands(dataset, path)
 
 
-def _check_envi(dataset: Any, size: int) -> None:
-    """Raise if a data file is not as long as its header says. GDAL would make up zeros."""
-    fields = {key.lower(): text for key, text in dataset.tags(ns="ENVI").items()}
-    if fields.get("file_compression", "0") != "0" or "major_frame_offsets" in fields:
-        return
-    line = dataset.width * np.dtype(dataset.dtypes[0]).itemsize
-    end = int(fields.get("header_offset", 0)) + line * math.prod((dataset.height, dataset.count))
+def _check_length(dataset: Any, path: Path, offset: int) -> None:
+    """Raise if a raw file is not as long as its header says. GDAL would make up zeros."""
+    bits = dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8 * np.dtype(dataset.dtypes[0]).itemsize)
+    size, line = path.stat().st_size, math.ceil(dataset.width * int(bits) / 8)
+    end = offset + line * dataset.height * dataset.count
     if size < end:
         raise too_short()
     if size >= end + max(line, _BLOCK_BYTES):
