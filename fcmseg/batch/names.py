@@ -64,6 +64,9 @@ def common_folder(folders: Sequence[Path]) -> Path:
 def _automatic_names(sources: Sequence[Source], request: Request) -> list[Names]:
     folders = [source.path.parent for source in sources]
     if request.writing.out_dir is not None and folders:
+        # A folder's DICOM files lie among its other images, and do not move them a level down.
+        parents = set(folders)
+        folders = [each.path if each.path in parents else each.path.parent for each in sources]
         top = _absolute(common_folder(folders))
         folders = [request.writing.out_dir / _absolute(each).relative_to(top) for each in folders]
     stems = _distinct_stems(sources, folders)

@@ -421,3 +421,10 @@ def test_named_slices_keep_their_geometry_and_windows_change_nothing():
     assert "chunks" in cut["device"]
     assert cut["classes"][0]["size"] == whole["classes"][0]["size"]
     assert Path("a_labels.nii.gz").read_bytes() == Path("b_labels.nii.gz").read_bytes()
+
+
+def test_a_series_among_pictures_leaves_their_places_in_the_out_dir():
+    series("mixed", VOLUME)
+    photo("mixed/a.png")
+    written = [each["outputs"]["image"] for each in reports("mixed", "-c", 2, "--out-dir", "out")]
+    assert written == ["out/mixed_fcm2.nii.gz", "out/a_fcm2.png"]
