@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import field
 from functools import cache
 from pathlib import Path
@@ -13,11 +13,11 @@ from fcmseg.batch.overwrite import identity, is_listed, place_of, read_records
 from fcmseg.batch.request import STREAM, Request
 from fcmseg.errors import InputError, OptionError
 from fcmseg.io.formats import is_image, stem
-from fcmseg.io.opening import files_of, parts_of
-from fcmseg.io.paths import dicom_files, in_natural_order, is_file, is_zarr
-from fcmseg.io.slices import slices_in
+from fcmseg.io.opening import files_of, parts_of, slices_in
+from fcmseg.io.paths import dicom_files, in_natural_order, is_directory, is_file, is_zarr
 from fcmseg.options import ALGORITHMS
 from fcmseg.records import record
+from fcmseg.threads import cached_property
 
 Warn = Callable[[str], None]
 
@@ -41,9 +41,19 @@ class Source:
 
     @property
     def is_stored(self) -> bool:
-        return self.content is None and (is_file(self.path) or os.path.isdir(self.path))  # noqa: PTH112
+        return self.content is None and (is_file(self.path) or is_directory(self.path))
 
-    @property
+    @cached_property
+    def parts(self) -> tuple[Path, ...]:
+        """The files that hold the image. They are found once, since that opens the input."""
+        return parts_of(self.path)
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """All the files that shape the image, sidecars too."""
+        return files_of(self.path, self.parts)
+
+    @cached_property
     def stem(self) -> str:
         """The name without its extension. A folder of DICOM files has none."""
         return place_of(self.path).name if is_folder(str(self.path)) else stem(self.path)
@@ -57,7 +67,7 @@ class Source:
 
     def stamp(self) -> str:
         """Return a text that changes when the content does."""
-        return stamp(self.path) if self.content is None else str(self.place)
+        return stamp(self.path, self.files) if self.content is None else str(self.place)
 
     def fill(self, template: str, own_stem: str | None = None) -> Path:
         """Fill in this input's {dir} and {stem}. Other braces are part of the name."""
@@ -94,11 +104,11 @@ def find_sources(
     return sources if request.reading.stack else _each_once(sources), earlier
 
 
-def stamp(path: Path) -> str:
-    """Return the name, size and time of all the files that make the image at `path`."""
+def stamp(path: Path, files: Iterable[Path]) -> str:
+    """Return the name of the image at `path`, and the size and time of its `files`."""
     try:
         # A chunk can change without a trace on the store's own folder.
-        files = path.rglob("*") if is_zarr(path) else files_read(path)
+        files = path.rglob("*") if is_zarr(path) else files
         parts = [each.stat() for each in filter(os.path.exists, files)]
     except OSError:
         return path.name
@@ -106,15 +116,14 @@ def stamp(path: Path) -> str:
     return f"{path.name} {size} {times}" if parts else path.name
 
 
-def files_read(path: Path) -> list[Path]:
-    """Return the files that are read for an image, or for a side input's folder of slices."""
+def files_of_side(path: Path) -> list[Path]:
+    """Return the files that are read for a side input, which may be a folder of slices."""
     return [file for each in slices_in(path, Path()) or [path] for file in files_of(each)]
 
 
 def is_folder(name: str) -> bool:
     """Return whether the name is a folder's. A Zarr store is an image, and does not count."""
-    # Path.is_dir raises where access is denied.
-    return os.path.isdir(name) and not is_zarr(Path(name))  # noqa: PTH112
+    return is_directory(name) and not is_zarr(Path(name))
 
 
 def _sources_in(folder: str, request: Request, warn: Warn) -> list[Source]:
@@ -225,7 +234,6 @@ def _each_once(sources: Sequence[Source]) -> list[Source]:
     real_folder = cache(os.path.realpath)
     first: dict[object, Source] = {}
     for source in sources:
-        parts = parts_of(source.path) if len(sources) > 1 else [source.path]
-        places = frozenset((real_folder(part.parent), part.name) for part in parts)
+        places = frozenset((real_folder(part.parent), part.name) for part in source.parts)
         first.setdefault((places, source.name == STREAM), source)
     return list(first.values())

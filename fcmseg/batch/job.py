@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from fcmseg.batch import OUTPUTS
-from fcmseg.batch.inputs import Source, stamp
+from fcmseg.batch.inputs import Source, files_of_side, stamp
 from fcmseg.batch.names import Names
 from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
 from fcmseg.batch.request import MASK_ROLES, Reading, Request
@@ -97,7 +97,8 @@ class Job:
     def fingerprint(self) -> str:
         """Return a digest that changes when any file that shapes the result does."""
         sources = (source.stamp() for source in self.sources)
-        return digest([*sources, *map(stamp, self.side_files()), self.peers])
+        sides = (stamp(path, files_of_side(path)) for path in self.side_files())
+        return digest([*sources, *sides, self.peers])
 
     def settings(self) -> Report:
         """Return the report's `options`."""

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from fcmseg.batch.inputs import Source, Warn, files_read, find_sources, is_folder
+from fcmseg.batch.inputs import Source, Warn, files_of_side, find_sources, is_folder
 from fcmseg.batch.job import Job
 from fcmseg.batch.names import Names, common_folder, settle_names
 from fcmseg.batch.overwrite import Identity, digest, identity, place_of, refuse_inputs
@@ -112,8 +112,8 @@ def _input_files(
     names = {*arguments, *(source.name for source in sources)} - {STREAM}
     sides = {path for job in jobs for path in job.side_files()}
     paths = {*map(Path, names), *sides}
-    read = {*(source.path for source in sources if source.content is None), *sides}
-    paths |= {file for path in read for file in files_read(path)}
+    paths.update(*(source.files for source in sources if source.content is None))
+    paths.update(*map(files_of_side, sides))
     # Replacing a store would take all that lies in it.
     folders = {folder for path in paths for folder in Path(os.path.realpath(path)).parents}
     return set(map(identity, paths | set(filter(is_zarr, folders))))

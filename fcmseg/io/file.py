@@ -7,11 +7,9 @@ from typing import NamedTuple
 
 from fcmseg.errors import describe_shape, describe_size
 from fcmseg.image import ChannelAxis, Image, Nodata, Window, header_of, shape_of
-from fcmseg.io.grids import on_grid
 from fcmseg.io.metadata import metadata_of, subject_of, with_metadata
 from fcmseg.io.opening import explained, identify, open_reader, system_errors
 from fcmseg.io.reader import Request
-from fcmseg.io.slices import open_slices
 from fcmseg.records import record
 
 # A compressed tile or strip up to this size is decoded whatever the budget.
@@ -74,7 +72,12 @@ class InputFile:
     def __init__(self, chosen: Selection, as_numbers: bool = False) -> None:
         requests = [_request(source, chosen, as_numbers) for source in chosen.sources]
         self.name = requests[0].name
-        self.reader = open_slices(requests) if chosen.slices else open_reader(*requests)
+        if chosen.slices:
+            from fcmseg.io.slices import open_slices
+
+            self.reader = open_slices(requests)
+        else:
+            self.reader = open_reader(*requests)
         self._piped_bytes = sum(each.size for each in requests if isinstance(each.source, bytes))
         self._nodata = chosen.nodata
         self._held: Image | None = None
@@ -82,6 +85,8 @@ class InputFile:
 
     def lay_on(self, grid: Image) -> None:
         """Give the image on another's grid from now on, if it is only turned or coarser."""
+        from fcmseg.io.grids import on_grid
+
         self.reader = on_grid(self.reader, grid)
         self._count_bytes()
 

@@ -13,7 +13,6 @@ from typing import Any
 from fcmseg.image import Image, Window, header_of, placeholder, whole
 from fcmseg.io.file import InputFile, NamedBytes, Selection, Side, drained
 from fcmseg.io.formats import stem
-from fcmseg.io.grids import check_placement, other_shape
 from fcmseg.io.metadata import bands_of, with_metadata
 from fcmseg.io.pixels import select_bands, stack
 from fcmseg.io.sides import Numbers, SideInput
@@ -166,11 +165,9 @@ class Input:
                 return
             for file in self._sources:
                 file.hold()
-            first, *others = headers = [file.header for file in self._sources]
-            for other, file in zip(others, self._sources[1:], strict=True):
-                if other.shape != first.shape:
-                    raise other_shape(file.name, other, first, "the inputs of --stack to one grid")
-                check_placement(first, other, file.name)
+            headers = [file.header for file in self._sources]
+            for other, file in zip(headers[1:], self._sources[1:], strict=True):
+                _check_stacks(headers[0], other, file.name)
             for side in self._sides:
                 side.prepare(headers)
             if self._is_all_held:
@@ -185,6 +182,15 @@ class Input:
         is_masked = any(side.role == "mask" for side in self.selection.sides)
         image = replace(image, finds_fill=self.selection.nodata == "auto", is_masked=is_masked)
         return select_bands(image, bands) if bands else image
+
+
+def _check_stacks(first: Image, other: Image, name: str) -> None:
+    """Refuse an input of a stack that is not on the first one's grid."""
+    from fcmseg.io.grids import check_placement, other_shape
+
+    if other.shape != first.shape:
+        raise other_shape(name, other, first, "the inputs of --stack to one grid")
+    check_placement(first, other, name)
 
 
 def _named_after(image: Image, file: InputFile) -> Image:

@@ -1,12 +1,12 @@
 """Finds a file's format, its reader and the files that go with it, and names it in every error."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fcmseg.errors import FcmsegError, InputError, require_extra
-from fcmseg.io.formats import Format, format_of_content, format_of_path
-from fcmseg.io.paths import is_file
+from fcmseg.io.formats import Format, format_of_content, format_of_path, is_image
+from fcmseg.io.paths import in_natural_order, is_directory, is_file, visible_in
 from fcmseg.io.reader import Reader, Request, open_source
 from fcmseg.io.sidecars import sidecars_of, with_sidecars
 
@@ -42,14 +42,26 @@ def parts_of(path: Path) -> tuple[Path, ...]:
         return found[1]
     with suppress(Exception):  # reported when the file is read
         if is_file(path):
-            row, _ = identify(path, path.name)
+            with path.open("rb") as stream:
+                row = format_of_content(stream, path.name)
             return tuple(row.load(row.reader).files_of(path))
     return (path,)
 
 
-def files_of(path: Path) -> list[Path]:
-    """Return all the files that shape the image at `path`: its parts, and their sidecars."""
-    return [file for part in parts_of(path) for file in (part, *sidecars_of(part))]
+def files_of(path: Path, parts: Sequence[Path] = ()) -> list[Path]:
+    """Return all the files that shape the image at `path`: its `parts`, and their sidecars."""
+    parts = parts or parts_of(path)
+    if path not in parts and is_directory(path):  # DICOM has no sidecars.
+        return list(parts)
+    return [file for part in parts for file in (part, *sidecars_of(part))]
+
+
+def slices_in(source: Path, start: Path) -> tuple[Path, ...]:
+    """Return the images of a folder in natural order, unless it is an image itself."""
+    folder = start / source
+    listed = visible_in(folder)
+    files = filter(is_image, listed) if listed and not format_of_path(folder) else ()
+    return tuple(sorted((source / file.name for file in files), key=in_natural_order))
 
 
 @contextmanager

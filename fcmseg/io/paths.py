@@ -20,14 +20,17 @@ DICOM_SIGNATURE = (
 )
 _PAIR_HEADER_SIZES = {struct.pack(f"{order}i", size) for order in "<>" for size in (348, 540)}
 # What lies beside a raw raster under its name, and is not its data.
-_BESIDE_RAW = re.compile(
-    r"(?i)\.(hdr|aux|clr|csv|enp|html|json|msk|ovr|prj|st[ax]|txt|xml|(?!raw)..w)"
-)
+_BESIDE_RAW = r"(?i)\.(hdr|aux|clr|csv|enp|html|json|msk|ovr|prj|st[ax]|txt|xml|(?!raw)..w)"
 
 
 def is_file(path: Path | str) -> bool:
     """Return whether this is a regular file. Unlike pathlib's test, it never raises."""
     return os.path.isfile(path)  # noqa: PTH113
+
+
+def is_directory(path: Path | str) -> bool:
+    """Return whether this is a folder. Unlike pathlib's test, it never raises."""
+    return os.path.isdir(path)  # noqa: PTH112
 
 
 def head_of(path: Path, count: int) -> bytes:
@@ -48,7 +51,8 @@ def visible_in(folder: Path) -> list[Path]:
 
 def is_zarr(path: Path) -> bool:
     """Return whether `path` is the folder of a Zarr array or group, whatever its name."""
-    return any(is_file(path / mark) for mark in ("zarr.json", ".zarray", ".zgroup"))
+    marks = "zarr.json", ".zarray", ".zgroup"
+    return is_directory(path) and any(is_file(path / mark) for mark in marks)
 
 
 def zarr_store(path: Path) -> tuple[Path, ...]:
@@ -77,7 +81,7 @@ def raw_pair(path: Path, header_pattern: bytes, pictures: Container[str]) -> tup
 
     def is_data(file: Path) -> bool:
         suffix = file.suffix.lower()
-        return suffix not in pictures and not _BESIDE_RAW.fullmatch(suffix) and is_file(file)
+        return suffix not in pictures and not re.fullmatch(_BESIDE_RAW, suffix) and is_file(file)
 
     if path.suffix.lower() == ".hdr" and is_header(path):
         named = (file for file in visible_in(path.parent) if path.stem in (file.name, file.stem))
@@ -97,7 +101,7 @@ def is_dicom(path: Path) -> bool:
 
 def dicom_files(folder: Path) -> tuple[Path, ...]:
     """Return the DICOM files in a folder, and those below it too if it has a disc's DICOMDIR."""
-    if not os.path.isdir(folder) or is_zarr(folder):  # noqa: PTH112
+    if not is_directory(folder) or is_zarr(folder):
         return ()
     files = visible_in(folder)
     if any(file.name.upper() == "DICOMDIR" for file in files):

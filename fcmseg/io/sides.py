@@ -10,9 +10,8 @@ from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError
 from fcmseg.image import Image, Window, matching_window, shape_of
 from fcmseg.io.file import InputFile, Selection, Side
-from fcmseg.io.grids import check_placement, other_shape, squeezed
 from fcmseg.io.metadata import metadata_of
-from fcmseg.io.slices import slices_in
+from fcmseg.io.opening import slices_in
 from fcmseg.io.tiling import Tiling
 
 # Sizes the windows in which a side input is checked before the work.
@@ -72,6 +71,8 @@ class SideInput(InputFile):
 
     def prepare(self, images: Sequence[Image]) -> None:
         """Refuse the file unless it is on the images' grid, and find how to convert its values."""
+        from fcmseg.io.grids import check_placement, other_shape, squeezed
+
         self.hold()
         self.settle()
         header, self._shape = self.header, images[0].shape

@@ -10,7 +10,7 @@ import numpy as np
 
 from fcmseg.errors import InputError, describe_shape
 from fcmseg.image import Image, Window, full_scale, header_of, shape_of
-from fcmseg.io.formats import DICOM, NPY, TIFF, format_of_path, is_image
+from fcmseg.io.formats import DICOM, NPY, TIFF
 from fcmseg.io.grids import check_placement, squeezed
 from fcmseg.io.metadata import (
     MICROMETRE,
@@ -23,16 +23,7 @@ from fcmseg.io.metadata import (
     with_spacing,
 )
 from fcmseg.io.opening import explained, open_reader
-from fcmseg.io.paths import in_natural_order, visible_in
 from fcmseg.io.reader import Reader, Request
-
-
-def slices_in(source: Path, start: Path) -> tuple[Path, ...]:
-    """Return the images of a folder in natural order, unless it is an image itself."""
-    folder = start / source
-    listed = visible_in(folder)
-    files = filter(is_image, listed) if listed and not format_of_path(folder) else ()
-    return tuple(sorted((source / file.name for file in files), key=in_natural_order))
 
 
 def open_slices(requests: Sequence[Request]) -> Reader:

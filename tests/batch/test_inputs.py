@@ -160,3 +160,15 @@ def test_a_file_that_has_taken_an_outputs_place_is_an_input():
 
     photo("b.png", seed=1)
     assert inputs(".", "--out-dir", "second") == ["a.png", "b.png"]
+
+
+def test_a_finished_photo_is_opened_only_to_rule_out_dicom_and_to_find_its_parts(monkeypatch):
+    photo("in/a.jpg")
+    photo("in/b.jpg")
+    segment("in")
+    opened, real = [], Path.open
+    monkeypatch.setattr(
+        Path, "open", lambda path, *more, **named: opened.append(path) or real(path, *more, **named)
+    )
+    assert segment("in", "--skip-existing", "--threads", 1).stdout.count("skipped") == 2
+    assert opened.count(Path("in/a.jpg")) == 2

@@ -66,6 +66,7 @@ def test_a_photo_loads_only_what_it_needs():
     _, modules = run_listing_modules("segment", "a.jpg")
     assert "numpy" in modules
     assert not modules & {"dask", "jinja2", "nibabel", "pycuda", "scipy", "tifffile"}
+    assert not modules & {"fcmseg.io.grids", "fcmseg.io.slices"}
 
 
 def test_a_shell_loop_loads_nothing_slow():
