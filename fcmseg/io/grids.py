@@ -162,11 +162,12 @@ def _turn_in_the_world(image: Image, grid: Image) -> _Turn | None:
         return None
     named = [letters[axis] for axis in image.axes]
     axes = "".join(sorted(named, reverse=not is_x_first(grid)))
-    turn = _Turn(
-        tuple(map(named.index, axes)), axes, own @ to_own, tuple(map(axes.index, mirrored))
-    )
-    turned = turn.described(image)
-    return turn if _lengths(turned) == _lengths(grid) and _lies_on(turned, grid) else None
+    order, flips = tuple(map(named.index, axes)), tuple(map(axes.index, mirrored))
+    for affine in own, unsheared(own):
+        turn = _Turn(order, axes, affine @ to_own, flips)
+        if _lengths(turned := turn.described(image)) == _lengths(grid) and _lies_on(turned, grid):
+            return turn
+    return None
 
 
 def _turn_by_names(image: Image, grid: Image) -> _Turn | None:

@@ -87,7 +87,7 @@ def test_a_mirrored_mask_is_refused(tmp_path, brain):
         read_image(nifti(tmp_path / "a.nii", brain), mask=mask)
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)))
+@pytest.mark.parametrize("order", [*itertools.permutations(range(3))])
 @pytest.mark.parametrize("signs", [(-1, 1, 1), (1, -1, -1), (1, 1, 1)])
 def test_the_same_voxels_in_another_orientation_are_reoriented(tmp_path, brain, order, signs):
     path, turned = nifti(tmp_path / "a.nii", brain), tmp_path / "turned.nii"
