@@ -95,6 +95,13 @@ def test_a_bil_header_must_fit_its_data(bits, row):
             read_image(Path("a.bil"))
 
 
+def test_a_changed_projection_file_is_noticed():
+    arguments = scene("a.bil"), "-c", 2, "--skip-existing"
+    assert report(*arguments)["size_unit"] == "m^2"
+    Path("a.prj").write_text(rasterio.CRS.from_epsg(4326).to_wkt())
+    assert report(*arguments)["size_unit"] is None
+
+
 def test_a_vrt_stands_for_its_sources():
     arguments = scene("a.vrt"), "-c", 2
     assert "is an input" in report(*arguments, "-o", "source/a.tif", "--force", status=1)["error"]

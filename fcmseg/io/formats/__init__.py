@@ -57,7 +57,8 @@ class Format(NamedTuple):
 def _raw_pair(header_pattern: bytes, path: Path) -> tuple[Path, ...]:
     """Return the files of a raw raster. A picture beside its header is only a quick look."""
     is_picture = suffix_of(path) in IMAGE_SUFFIXES
-    return () if is_picture else paths.raw_pair(path, header_pattern, IMAGE_SUFFIXES)
+    pair = () if is_picture else paths.raw_pair(path, header_pattern, IMAGE_SUFFIXES)
+    return pair and (*pair, *filter(paths.is_file, [pair[1].with_suffix(".prj")]))
 
 
 def _through_gdal(name: str, driver: str, suffixes: str, **fields: Any) -> Format:

@@ -93,17 +93,19 @@ def _check_opened(path: Path, driver: str, name: str) -> None:
             if fields.get("file_compression", "0") == "0" and "major_frame_offsets" not in fields:
                 _check_length(dataset, path, int(fields.get("header_offset", 0)))
         elif driver == "EHdr":
-            headers = (Path(file) for file in dataset.files if file.lower().endswith(".hdr"))
-            skip = re.search(rb"(?im)^\s*skipbytes\s+(\d+)", next(headers).read_bytes())
-            _check_length(dataset, path, int(skip[1]) if skip else 0)
+            header = next(Path(file) for file in dataset.files if file.lower().endswith(".hdr"))
+            fields = dict(re.findall(r"(?m)^\s*(\w+)\s+(\d+)", header.read_text("latin-1").lower()))
+            _check_length(
+                dataset, path, int(fields.get("skipbytes", 0)), int(fields.get("nbits", 0))
+            )
         elif driver == "VRT":
             _check_raw_bands(dataset, path)
 
 
-def _check_length(dataset: Any, path: Path, offset: int) -> None:
+def _check_length(dataset: Any, path: Path, offset: int, bits: int = 0) -> None:
     """Raise if a raw file is not as long as its header says. GDAL would make up zeros."""
-    bits = dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8 * np.dtype(dataset.dtypes[0]).itemsize)
-    size, line = path.stat().st_size, math.ceil(dataset.width * int(bits) / 8)
+    bits = bits or 8 * np.dtype(dataset.dtypes[0]).itemsize
+    size, line = path.stat().st_size, math.ceil(dataset.width * bits / 8)
     end = offset + line * dataset.height * dataset.count
     if size < end:
         raise too_short()
