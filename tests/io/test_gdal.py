@@ -73,6 +73,16 @@ def test_a_cut_file_is_refused(name, share):
     assert name in report(path, status=1)["error"]
 
 
+@pytest.mark.parametrize("name", ["a.jp2", "a.vrt"])
+def test_a_cut_jpeg_2000_of_many_tiles_is_refused(name):
+    source = geotiff(Path("a.tif"), noise(1, 256, 256, dtype=np.uint16, top=4000))
+    copy(source, "a.jp2", "JP2OpenJPEG", BLOCKXSIZE=64, BLOCKYSIZE=64, GEOJP2=False)
+    copy("a.jp2", "a.vrt", "VRT")
+    content = Path("a.jp2").read_bytes()
+    Path("a.jp2").write_bytes(content[: len(content) * 9 // 10])
+    assert "truncated" in report(name, status=1)["error"]
+
+
 def test_an_envi_header_must_fit_its_data():
     header = scene("bsq.img").with_suffix(".hdr")
     assert len(reports(header, "bsq.img", "-c", 2)) == 1

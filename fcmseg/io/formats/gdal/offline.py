@@ -22,6 +22,8 @@ from fcmseg.io.paths import head_of, is_file
 warnings.filterwarnings("ignore", category=NotGeoreferencedWarning)
 # Conda turns this on, and PROJ would then fetch the datum grids that a warped VRT calls for.
 os.environ["PROJ_NETWORK"] = "OFF"
+# OpenJPEG's own threads take the place of GDAL's, and do report failures.
+os.environ.setdefault("OPJ_NUM_THREADS", "ALL_CPUS")
 
 _SETTINGS = {
     # This counts only if nothing else in the process has used GDAL before.
@@ -33,6 +35,8 @@ _SETTINGS = {
     "GDAL_VRT_ENABLE_PYTHON": "NO",
     # Other threads would not have these settings.
     "VRT_NUM_THREADS": "1",
+    # rasterio misses a failure in another thread, and returns zeros for a damaged JPEG 2000 file.
+    "GDAL_NUM_THREADS": "1",
     "GDAL_ERROR_ON_LIBJPEG_WARNING": "TRUE",
     # Or GDAL's quick path would read a PNG that is cut short.
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": "NO",
