@@ -19,12 +19,19 @@ _AUX_ELEMENTS = {
     "scale and offset": rb"<(Scale|Offset)>",
 }
 _MAX_AUX_BYTES = 1 << 24
+# GDAL takes no rational polynomials for a picture, such as a scene's quick look of the same name.
+_MAY_HAVE_RPC = "tif", "tiff", "btf", "jp2", "j2k"
 
 
 def sidecars_of(path: Path) -> dict[Path, str]:
     """Return the sidecar files that shape the image in `path`, each with what it holds."""
     own, stem = path.suffix[1:].lower(), str(path).removesuffix(path.suffix)
-    places = f".{own[:1]}{own[-1:]}w", f".{own}w", ".wld", ".rpb", "_rpc.txt"
+    places = (
+        f".{own[:1]}{own[-1:]}w",
+        f".{own}w",
+        ".wld",
+        *(".rpb", "_rpc.txt") * (own in _MAY_HAVE_RPC),
+    )
     endings = [(stem, ending, _PLACE) for ending in places] + [(str(path), ".msk", "mask")]
     found = {}
     for base, ending, what in endings:

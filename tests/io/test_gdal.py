@@ -197,6 +197,12 @@ def test_a_mask_and_an_aux_file_count():
         assert (image.metadata.crs, image.spacing) == (32618, (20, 10))
 
 
+def test_a_scenes_rpc_file_is_not_its_quick_looks():
+    save("a.jpg", noise(8, 8))
+    Path("a.rpb").write_text("")
+    assert report("a.jpg", "-c", 2)["outputs"]["image"] == "a_fcm2.png"
+
+
 def test_statistics_beside_a_picture_change_nothing():
     save("a.png", noise(6, 8))
     with rasterio.open("a.png") as file:
