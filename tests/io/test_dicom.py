@@ -1,6 +1,7 @@
 """DICOM is read as pydicom reads it, on the grid that its positions give."""
 
 import gzip
+import itertools
 import shutil
 from functools import partial
 from pathlib import Path
@@ -207,6 +208,31 @@ def test_images_at_one_place_are_channels():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("key", ["AcquisitionNumber", "AcquisitionTime", "TriggerTime"])
+def test_time_points_that_share_instance_numbers_keep_their_order(key):
+    for time, index in itertools.product(range(2), range(5)):
+        elements = {"ImagePositionPatient": [0, 0, index], key: str(120000 + time)}
+        dicom(f"a/{(time + index) % 2}_{index}", VOLUME[index] + time, **elements)
+    assert np.array_equal(read_image(Path("a")).pixels, np.stack([VOLUME, VOLUME + 1], axis=-1))
+
+
+@pytest.mark.parametrize("key", ["TemporalPositionIndex", "DimensionIndexValues"])
+def test_the_time_points_of_a_multi_frame_file_go_by_their_indices(key):
+    stored = [(0, 1), (1, 0), (0, 0), (1, 1)]
+    groups = [
+        item(
+            PlanePositionSequence=[item(ImagePositionPatient=[0, 0, index])],
+            FrameContentSequence=[
+                item(**{key: [1, index + 1, time + 1] if "Values" in key else time + 1})
+            ],
+        )
+        for index, time in stored
+    ]
+    frames = np.stack([VOLUME[index] + time for index, time in stored])
+    image = read_image(dicom("a.dcm", frames, PerFrameFunctionalGroupsSequence=groups))
+    assert np.array_equal(image.pixels, np.stack([VOLUME[:2], VOLUME[:2] + 1], axis=-1))
+
+
 def test_a_siemens_mosaic_is_the_volume_that_nibabel_unpacks():
     from nibabel.nicom.dicomwrappers import wrapper_from_file
 
@@ -239,6 +265,24 @@ def test_a_scout_is_not_the_first_series():
     series("study", VOLUME, SeriesNumber=2)
     dicom("study/a", VOLUME[0], SeriesNumber=1, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
     assert read_image(Path("study")).shape == VOLUME.shape
+
+
+def test_a_localizer_in_three_planes_is_not_the_first_series():
+    series("study", VOLUME, SeriesNumber=2)
+    for index, plane in enumerate([AXIAL, [0, 1, 0, 0, 0, -1], [1, 0, 0, 0, 0, -1]]):
+        dicom(f"study/a{index}", VOLUME[0], SeriesNumber=1, ImageOrientationPatient=plane)
+    assert read_image(Path("study")).shape == VOLUME.shape
+
+
+@pytest.mark.parametrize(
+    "unlike", [{"PixelSpacing": [1, 1]}, {"PhotometricInterpretation": "MONOCHROME1"}]
+)
+def test_unlike_views_of_one_series_are_images_of_their_own(unlike):
+    dicom("views/a", VOLUME[0], ImagePositionPatient=None)
+    dicom("views/b", VOLUME[1], ImagePositionPatient=None, **unlike)
+    image = read_image(Path("views"))
+    assert np.array_equal(image.pixels[..., 0], VOLUME[0])
+    assert "holds 2 images" in image.notices[0]
 
 
 def test_raw_numbers_are_not_taken_for_a_file_without_a_preamble():
@@ -275,12 +319,25 @@ def test_a_tilted_gantry_gives_the_volume_of_its_sheared_grid():
     volume[:, 0] = -1500
     found = report(series("ct", volume, **tilt), "-c", 2, "--labels")
     assert sum(row["size"] for row in found["classes"]) == pytest.approx(200 * 0.125 * 2 * cos)
+    assert "pixdim finds 25.0% more" in found["notes"][0]
+    assert report(series("upright", volume), "-c", 2, "--nodata", "none")["notes"] == []
     expected = [[-0.25, 0, 0, -10], [0, -0.5 * cos, 0, -20], [0, -0.5 * sin, 2, 30], [0, 0, 0, 1]]
     written = nibabel.load("ct_fcm2.nii.gz")
     np.testing.assert_allclose(written.affine, expected, atol=1e-6)
     assert (written.get_fdata()[:, 0] == -1500).all()
     again = report("ct", "-c", 2, "--truth", "ct_fcm2_labels.nii.gz", "--tag", "again")
     assert again["truth"]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_a_mask_with_mirrored_rows_is_read_in_windows(count):
+    series("ct", VOLUME[:count])
+    inside = (VOLUME[:count] > 1500).astype(np.uint8)
+    for index, plane in enumerate(inside):
+        place = {"ImagePositionPatient": [10, 22.5, 30 + 2 * index]}
+        dicom(f"mask/{index}", plane[::-1], ImageOrientationPatient=[1, 0, 0, 0, -1, 0], **place)
+    image = read_in_windows(Path("ct"), mask=Path("mask"))
+    assert np.array_equal(image.valid, inside.squeeze())
 
 
 def test_a_real_ct_whose_files_are_renamed():
@@ -364,3 +421,10 @@ def test_named_slices_keep_their_geometry_and_windows_change_nothing():
     assert "chunks" in cut["device"]
     assert cut["classes"][0]["size"] == whole["classes"][0]["size"]
     assert Path("a_labels.nii.gz").read_bytes() == Path("b_labels.nii.gz").read_bytes()
+
+
+def test_a_series_among_pictures_leaves_their_places_in_the_out_dir():
+    series("mixed", VOLUME)
+    photo("mixed/a.png")
+    written = [each["outputs"]["image"] for each in reports("mixed", "-c", 2, "--out-dir", "out")]
+    assert written == ["out/mixed_fcm2.nii.gz", "out/a_fcm2.png"]

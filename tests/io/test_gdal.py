@@ -73,6 +73,16 @@ def test_a_cut_file_is_refused(name, share):
     assert name in report(path, status=1)["error"]
 
 
+@pytest.mark.parametrize("name", ["a.jp2", "a.vrt"])
+def test_a_cut_jpeg_2000_of_many_tiles_is_refused(name):
+    source = geotiff(Path("a.tif"), noise(1, 256, 256, dtype=np.uint16, top=4000))
+    copy(source, "a.jp2", "JP2OpenJPEG", BLOCKXSIZE=64, BLOCKYSIZE=64, GEOJP2=False)
+    copy("a.jp2", "a.vrt", "VRT")
+    content = Path("a.jp2").read_bytes()
+    Path("a.jp2").write_bytes(content[: len(content) * 9 // 10])
+    assert "truncated" in report(name, status=1)["error"]
+
+
 def test_an_envi_header_must_fit_its_data():
     header = scene("bsq.img").with_suffix(".hdr")
     assert len(reports(header, "bsq.img", "-c", 2)) == 1
@@ -82,6 +92,24 @@ def test_an_envi_header_must_fit_its_data():
     Path("bsq.img").unlink()
     with pytest.raises(InputError, match="only an ENVI header"):
         read_image(header)
+
+
+@pytest.mark.parametrize(("bits", "row"), [(16, 32), (4, 8)])
+def test_a_bil_header_must_fit_its_data(bits, row):
+    Path("a.hdr").write_text(f"NROWS 99\nNCOLS 16\nNBANDS 1\nNBITS {bits}\nSKIPBYTES 600\n")
+    Path("a.bil").write_bytes(bytes(600 + 99 * row))
+    assert read_image(Path("a.bil")).shape == (99, 16)
+    for rows, cause in (98, "too short"), (198, "more values"):
+        Path("a.bil").write_bytes(bytes(600 + rows * row))
+        with pytest.raises(InputError, match=cause):
+            read_image(Path("a.bil"))
+
+
+def test_a_changed_projection_file_is_noticed():
+    arguments = scene("a.bil"), "-c", 2, "--skip-existing"
+    assert report(*arguments)["size_unit"] == "m^2"
+    Path("a.prj").write_text(rasterio.CRS.from_epsg(4326).to_wkt())
+    assert report(*arguments)["size_unit"] is None
 
 
 def test_a_vrt_stands_for_its_sources():
@@ -167,6 +195,12 @@ def test_a_mask_and_an_aux_file_count():
     for image in read_image(path), read_in_windows(path):
         assert np.array_equal(image.valid, inside)
         assert (image.metadata.crs, image.spacing) == (32618, (20, 10))
+
+
+def test_a_scenes_rpc_file_is_not_its_quick_looks():
+    save("a.jpg", noise(8, 8))
+    Path("a.rpb").write_text("")
+    assert report("a.jpg", "-c", 2)["outputs"]["image"] == "a_fcm2.png"
 
 
 def test_statistics_beside_a_picture_change_nothing():
