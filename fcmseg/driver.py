@@ -5,7 +5,6 @@ It needs neither NumPy nor PyCUDA, so the command can use it before those load.
 
 import ctypes
 import threading
-from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 
@@ -52,16 +51,23 @@ def card_holding(address: int) -> int | None:
     return None if failed else index.value
 
 
-def start_early(index: int) -> None:
-    """Start a GPU's context on another thread. Its first use waits for that, or meets its error."""
+def start_early(index: int) -> threading.Thread | None:
+    """Return the thread that now starts a GPU's context, or None if there is no driver.
+
+    The first use of the GPU waits for that, or meets its error.
+    """
 
     def start() -> None:
         driver.cuInit(0)
         driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), _device(index))
 
-    with suppress(OSError):
+    try:
         driver = ctypes.CDLL(LIBRARY)
-        threading.Thread(target=start, name="fcmseg-cuda").start()
+    except OSError:
+        return None
+    thread = threading.Thread(target=start, name="fcmseg-cuda")
+    thread.start()
+    return thread
 
 
 @cache

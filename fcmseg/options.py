@@ -305,5 +305,5 @@ def check_device(device: str) -> str:
 
 
 def gpu_index(device: str) -> int:
-    """Return the index of the GPU that a device other than "cpu" stands for."""
+    """Return the N of "cuda:N", and 0 for any other device."""
     return int(device.partition(":")[2] or 0)

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib.util import find_spec
+from threading import Thread
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -53,6 +54,19 @@ def run_on(device: str | None, threads: int | None, work: Callable[[Backend], Va
     return Ran(work(cpu), cpu.name, warnings)
 
 
+def warm_up(index: int, start: Thread) -> None:
+    """Open a GPU and load its likely kernels on another thread, after `driver.start_early`."""
+
+    def load() -> None:
+        start.join()
+        with suppress(DeviceError):  # which the first use will meet again
+            gpu = open_cuda(index, Threads(1)).gpu
+            with gpu.active():
+                gpu.load_last_used()
+
+    Thread(target=load, name="fcmseg-kernels").start()
+
+
 def describe_devices() -> dict[str, str]:
     """Return a line about each device, for `fcmseg info`."""
     widest, *others = instruction_sets()
@@ -62,7 +76,7 @@ def describe_devices() -> dict[str, str]:
     rows |= {f"cuda:{index}": driver.cards()[index].name for index in gpus}
     for index in gpus or [0]:
         try:
-            verdict = f"usable, with {tried_cuda(index).gpu.compiler}"
+            verdict = f"usable, with {tried_cuda(index).gpu.cubins.compiler}"
         except DeviceError as error:
             verdict = f"not usable. {error}"
         if index == 0:

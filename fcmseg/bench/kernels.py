@@ -14,7 +14,7 @@ import numpy as np
 from fcmseg.api import segment_image
 from fcmseg.arrays import Array
 from fcmseg.backends import open_cuda
-from fcmseg.backends.cuda import cubins, kernels
+from fcmseg.backends.cuda import kernels
 from fcmseg.backends.cuda.shape import Shape
 from fcmseg.backends.protocol import Points, RuleKernel
 from fcmseg.bench import pictures
@@ -162,9 +162,7 @@ class KernelBench:
     def overheads(self) -> Table:
         """Return the times of what surrounds the kernels in a fit: compiling and transfers."""
         kernel = Shape("float32", 3, 8, 3, RuleKernel("quadratic", 4)).membership_sums(False)
-        build = partial(
-            cubins.compile_kernel, kernel, self._gpu.card.capability, self._gpu.compiler
-        )
+        build = partial(self._gpu.cubins.compile, kernel)
         timing, _ = self._setup.time("compiling", build)
         rows: list[Row] = [{"work": "compile one kernel (then cached)", "seconds": timing}]
         data, store = self._noise, self._backend.store

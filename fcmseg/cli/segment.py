@@ -282,12 +282,18 @@ def segment(**parameters: Any) -> None:
 
     The exit status is 0, or 1 if any input failed, or 2 for bad usage.
     """
-    if (device := parameters["device"]) != "cpu" and parameters["scheduler"] is None:
-        from fcmseg.driver import start_early
+    from fcmseg.driver import start_early
 
-        start_early(gpu_index(device))
+    index = gpu_index(parameters["device"])
+    wants_gpu = parameters["device"] != "cpu" and parameters["scheduler"] is None
     with prompt_exit():
-        if not _load_run()(parameters):
+        start = start_early(index) if wants_gpu else None
+        run = _load_run()
+        if start:
+            from fcmseg.backends import warm_up
+
+            warm_up(index, start)
+        if not run(parameters):
             raise SystemExit(1)
 
 

@@ -14,6 +14,7 @@ import pytest
 import fcmseg
 from fcmseg.backends import choose_backend
 from fcmseg.backends.cuda import kernels
+from fcmseg.backends.cuda.cubins import Cubins
 from fcmseg.core.rules.hard import partition
 from tests.backends.test_passes import check_maps, check_sums, make_case
 from tests.backends.test_sweeps import make_rows
@@ -66,13 +67,9 @@ def test_streamed_pieces_are_aligned(cuda, monkeypatch, dtype):
 @pytest.mark.parametrize("shape", [(18, 7), (70, 9), (20, 70)], ids=str)
 def test_the_product_on_tensor_cores(standin_only, monkeypatch, shape):
     backend = choose_backend("cuda", 1)
-    monkeypatch.setattr(backend.gpu, "card", backend.gpu.card._replace(capability=80))
-    for loaded in "_modules", "_functions":
-        monkeypatch.setattr(backend.gpu, loaded, {})
+    monkeypatch.setattr(backend.gpu, "cubins", Cubins(80, backend.gpu.cubins.compiler))
+    monkeypatch.setattr(backend.gpu, "_functions", {})
     check_sums(backend, *make_case(300, *shape), 2.0)
-    with backend.gpu.active():  # a module is unloaded only there
-        backend.gpu._modules.clear()
-        backend.gpu._functions.clear()
 
 
 @pytest.mark.parametrize(

@@ -91,21 +91,21 @@ def test_the_installer_says_what_stops_it(monkeypatch, tmp_path):
 )
 def test_a_damaged_cache_entry_is_rebuilt(standin_only, tmp_path, monkeypatch, damage):
     monkeypatch.setenv("FCMSEG_CACHE", str(tmp_path))
-    arguments = kernels.ADD_PARTIALS, 75, standin.nvrtc()
-    code = cubins.cubin(*arguments)
-    (entry,) = tmp_path.iterdir()
+    cache = cubins.Cubins(75, standin.nvrtc())
+    code = cache.code(kernels.ADD_PARTIALS)
+    (entry,) = tmp_path.glob("*/*")
     entry.write_bytes(damage(entry.read_bytes()))
-    assert cubins.cubin(*arguments) == code
-    monkeypatch.setattr(cubins, "compile_kernel", None)
-    assert cubins.cubin(*arguments) == code
+    assert cache.code(kernels.ADD_PARTIALS) == code
+    monkeypatch.setattr(cache, "compile", None)
+    assert cache.code(kernels.ADD_PARTIALS) == code
 
 
 def test_a_failed_compile_is_not_tried_again(standin_only):
     run = run_script("""
 from fcmseg.backends.cuda import cubins, kernels
 kernels.FLAGS += ("-unknown",)
-tries, compile_kernel = [], cubins.compile_kernel
-cubins.compile_kernel = lambda *arguments: tries.append(1) or compile_kernel(*arguments)
+tries, compile_kernel = [], cubins.Cubins.compile
+cubins.Cubins.compile = lambda *arguments: tries.append(1) or compile_kernel(*arguments)
 segment()
 segment()
 print(len(tries))
@@ -148,7 +148,7 @@ import sys
 from fcmseg import driver
 from fcmseg.cli import main
 start = driver.start_early
-driver.start_early = lambda index: ("numpy" in sys.modules or print(index, end=""), start(index))
+driver.start_early = lambda index: ("numpy" in sys.modules or print(index, end=""), start(index))[1]
 main()
 """
     arguments = ["segment", SAMPLE_IMAGES / "cell.png", "--out-dir", tmp_path, "-q", "--device"]
@@ -156,3 +156,32 @@ main()
     assert subprocess.check_output(command, text=True) == starts
     report = json.loads((tmp_path / "cell_fcm8.json").read_text())
     assert report["device"].startswith("cuda" if starts else "cpu")
+
+
+def test_the_last_runs_kernels_are_loaded_while_the_image_is_read(cuda, tmp_path):
+    script = """
+import sys, threading
+import pycuda.driver
+from fcmseg.cli import main, run
+
+def load(code, load=pycuda.driver.module_from_buffer):
+    print(threading.current_thread().name)
+    return load(code)
+
+def slowly(*arguments, carry_out=run._carry_out):
+    for thread in threading.enumerate():
+        if thread.name == "fcmseg-kernels":
+            thread.join()
+    carry_out(*arguments)
+
+pycuda.driver.module_from_buffer, run._carry_out = load, slowly
+main()
+"""
+    arguments = ["segment", SAMPLE_IMAGES / "cell.png", "--out-dir", tmp_path, "-q", "--force"]
+    command = [sys.executable, "-c", script, *arguments, "--device", "cuda"]
+    environment = os.environ | {"FCMSEG_CACHE": str(tmp_path)}
+    first, second = (
+        subprocess.check_output(command, env=environment, text=True).split() for _ in "12"
+    )
+    assert "fcmseg-kernels" not in first
+    assert second == ["fcmseg-kernels"] * len(first) != []

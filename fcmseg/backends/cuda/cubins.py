@@ -15,34 +15,60 @@ from fcmseg.backends.cuda.kernels import Kernel
 CHECKSUM_BYTES = 16
 
 
-def kernel_folder() -> Path:
-    # An editable install has several roots. importlib.resources would take 6 ms to import.
-    roots = sys.modules["fcmseg"].__path__
-    return next(filter(Path.is_dir, (Path(root, "kernels") for root in roots)))
+class Cubins:
+    """The code that one compiler makes of today's sources, for cards of one compute capability."""
+
+    def __init__(self, capability: int, compiler: Path) -> None:
+        self.capability, self.compiler = capability, compiler
+        installed, sources = compiler.stat(), sources_digest(kernel_folder())
+        root = Path(os.environ.get("FCMSEG_CACHE") or platformdirs.user_cache_dir("fcmseg"))
+        tools = compiler, installed.st_size, installed.st_mtime_ns
+        self._folder = root / _digest((capability, tools, sources))
+
+    def entry(self, kernel: Kernel) -> Path:
+        """Return where the code of a kernel's file is kept."""
+        return self._folder / f"{_digest((kernel.source, kernel.options(self.capability)))}.cubin"
+
+    def code(self, kernel: Kernel) -> bytes:
+        """Return the code of a kernel's file, from the cache if that holds it undamaged."""
+        if (code := read(entry := self.entry(kernel))) is None:
+            code = self.compile(kernel)
+            with suppress(OSError):  # an unwritable cache only costs the next run a compile
+                _publish(entry, code + xxh3_128(code).digest())
+        return code
+
+    def compile(self, kernel: Kernel) -> bytes:
+        """Return the code of a kernel's file, compiled now."""
+        source = kernel_folder() / kernel.source
+        with nvrtc.compiled(self.compiler, source, kernel.options(self.capability)) as program:
+            return program.part("CUBIN")
+
+    def note_use(self, kernel: Kernel) -> None:
+        with suppress(OSError):
+            os.utime(self.entry(kernel))
+
+    def last_used(self, count: int) -> list[Path]:
+        """Return so many entries at most, the most recently used first."""
+        try:
+            entries = self._folder.glob("*.cubin")
+            return sorted(entries, key=lambda entry: -entry.stat().st_mtime_ns)[:count]
+        except OSError:  # such as a cache that is being emptied
+            return []
 
 
-def cubin(kernel: Kernel, capability: int, compiler: Path) -> bytes:
-    """Return the machine code of a kernel's file, from the cache if that holds it undamaged."""
-    options, installed = kernel.options(capability), compiler.stat()
-    tools = compiler, installed.st_size, installed.st_mtime_ns
-    identity = repr((kernel.source, options, tools, sources_digest(kernel_folder())))
-    folder = Path(os.environ.get("FCMSEG_CACHE") or platformdirs.user_cache_dir("fcmseg"))
-    entry = folder / f"{xxh3_128(identity.encode()).hexdigest()}.cubin"
+def read(entry: Path) -> bytes | None:
+    """Return the code in an entry of the cache, or None if that is missing or damaged."""
     with suppress(OSError):
         stored = entry.read_bytes()
         if xxh3_128(code := stored[:-CHECKSUM_BYTES]).digest() == stored[-CHECKSUM_BYTES:]:
             return code
-    code = compile_kernel(kernel, capability, compiler)
-    with suppress(OSError):  # an unwritable cache only costs the next run a compile
-        _publish(entry, code + xxh3_128(code).digest())
-    return code
+    return None
 
 
-def compile_kernel(kernel: Kernel, capability: int, compiler: Path) -> bytes:
-    """Return the machine code of a kernel's file, compiled now."""
-    source = kernel_folder() / kernel.source
-    with nvrtc.compiled(compiler, source, kernel.options(capability)) as program:
-        return program.part("CUBIN")
+def kernel_folder() -> Path:
+    # An editable install has several roots. importlib.resources would take 6 ms to import.
+    roots = sys.modules["fcmseg"].__path__
+    return next(filter(Path.is_dir, (Path(root, "kernels") for root in roots)))
 
 
 @cache
@@ -50,6 +76,10 @@ def sources_digest(folder: Path) -> str:
     """Return a hash of all the files that a kernel can include."""
     paths = sorted(path for path in folder.rglob("*.*") if path.parent.name != "cpu")
     return xxh3_128(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def _digest(identity: object) -> str:
+    return xxh3_128(repr(identity).encode()).hexdigest()
 
 
 def _publish(entry: Path, content: bytes) -> None:

@@ -7,13 +7,13 @@ import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import pycuda.driver as cuda
 
 from fcmseg import driver
-from fcmseg.backends.cuda import nvrtc
-from fcmseg.backends.cuda.cubins import cubin
+from fcmseg.backends.cuda import cubins, nvrtc
 from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel
 from fcmseg.backends.cuda.transfers import Transfers
 from fcmseg.errors import DeviceError
@@ -22,6 +22,7 @@ from fcmseg.threads import FORK_LOCK, round_up
 # A multiprocessor allots registers and shared memory in these steps, and keeps some of the
 # latter for each block.
 REGISTER_STEP, SHARED_STEP, RESERVED_SHARED_BYTES = 8, 256, 1024
+MODULES_OF_A_RUN = 6
 
 
 class Memory:
@@ -39,7 +40,7 @@ class Gpu:
 
     def __init__(self, index: int) -> None:
         self.index, self.card = index, driver.cards()[index]
-        self.compiler = nvrtc.library_for(self.card)
+        self.cubins = cubins.Cubins(self.card.capability, nvrtc.library_for(self.card))
         self.device = cuda.Device(index)
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.transfers = Transfers()
@@ -48,7 +49,7 @@ class Gpu:
         self._lock = threading.RLock()
         self._process = os.getpid()
         self._closed = False
-        self._modules: dict[object, Any] = {}
+        self._modules: dict[Path, Any] = {}
         self._functions: dict[Kernel, Any] = {}
         self._waves: dict[Kernel, int] = {}
         self._spent: list[Any] = []
@@ -82,14 +83,19 @@ class Gpu:
     def function(self, kernel: Kernel) -> Any:
         """Return a kernel's PyCUDA function, compiled and loaded on first use."""
         if kernel not in self._functions:
-            unit = kernel.source, kernel.constants
-            if unit not in self._modules:
-                with _remembered((self.index, unit)):
-                    code = cubin(kernel, self.card.capability, self.compiler)
-                    self._modules[unit] = cuda.module_from_buffer(code)
-            function = self._modules[unit].get_function(kernel.name)
+            if (entry := self.cubins.entry(kernel)) not in self._modules:
+                with _remembered(entry):
+                    self._modules[entry] = cuda.module_from_buffer(self.cubins.code(kernel))
+            self.cubins.note_use(kernel)
+            function = self._modules[entry].get_function(kernel.name)
             self._functions[kernel] = function.prepare(kernel.parameters)
         return self._functions[kernel]
+
+    def load_last_used(self) -> None:
+        """Load the kernels of the last run, which the next one of a shell loop will want too."""
+        for entry in self.cubins.last_used(MODULES_OF_A_RUN):
+            if entry not in self._modules and (code := cubins.read(entry)):
+                self._modules[entry] = cuda.module_from_buffer(code)
 
     def wave(self, kernel: Kernel) -> int:
         """Return how many blocks the card runs at once. Whole waves leave none of it idle."""
