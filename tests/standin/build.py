@@ -33,7 +33,10 @@ def cuda_header():
     """The cuda.h of NVIDIA's wheel, or None."""
     package = importlib.util.find_spec("nvidia")
     roots = package.submodule_search_locations if package else []
-    return next((path for root in roots for path in Path(root).glob("*/include/cuda.h")), None)
+    # That of CUDA 12, in cuda_runtime/, comes before cu13/: PyCUDA is built on it too.
+    return max(
+        (path for root in roots for path in Path(root).glob("*/include/cuda.h")), default=None
+    )
 
 
 def build():
