@@ -5,7 +5,7 @@
 
 using Label = LABEL;
 
-extern "C" __global__ void __launch_bounds__(kThreads, 3)
+extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     tiled_label_samples(const Table* __restrict__ table, const Value* __restrict__ values,
                         Index count, Label* __restrict__ labels) {
   __shared__ Stage stage;

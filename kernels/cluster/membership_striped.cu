@@ -8,13 +8,13 @@
 // Classes that are too many even for a warp are cut into PANELS, which take turns at the blocks.
 // Each panel's block then applies the rule to all the classes itself.
 //
-// A warp adds to its own row of partial sums, which starts at zero. Also compiled with WEIGHTED.
+// A warp adds to its own row of partial sums, which starts at zero. Also compiled with WEIGHTED,
+// and with the MIN_BLOCKS that a multiprocessor is to have registers for.
 #include "sample.cuh"
 
 namespace {
 
 constexpr int kLanes = LANES, kStripe = STRIPE, kPanels = PANELS;
-constexpr int kStepUnroll = STEP_UNROLL;
 constexpr int kTeams = kWarp / kLanes;  // of a warp
 constexpr bool kIsPadded = kLanes * kStripe * kPanels > kClusters;
 
@@ -182,7 +182,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, MIN_BLOCKS)
       if constexpr (kPanels > 1) rules[threadIdx.x].rule = sample.apply<Rule>(own.weight);
       next = Fetched(values, weights, start + stride + threadIdx.x, count);
       __syncwarp();
-#pragma unroll kStepUnroll
+#pragma unroll 2
       for (int step = 0; step < kLanes; ++step) {
         const int taken = first_thread + step * kTeams + lane / kLanes;
         if constexpr (kPanels > 1) {

@@ -36,9 +36,8 @@ class Column {
 // warp takes a few at a time.
 [[maybe_unused]] PER_SAMPLE void add_products(Stage& stage, const Table& table, const Value* rows,
                                               int samples, int first_center, double* partial) {
-  constexpr int kRunUnroll = RUN_UNROLL;
   constexpr int kWarps = kThreads / kWarp, kDown = kPanel / kProductClasses;
-  constexpr int kAcross = kColumns > kWarps * kProductColumns ? ACROSS : 1;
+  constexpr int kAcross = kColumns > kWarps * kProductColumns ? 2 : 1;
   constexpr int kWidth = kAcross * kProductColumns, kColumnsApart = kProductColumns / 2;
 #pragma unroll 1
   for (int first = threadIdx.x / kWarp * kWidth; first < kColumns; first += kWarps * kWidth) {
@@ -49,7 +48,7 @@ class Column {
       columns[j] = {table, rows, first_column + j * kColumnsApart};
 
     float sums[kDown][kAcross][4] = {};
-#pragma unroll kRunUnroll
+#pragma unroll 1
     for (int start = 0; start < kThreads; start += kDepth) {
       Features features[kAcross];
 #pragma unroll
@@ -150,7 +149,7 @@ PER_SAMPLE float add_hard(Stage& stage, const Table& table, const Value* rows, i
 }  // namespace
 
 // `spilled` has a float for each class and each thread of the grid, if there are several panels.
-extern "C" __global__ void __launch_bounds__(kThreads, MIN_BLOCKS)
+extern "C" __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     tiled_membership_sums(const Table* __restrict__ table, const Value* __restrict__ values,
                           const float* __restrict__ weights, Index count,
                           double* __restrict__ partials, float* __restrict__ spilled) {

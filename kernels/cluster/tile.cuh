@@ -11,8 +11,9 @@
 namespace {
 
 constexpr int kPanel = PANEL;
-constexpr int kChannelUnroll = CHANNEL_UNROLL;
 constexpr int kStagedChannels = 16;
+// So many blocks a multiprocessor hide each other's loads. With more, a patch would spill.
+constexpr int kResidentBlocks = 3;
 // A thread's patch is two runs of samples by one class of each of the panel's tiles.
 constexpr int kRun = 4, kPatchSamples = 2 * kRun, kClassGroups = kCenterTile;
 constexpr int kPatchClasses = kPanel / kClassGroups;
@@ -100,24 +101,14 @@ PER_SAMPLE void stage_distances(Stage& stage, const Table& table, const Value* r
     patch[i / kPatchSamples][i / kRun % 2].values[i % kRun] = min_distance;
   }
 
-#if PREFETCH
-  Slab next(table, rows, samples, first_center, 0);
-#endif
 #pragma unroll 1
   for (int first = 0; first < kChannels; first += kStagedChannels) {
-#if !PREFETCH
-    const Slab next(table, rows, samples, first_center, first);
-#endif
+    const Slab slab(table, rows, samples, first_center, first);
     __syncthreads();
-    next.store(stage);
+    slab.store(stage);
     __syncthreads();
-#if PREFETCH
-    if (first + kStagedChannels < kChannels) {
-      next = Slab(table, rows, samples, first_center, first + kStagedChannels);
-    }
-#endif
     const int end = min(kStagedChannels, (kChannels + 3) / 4 * 4 - first);
-#pragma unroll kChannelUnroll
+#pragma unroll 4
     for (int j = 0; j < end; ++j) {
       const Tile centers = stage.centers[j][class_group()];
 #pragma unroll

@@ -14,14 +14,19 @@ import pycuda.driver as cuda
 
 from fcmseg import driver
 from fcmseg.backends.cuda import cubins, nvrtc
-from fcmseg.backends.cuda.kernels import ADD_PARTIALS, THREADS, WARP, Kernel
+from fcmseg.backends.cuda.kernels import (
+    ADD_PARTIALS,
+    REGISTER_STEP,
+    RESERVED_SHARED_BYTES,
+    SHARED_STEP,
+    THREADS,
+    WARP,
+    Kernel,
+)
 from fcmseg.backends.cuda.transfers import Transfers
 from fcmseg.errors import DeviceError
 from fcmseg.threads import FORK_LOCK, round_up
 
-# A multiprocessor allots registers and shared memory in these steps, and keeps some of the
-# latter for each block.
-REGISTER_STEP, SHARED_STEP, RESERVED_SHARED_BYTES = 8, 256, 1024
 MODULES_OF_A_RUN = 6
 
 

@@ -6,6 +6,9 @@ from fcmseg.arrays import Array
 from fcmseg.backends._native import RULE_CONSTANTS
 
 THREADS, WARP = 128, 32
+# A multiprocessor allots registers and shared memory in these steps, and keeps some of the
+# latter for each block.
+REGISTER_STEP, SHARED_STEP, RESERVED_SHARED_BYTES = 8, 256, 1024
 CENTER_TILE, SAMPLE_GROUP, MAX_RUN = 8, 4, 512
 KEY_STRETCH, MOMENT_CLASSES = 256, 8
 # Every kernel is compiled with these, so that the kernels' files repeat none of them.

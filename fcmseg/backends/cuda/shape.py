@@ -1,13 +1,22 @@
 """The shape of a clustering pass: which kernel suits it, and how that lays its classes out."""
 
 import math
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends._native import RULE_CONSTANTS
-from fcmseg.backends.cuda.kernels import CENTER_TILE, THREADS, VALUE_TYPES, WARP, Kernel, for_rows
+from fcmseg.backends.cuda.kernels import (
+    CENTER_TILE,
+    REGISTER_STEP,
+    THREADS,
+    VALUE_TYPES,
+    WARP,
+    Kernel,
+    for_rows,
+)
 from fcmseg.backends.protocol import Points, RuleKernel, label_dtype
 from fcmseg.threads import round_up
 
@@ -15,7 +24,8 @@ from fcmseg.threads import round_up
 MAX_THREAD_SUMS = 88
 # A stripe's classes take the first so many registers if they can, which leaves room for more warps.
 STRIPE_REGISTERS, MAX_STRIPE_REGISTERS = 104, 184
-SM_REGISTERS = 1 << 16
+# A multiprocessor's registers, those that a thread needs for its loops, and enough blocks to fill it.
+SM_REGISTERS, SPARE_REGISTERS, MAX_BLOCKS = 1 << 16, 36, 4
 # From so many channels on, a pass is two matrix products over panels of at most so many classes.
 MIN_TILED_CHANNELS, MAX_PANEL = 17, 64
 
@@ -81,33 +91,26 @@ class Shape(NamedTuple):
 
     def membership_sums(self, weighted: bool) -> Kernel:
         """Return the kernel of the fused pass. For small shapes it takes the table by value."""
-        more: dict[str, int] = {"WEIGHTED": int(weighted)}
+        kernel = partial(self._kernel, WEIGHTED=int(weighted))
         if self.layout == "registers":
-            file, name, parameters = (
-                "membership.cu",
-                "membership_sums",
-                f"{4 * self.table_floats}sPPqP",
+            return kernel("membership.cu", "membership_sums", f"{4 * self.table_floats}sPPqP")
+        if self.layout == "tiled":
+            return kernel(
+                "membership_tiled.cu", "tiled_membership_sums", "PPPqPP", PANEL=self.panel
             )
-        elif self.layout == "striped":
-            file, name, parameters = "membership_striped.cu", "striped_membership_sums", "PPPqP"
-            more |= zip(("LANES", "STRIPE", "PANELS"), self.stripes, strict=True)
-            registers = self.stripes.stripe * self._class_registers + 3 * self.channels + 36
-            more |= {
-                "MIN_BLOCKS": min(SM_REGISTERS // THREADS // round_up(registers, 8), 4),
-                "STEP_UNROLL": 2,
-            }
-        else:
-            file, name, parameters = "membership_tiled.cu", "tiled_membership_sums", "PPPqPP"
-            more |= {"PANEL": self.panel, "ACROSS": 2}
-            more |= {"MIN_BLOCKS": 3, "CHANNEL_UNROLL": 4, "RUN_UNROLL": 1}
-        return self._kernel(file, name, parameters, **more)
+        lanes, stripe, panels = self.stripes
+        # A thread also holds a sample as it is fetched, staged and taken.
+        registers = stripe * self._class_registers + 3 * self.channels + SPARE_REGISTERS
+        blocks = min(SM_REGISTERS // THREADS // round_up(registers, REGISTER_STEP), MAX_BLOCKS)
+        team = {"LANES": lanes, "STRIPE": stripe, "PANELS": panels, "MIN_BLOCKS": blocks}
+        return kernel("membership_striped.cu", "striped_membership_sums", "PPPqP", **team)
 
     def label_samples(self) -> Kernel:
         label = VALUE_TYPES[label_dtype(self.clusters).name]
         if self.channels < MIN_TILED_CHANNELS:
             return self._kernel("label.cu", "label_samples", "PPqP", LABEL=label)
         entry = "label_tiled.cu", "tiled_label_samples", "PPqP"
-        return self._kernel(*entry, LABEL=label, PANEL=self.panel, CHANNEL_UNROLL=4)
+        return self._kernel(*entry, LABEL=label, PANEL=self.panel)
 
     def map_memberships(self) -> Kernel:
         return self._kernel("membership_map.cu", "map_memberships", "PPqP")
