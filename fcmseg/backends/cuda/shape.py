@@ -24,7 +24,7 @@ from fcmseg.threads import round_up
 MAX_THREAD_SUMS = 88
 # A stripe's classes take the first so many registers if they can, which leaves room for more warps.
 STRIPE_REGISTERS, MAX_STRIPE_REGISTERS = 104, 184
-# A multiprocessor's registers, those that a thread needs for its loops, and enough blocks to fill it.
+# A multiprocessor's registers, those of a thread's loops, and the blocks that keep it busy.
 SM_REGISTERS, SPARE_REGISTERS, MAX_BLOCKS = 1 << 16, 36, 4
 # From so many channels on, a pass is two matrix products over panels of at most so many classes.
 MIN_TILED_CHANNELS, MAX_PANEL = 17, 64
