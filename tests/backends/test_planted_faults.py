@@ -1,4 +1,4 @@
-"""Faults planted in a copy of the real kernels must fail the checks of test_passes.py."""
+"""Faults planted in a copy of the real kernels must fail the checks, which the real ones pass."""
 
 import os
 import shutil
@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests import standin
 from tests.data import ROOT
 
 # In a process of its own, since a faulty kernel ruins the context.
@@ -59,3 +60,23 @@ def test_a_planted_fault_fails_the_check(standin_only, tmp_path, file, sound, fa
     run = run_check(tmp_path, file, sound, faulty)
     assert run.returncode == 1
     assert any(sign in run.stderr for sign in failure.split("|")), run.stderr
+
+
+WATCHED = """
+import sys
+from fcmseg.backends import choose_backend
+from tests.backends.test_passes import check_maps, check_sums, make_case
+
+backend, case = choose_backend("cuda", 1), make_case(600, int(sys.argv[1]), int(sys.argv[2]))
+for m in None, 2.0:
+    check_sums(backend, *case, m)
+check_maps(backend, *case, None)
+"""
+
+
+@pytest.mark.parametrize("shape", [(6, 24), (2, 1024), (18, 7), (20, 70)], ids=str)
+def test_the_large_shapes_have_no_race_or_overrun(standin_only, shape):
+    environment = os.environ | {"FCMSEG_NVRTC": str(standin.nvrtc(sanitize=True))}
+    command = [sys.executable, "-c", WATCHED, *map(str, shape)]
+    run = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
