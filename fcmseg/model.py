@@ -220,7 +220,8 @@ class Model:
         else:
             labels = self._label_rows(pixels, workspace)
         if valid is not None:
-            labels = labels * valid
+            labels = np.asarray(labels)  # the mask is on the host
+            labels *= valid
         return labels
 
     def _label_rows(self, rows: Chunk, workspace: Workspace) -> Array:

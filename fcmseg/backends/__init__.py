@@ -79,9 +79,7 @@ def describe_devices() -> dict[str, str]:
             verdict = f"usable, with {tried_cuda(index).gpu.cubins.compiler}"
         except DeviceError as error:
             verdict = f"not usable. {error}"
-        if index == 0:
-            first = rows["cuda"] = verdict
-        elif verdict != first:
+        if verdict != rows.setdefault("cuda", verdict):
             rows[f"cuda:{index}"] += f", {verdict}"
     return rows
 
