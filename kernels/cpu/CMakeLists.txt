@@ -22,7 +22,8 @@ foreach(header IN LISTS rule_headers)
 endforeach()
 file(CONFIGURE OUTPUT rules.h CONTENT "@includes@#define FOR_EACH_RULE(X)@rules@\n")
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS module.cpp counting.cpp statistics.cpp)
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS module.cpp counting.cpp regions.cpp
+                    statistics.cpp)
 target_compile_options(_native PRIVATE ${options})
 
 # The same sources, once for each instruction set. module.cpp chooses among them at run time.
