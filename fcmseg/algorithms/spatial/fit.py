@@ -11,7 +11,7 @@ from fcmseg import algorithms
 from fcmseg.algorithms.spatial import likelihood, max_halo, sample_size
 from fcmseg.algorithms.spatial.bias import estimate_fields
 from fcmseg.algorithms.spatial.correction import BiasField, corrected_rows
-from fcmseg.algorithms.spatial.guides import MAX_CORRELATION, MIN_COHERENCE, Guide, find_guide
+from fcmseg.algorithms.spatial.guides import MAX_CORRELATION, Guide, find_guide
 from fcmseg.algorithms.spatial.mean_field import MAX_STRENGTH, USUAL_STRENGTH, MeanField
 from fcmseg.algorithms.spatial.probe import Probe, on_host
 from fcmseg.algorithms.spatial.sampling import Input, lattice_of, sample
@@ -109,21 +109,21 @@ def _under_noise(
     """Return the model of a guide's classes, learned from its labels and once more from their own.
 
     A second time mends the guide's blurred edges. More would let a class creep over its rim.
-    Return None if those labels form no regions, or overrule structure in the labels `by_value`.
+    Return None if those labels overrule structure in the labels `by_value`.
     """
     term = SpatialTerm(USUAL_STRENGTH, options.bias, 1 + guide.blurs)
     first = likelihood.learn(replace(model, spatial=term), probe, guide.labels, fixed=fixed)
     classes = MeanField(first, probe.planes, probe.features).classes
     paired = [probe.read(classes, at)[0].astype(np.intp) for at in probe.pairs]
-    coherence, is_auto = probe.coherence(*paired), options.strength == "auto"
-    # Any blur makes regions, but only real ones hold when the pixels have their say.
-    if is_auto and coherence < MIN_COHERENCE:
-        return None
     # Noise that is not white adjoins too, and would pass for structure.
-    if is_auto and guide.is_white and _overrules_structure(probe, paired, by_value):
+    if (
+        options.strength == "auto"
+        and guide.is_white
+        and _overrules_structure(probe, paired, by_value)
+    ):
         return None
     # Fine structure lowers the agreement, and small objects on a wide ground the coherence.
-    order = probe.agreement(*paired) * coherence
+    order = probe.agreement(*paired) * probe.coherence(*paired)
     learned = likelihood.learn(first, probe, paired[0], fixed=fixed)
     assert learned.spatial
     strength = MAX_STRENGTH * order**2 if options.strength == "auto" else options.strength

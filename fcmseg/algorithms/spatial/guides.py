@@ -54,6 +54,7 @@ class Guide(NamedTuple):
 
     centers: Floats
     labels: Array
+    blind_labels: Array  # as the neighbours alone would give them
     blurs: int
     coherence: float
     error: float  # of predicting each pixel from its neighbours' class, over that of one class
@@ -115,7 +116,31 @@ def find_guide(
         if not best and usual.error < 1 and usual.separation < separation:
             break  # the regions show already, and blurring only mixes them
         separation = usual.separation
-    return best if best and best.coherence >= MIN_COHERENCE else None
+    return best if best and best.coherence >= MIN_COHERENCE and _beats_chance(probe, best) else None
+
+
+def _beats_chance(probe: Probe, guide: Guide) -> bool:
+    """Return whether a guide predicts pixels from their neighbours better than one class does.
+
+    Any blur makes regions, and the best of several guides gains a little by luck. So the classes'
+    medians come from one half of the pixels and are scored on the other, and the gain must pass
+    the universal threshold of sqrt(2 ln n) standard errors.
+    """
+    values, even, odd = probe.values, slice(0, None, 2), slice(1, None, 2)
+
+    def errors(labels: Array) -> Array:
+        folds = (
+            residuals(
+                values[:, scored],
+                labels[scored],
+                class_medians(values[:, fitted], labels[fitted], guide.centers),
+            )
+            for fitted, scored in ((even, odd), (odd, even))
+        )
+        return np.asarray(np.abs(np.hstack(list(folds))).sum(axis=0))
+
+    gains = errors(np.zeros_like(guide.blind_labels)) - errors(guide.blind_labels)
+    return bool(gains.sum() > math.sqrt(2 * math.log(len(gains))) * np.linalg.norm(gains))
 
 
 def _rival_centers(probe: Probe, stage: Stage, options: Options) -> list[Floats]:
@@ -190,17 +215,18 @@ def _with_small_class(values: Array, clusters: int, options: Options) -> Floats:
 
 def _guide(probe: Probe, stage: Stage, centers: Floats) -> Guide:
     """Return the guide in which each pixel of a stage belongs to the nearest center."""
-    labels = nearest(centers, stage.values)
+    labels, blind_labels = nearest(centers, stage.values), nearest(centers, stage.blind)
     partner_labels = nearest(centers, probe.clipped(stage.features, probe.partners))
     means = class_means(probe.values, labels, centers)
     own = residuals(probe.values, labels, means) * probe.paired
     other = residuals(probe.partner_values, partner_labels, means)
     # Absolute errors about medians, since a few far values would decide a sum of squares.
     medians = class_medians(probe.values, labels, centers)
-    missed = residuals(probe.values, nearest(centers, stage.blind), medians)
+    missed = residuals(probe.values, blind_labels, medians)
     return Guide(
         centers,
         labels,
+        blind_labels,
         stage.blurs,
         probe.coherence(labels, partner_labels),
         float(np.abs(missed).mean() / (probe.spread or 1)),

@@ -30,6 +30,18 @@ def test_an_image_without_regions_is_not_smoothed(truth, variance):
     assert accuracy(pixels, truth) >= accuracy(pixels, truth, algo="fcm")
 
 
+@pytest.mark.parametrize("shape", [(24, 24), (48, 48), (128, 128), (20, 20, 20)])
+@pytest.mark.parametrize("channels", [1, 3, 8])
+def test_a_blur_makes_no_regions_of_classes_that_lie_at_random(shape, channels):
+    for classes in range(2, 9):
+        random = np.random.default_rng(classes)
+        truth = random.integers(classes, size=shape)
+        shades = np.linspace(0.15, 0.85, classes)
+        palette = np.array([random.permutation(shades) for _ in range(channels)]).T
+        pixels = as_bytes(gaussian(palette[truth], 0.01 / classes**2))
+        assert accuracy(pixels, truth) >= accuracy(pixels, truth, algo="fcm") - 0.1
+
+
 @pytest.mark.parametrize("variance", [0, 0.0005, 0.002])
 def test_lone_pixels_that_are_a_class_of_their_own_stay(variance):
     truth = np.where(CHANCE < 0.03, 2, phantoms.blobs(X.shape, 2, 8))
@@ -110,8 +122,8 @@ def test_noise_that_is_clipped_at_both_ends_is_not_taken_for_classes():
 def test_a_blank_surround_does_not_strengthen_the_pull():
     pixels = gaussian(gaussian_filter(grey(phantoms.blobs((96, 96), 3, 2), 0.4, 0.8), 0.7), 0.001)
     alone = segment(pixels, 3, algo="sfcm").model.spatial.strength
-    surrounded = segment(np.pad(pixels, 80), 4, algo="sfcm").model.spatial.strength
-    assert surrounded == pytest.approx(alone, rel=0.25)
+    surrounded = segment(np.pad(pixels, 80), 3, algo="sfcm").model.spatial.strength
+    assert surrounded == pytest.approx(alone, rel=0.01)
 
 
 def test_bands_on_gradual_shades_do_not_creep():
