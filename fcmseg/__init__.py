@@ -7,20 +7,21 @@ from fcmseg.errors import DeviceError, FcmsegError, InputError, OptionError
 if TYPE_CHECKING:
     from fcmseg.api import segment
     from fcmseg.model import Model
-    from fcmseg.result import Result
+    from fcmseg.result import Objects, Result
 
 __all__ = [
     "DeviceError",
     "FcmsegError",
     "InputError",
     "Model",
+    "Objects",
     "OptionError",
     "Result",
     "segment",
 ]
 __version__ = "0.1.0"
 
-_HOMES = {"segment": "api", "Model": "model", "Result": "result"}
+_HOMES = {"segment": "api", "Model": "model", "Objects": "result", "Result": "result"}
 
 
 def __getattr__(name: str) -> object:

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from operator import methodcaller
 from typing import Any, Literal, cast
@@ -25,6 +26,7 @@ from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.pipeline import card_arrays
 from fcmseg.pipeline.passes import Machine, Raster
+from fcmseg.pipeline.refining import held_objects
 from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.result import Result
 from fcmseg.threads import FORK_LOCK, import_name
@@ -110,7 +112,8 @@ def segment_image(
     machine = Machine(device=device, threads=threads)
     segmentation = Segmentation(Raster.held(image), options, model, machine)
     (labelled,) = segmentation.label(lambda labelled: labelled)
-    return segmentation.result(labelled)
+    find = partial(held_objects, labelled, segmentation.labeller, threads, options.min_size)
+    return replace(segmentation.result(labelled), find_objects=find)
 
 
 def _with_nodata(raster: Raster, nodata: float | str | None) -> Raster:

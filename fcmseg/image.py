@@ -1,5 +1,6 @@
 """An image: its pixels, which of them count, what its axes mean, and its rectangular windows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -211,6 +212,14 @@ def find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int 
 def default_axes(rank: int) -> str:
     """Return the letters of unnamed axes: Z, Y and X for the last three, and T for any others."""
     return "ZYX".rjust(rank, "T")[-rank:]
+
+
+def pixel_size(image: Image) -> float | None:
+    """Return the area or volume of a pixel, if the image's spacing is in true lengths."""
+    if image.unit is None or image.spacing is None:
+        return None
+    steps = zip(image.axes, image.spacing, strict=True)
+    return math.prod(abs(step) for axis, step in steps if axis in "XYZ")
 
 
 def placeholder(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

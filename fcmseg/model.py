@@ -2,6 +2,7 @@
 
 import base64
 import zlib
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -184,6 +185,10 @@ class Model:
     def class_numbers(self) -> tuple[int, ...]:
         """The number that outputs give to each class."""
         return self.numbers or tuple(range(1, len(self.centers) + 1))
+
+    def chosen(self, classes: Collection[int] | None) -> list[bool]:
+        """Return whether each class has one of these numbers. None stands for all."""
+        return [classes is None or number in classes for number in self.class_numbers]
 
     @property
     def renumbering(self) -> Array | None:

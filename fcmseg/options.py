@@ -5,7 +5,7 @@ Loads no NumPy, so that `--help` and completion stay quick.
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, Literal
@@ -109,6 +109,7 @@ class Options:
     gaps: str = "label"
     transparency: str = "weigh"
     clip: float = 0.0
+    min_size: int = 0
     peak: float | None = None
     fireflies: int = 60
     swarm_iterations: int = 200
@@ -128,6 +129,7 @@ class Options:
             self._check_count("clusters", 2, MAX_CLUSTERS)
         for name, low in ("max_iter", 1), ("seed", 0), ("fireflies", 2), ("swarm_iterations", 1):
             self._check_count(name, low)
+        self._check_count("min_size", 0)
         for name in "radius", "separation", "beta0", "gamma", "alpha":
             self._check_number(name)
         if self.tol != "auto":
@@ -187,7 +189,8 @@ class Options:
 
     def unused(self) -> list[str]:
         """Return the names of the settings that the algorithm ignores."""
-        used = {"algo", "clusters", "clip", "peak", *SCREENING, *self.algorithm.settings}
+        used = {"algo", "clusters", "clip", "min_size", "peak", *SCREENING}
+        used.update(self.algorithm.settings)
         if self.is_spatial:
             used.add("seed")
         if "init" in used:
@@ -290,6 +293,16 @@ def _as_centers(given: Any) -> tuple[Center, ...]:
     if len(set(centers)) < len(centers):
         raise OptionError("Two of --centers are the same. Give each class its own.")
     return centers
+
+
+def check_classes(classes: Iterable[object], numbers: Sequence[int], option: str) -> None:
+    """Raise OptionError unless `option` gives some classes, which are all among the `numbers`."""
+    given = list(classes)
+    wrong = [each for each in given if isinstance(each, bool) or each not in numbers]
+    if wrong or not given:
+        is_run = numbers[-1] == len(numbers)
+        known = f"1 to {len(numbers)}" if is_run else ", ".join(map(str, numbers))
+        raise OptionError(f"{option} takes the numbers of classes, {known}, not {wrong or given}.")
 
 
 def flag(name: str) -> str:

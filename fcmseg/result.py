@@ -1,8 +1,9 @@
 """A segmented image: its classes, their measurements, and each pixel's label and memberships."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, cast
 
 import numpy as np
@@ -14,11 +15,25 @@ from fcmseg.core.solver import least_gap
 from fcmseg.errors import OptionError
 from fcmseg.image import Image, Window, full_scale, shape_of, shifted, stored_value, whole
 from fcmseg.model import Model
-from fcmseg.options import USUAL_FUZZINESS, Options
+from fcmseg.options import USUAL_FUZZINESS, Options, check_classes
 from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, blocks, cached_property
 
 PIECE_VALUES = 1 << 22
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Objects:
+    """These are the connected objects of some classes, in the order of their first pixels."""
+
+    labels: Array  # uint32: the number of each pixel's object, from 1, and 0 outside them
+    table: dict[str, Array]  # columns by name, with a row for each object
+
+    def __len__(self) -> int:
+        return len(self.table["object"])
+
+    def __repr__(self) -> str:
+        return f"<Objects: {len(self):,} in shape {tuple(self.labels.shape)}>"
 
 
 class Maps(Protocol):
@@ -51,6 +66,8 @@ class Labelled:
     memberships_at: Callable[[slice | Array], Array]
     # Takes some pixels and their window in the image, and returns them without their bias.
     correct: Callable[[Image, Window], Array]
+    # The number of each pixel's object, if objects were sought.
+    objects: Array | None = None
 
     def painted(self, table: Array) -> Array:
         """Return `table[labels]`, where the table has a row for each label from 0."""
@@ -87,6 +104,15 @@ class Labelled:
         return self.memberships_at(pixels).reshape(*shape_of(part), -1)
 
 
+def _with_spacing(header: Image, spacing: Sequence[float]) -> Image:
+    """Return an image with a spacing in the caller's unit, or raise OptionError."""
+    with suppress(TypeError, ValueError):
+        steps = tuple(map(float, spacing))
+        if len(steps) == len(header.shape) and all(0 < step < math.inf for step in steps):
+            return replace(header, spacing=steps, unit="")
+    raise OptionError(f"spacing must be {len(header.shape)} lengths above 0, not {spacing!r}.")
+
+
 def _unchanged(array: Array) -> Array:
     return array
 
@@ -110,6 +136,8 @@ class Result:
     warnings: list[str]
     # Gives an array with an entry for each pixel in the input's own kind of memory.
     export: Callable[[Any], Array] = _unchanged
+    # Takes the header, whether each class has objects, and whether to split them.
+    find_objects: Callable[[Image, list[bool], bool], Objects] | None = None
 
     def __repr__(self) -> str:
         classes = len(self.centers)
@@ -260,6 +288,26 @@ class Result:
         """Yield the memberships as (n, c) pieces in pixel order, where the whole is too large."""
         spans = blocks(math.prod(self.header.shape), PIECE_VALUES // len(self.centers))
         return map(self.export, map(self._fuzzy_maps().memberships_at, spans))
+
+    def objects(
+        self,
+        classes: int | Iterable[int] | None = None,
+        split: bool = False,
+        *,
+        spacing: Sequence[float] | None = None,
+    ) -> Objects:
+        """Return the connected objects of the classes with these numbers, or of all classes.
+
+        `split` parts objects that touch. `spacing` is a pixel's length along each axis but that of
+        the channels. It gives the table's `size`, and the distances by which objects are split.
+        """
+        if classes is not None:
+            classes = list(classes) if isinstance(classes, Iterable) else [classes]
+            check_classes(classes, self.numbers, "classes")
+        header = self.header if spacing is None else _with_spacing(self.header, spacing)
+        assert self.find_objects is not None
+        found = self.find_objects(header, self.model.chosen(classes), bool(split))
+        return replace(found, labels=self.export(found.labels))
 
     def _in_input_layout(self, values: Array) -> Array:
         """Return values whose channels are last with those where the input had them."""

@@ -16,7 +16,7 @@ LAYERS = [
     "api report",
     "pipeline",
     "result algorithms",
-    "model",
+    "model objects",
     "core io",
     "backends",
     "image options driver",
@@ -25,6 +25,8 @@ LAYERS = [
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}
 HOMES = {
+    "cc3d": {"objects/parts"},
+    "edt": {"objects/watershed"},
     "click": {"cli", "bench/scripts"},
     "rich": {"cli", "bench/scripts"},
     "pycuda": {"backends/cuda"},

@@ -13,7 +13,7 @@ class Output(NamedTuple):
     ending: str  # what it adds to the stem of the segmented image
     suffix: str | None  # None for an image format that suits the input
     collector: str  # the function in `fcmseg.batch.outputs` that makes it
-    help: str = ""  # of the option that asks for it
+    help: str = ""  # of the switch that asks for it, if it has one of its own
 
 
 OUTPUTS = {
@@ -21,8 +21,13 @@ OUTPUTS = {
     "labels": Output("_labels", None, "layer", "the label map: 1 to c, and 0 where left out"),
     "memberships": Output("_memberships", None, "layer", "the membership maps, as float32"),
     "corrected": Output("_corrected", None, "layer", "the image without its --bias, as float32"),
+    "objects": Output("_objects", None, "layer"),
+    "object_table": Output("_objects", ".csv", "object_table"),
     "preview": Output("_preview", ".png", "preview", "an 8-bit PNG in distinct colours"),
     "html": Output("", ".html", "page", "a visual report, and an index for a batch"),
 }
 # The ending of each output that is written only on request.
-EXTRAS = {kind: row.ending for kind, row in OUTPUTS.items() if row.help}
+EXTRAS = {kind: row.ending for kind, row in OUTPUTS.items() if kind != "image"}
+SWITCHES = tuple(kind for kind, row in OUTPUTS.items() if row.help)
+# What --objects writes.
+OBJECT_OUTPUTS = "objects", "object_table"

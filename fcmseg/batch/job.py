@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from fcmseg.batch import OUTPUTS
+from fcmseg.batch import EXTRAS, OBJECT_OUTPUTS, OUTPUTS
 from fcmseg.batch.inputs import Source, files_of_side, stamp
 from fcmseg.batch.names import Names
 from fcmseg.batch.overwrite import Identity, Ownership, digest, place_of
@@ -33,6 +33,8 @@ from fcmseg.report.document import Report, plain
 
 # Settings that name files. A file counts by its stamp, however its path was spelt.
 _FILE_SETTINGS = *SIDE_INPUTS, "model", "centers_file"
+# Settings that shape only the outputs of --objects.
+_OBJECT_SETTINGS = "objects", "split"
 _OLD_DEFAULTS = {"fuzziness": 2, "metric": "euclidean", "tol": 1e-5}
 
 
@@ -111,6 +113,7 @@ class Job:
         chosen = [side.values for side in request.reading.sides if side.role in MASK_ROLES]
         settings["mask_values"] = chosen if any(chosen) else None
         settings |= {"joint": request.joint, "model": request.model}
+        settings |= {name: getattr(request.writing, name) for name in _OBJECT_SETTINGS}
         if isinstance(nodata := settings["nodata"], float) and not math.isfinite(nodata):
             settings["nodata"] = str(nodata)
         return dict(plain(settings))
@@ -188,6 +191,7 @@ class Job:
             pixel_bytes=12
             * (request.membership_maps + channels * ("corrected" in request.writing.extras)),
             output_bytes=output_bytes,
+            has_objects=request.writing.objects is not None,
         )
 
     def output_paths(self, header: Image) -> dict[str, Path]:
@@ -236,8 +240,24 @@ class Job:
         ):
             return None
         outputs = ownership.intact_outputs(report) | {"report": ownership.report}
+        stored, asked = report["options"], self.settings()
+        if asked["objects"] and any(stored.get(name) != asked[name] for name in _OBJECT_SETTINGS):
+            outputs = {kind: path for kind, path in outputs.items() if kind not in OBJECT_OUTPUTS}
         names = {kind: str(path) for kind, path in outputs.items()}
         return report | {"input": self.name, "outputs": names}
+
+    def with_objects_of(self, current: Report) -> "Job":
+        """Return the job with the objects of the `current` report, unless it asks for its own.
+
+        The new report counts them, and so must find them again.
+        """
+        writing, stored = self.request.writing, current["options"]
+        if writing.objects or not current["outputs"].keys() & OBJECT_OUTPUTS:
+            return self
+        objects = "all" if stored["objects"] == "all" else tuple(stored["objects"])
+        extras = tuple(kind for kind in EXTRAS if kind in (*writing.extras, *OBJECT_OUTPUTS))
+        writing = replace(writing, extras=extras, objects=objects, split=stored["split"])
+        return replace(self, request=replace(self.request, writing=writing))
 
     def is_finished(self, current: Report | None) -> bool:
         """Return whether the `current` report has every output that this job would write."""
@@ -261,7 +281,8 @@ def _has_settings(stored: Report, settings: Report) -> bool:
     """Return whether a report's `options` are those of a job."""
 
     def comparable(options: Report) -> Report:
-        return options | {name: options.get(name) is not None for name in _FILE_SETTINGS}
+        files = {name: options.get(name) is not None for name in _FILE_SETTINGS}
+        return options | files | dict.fromkeys(_OBJECT_SETTINGS)
 
     # A report that is older than an option was made without giving it.
     defaults = DEFAULTS | asdict(Reading()) | dict.fromkeys([*_FILE_SETTINGS, "mask_values"])

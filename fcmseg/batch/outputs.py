@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from fcmseg.arrays import Array
+from fcmseg.batch.request import Request
 from fcmseg.errors import InputError, describe_shape
 from fcmseg.image import Image, Window
 from fcmseg.io.input import Input
@@ -20,9 +21,10 @@ from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
 from fcmseg.io.writer import writer_for
 from fcmseg.pipeline.labelling import Labeller
+from fcmseg.pipeline.refining import LabelImage, object_sums
 from fcmseg.records import record
 from fcmseg.report.colours import class_colours
-from fcmseg.report.document import Report
+from fcmseg.report.document import Report, size_unit
 from fcmseg.report.grid import Grid
 from fcmseg.result import Labelled, Result
 
@@ -48,9 +50,10 @@ class Destination:
     header: Image
     labeller: Labeller
     tiling: Tiling
-    memory: int
+    request: Request
     stage: Stage
     closing: ExitStack  # is closed after the last window
+    final: LabelImage | None  # if the labels were gathered, as they are for objects
 
 
 def layer(kind: str, path: Path, to: Destination) -> Collector:
@@ -78,13 +81,29 @@ def layer(kind: str, path: Path, to: Destination) -> Collector:
     return Collector(partial(_encode, sink.encode, kind, numbers), sink.put)
 
 
+def object_table(kind: str, path: Path, to: Destination) -> Collector:
+    """Write the table of objects, and add their counts to the report."""
+    from fcmseg.report.objects import add_counts, write_table
+
+    assert to.final is not None
+    table = to.final.empty_table()
+
+    def finish(result: Result, report: Report) -> None:
+        columns = table.columns()
+        add_counts(report, columns["class"], to.request.writing.object_classes)
+        with to.stage.open(path) as stream:
+            write_table(stream, columns, size_unit(result.header))
+
+    return Collector(object_sums, table.add, finish)
+
+
 def preview(kind: str, path: Path, to: Destination) -> Collector:
     """Write a PNG of the classes in distinct colours, reduced if its labels cannot be held."""
     from fcmseg.io.formats.png import montage, write_colours
 
     classes, size = len(to.labeller.palette), math.prod(to.header.shape)
     # The labels and the encoder's copy; or with too many classes for a palette, three of RGBA.
-    limit = max(to.memory, 3 * MIN_PREVIEW_PIXELS) // (3 if classes < 256 else 14)
+    limit = max(to.request.memory, 3 * MIN_PREVIEW_PIXELS) // (3 if classes < 256 else 14)
     grid = Grid.over(
         to.header,
         pixels=limit,
@@ -115,7 +134,7 @@ def page(kind: str, path: Path, to: Destination) -> Collector:
     from fcmseg.report.html.page import write_page
     from fcmseg.report.html.shown import Shown
 
-    shown = Shown.plan(to.header, to.labeller.model, to.memory)
+    shown = Shown.plan(to.header, to.labeller.model, to.request.memory)
     gathered = _Gathered(shown.grid)
 
     def finish(result: Result, report: Report) -> None:
@@ -136,7 +155,7 @@ def truth_scores(to: Destination, kind: str) -> Collector:
         # Merging whenever they have doubled keeps both the memory and the total time linear.
         if len(parts) > 1 and sum(len(each.counts) for each in parts) > 2 * len(parts[0].counts):
             parts[:] = [Confusion.merged(parts)]
-        if len(parts[0].counts) > max(to.memory // PAIR_BYTES, MIN_PAIRS):
+        if len(parts[0].counts) > max(to.request.memory // PAIR_BYTES, MIN_PAIRS):
             raise InputError("The truth has too many values for --memory. Give a label map.")
 
     def finish(result: Result, report: Report) -> None:
@@ -183,7 +202,7 @@ def _encode(
         kind, labelled.memberships
     )
     labels = labelled.labels if numbers is None else numbers[labelled.labels]
-    return encode(labelled.window, labels, details)
+    return encode(labelled.window, labelled.objects if kind == "objects" else labels, details)
 
 
 def _labels_on(grid: Grid, labelled: Labelled) -> tuple[Window, dict[str, Array]]:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from fcmseg.errors import OptionError
-from fcmseg.options import Options
+from fcmseg.options import Options, check_classes
 from fcmseg.records import record
 
 STREAM = "-"
@@ -83,6 +83,9 @@ class Writing:
     out_dir: str | None = None
     tag: str | None = None
     extras: tuple[str, ...] = ()
+    # The numbers of the classes whose objects are written, and whether those that touch are parted.
+    objects: tuple[int, ...] | Literal["all"] | None = None
+    split: bool = False
     csv: str | None = None
     force: bool = False
     skip_existing: bool = False
@@ -94,10 +97,17 @@ class Writing:
             raise OptionError("-o names the folder too. Give -o or --out-dir, not both.")
         if self.tag and {"/", os.sep} & set(self.tag):
             raise OptionError("--tag is part of a file name. For a folder, use --out-dir.")
+        if self.split and self.objects is None:
+            raise OptionError("--split parts the objects that --objects finds. Give that too.")
         if self.output == STREAM and self.extras:
             raise OptionError(f"--{self.extras[0]} has no place beside -o -. Give -o a file name.")
         if self.csv == STREAM:
             raise OptionError("--csv takes a file name. For standard output, use --json.")
+
+    @property
+    def object_classes(self) -> tuple[int, ...] | None:
+        """The classes that --objects names, or None if it names none."""
+        return None if self.objects == "all" else self.objects
 
     @property
     def replaces(self) -> bool:
@@ -132,6 +142,10 @@ class Request:
             self.options.bias and self.options.is_spatial
         ):
             raise OptionError("--corrected needs --bias, with --algo sfcm or gmm.")
+        # Marks bring their own numbers, which are known only once they are read.
+        if self.writing.object_classes and not (reading.train or self.model):
+            numbers = range(1, options.max_classes + 1)
+            check_classes(self.writing.object_classes, numbers, "--objects")
 
     @property
     def membership_maps(self) -> int:

@@ -40,7 +40,7 @@ class Site:
         request, memory = job.request, job.request.memory
         threads = job.threads or request.threads or usable_cores()
         scheduler = self.cluster or Scheduler(layout.threads(memory, threads))
-        limits = layout.max_waiting(memory), max_distinct(memory)
+        limits = layout.max_waiting(memory), max_distinct(memory), layout.spare(memory)
         return Machine(scheduler, request.device, threads, self.progress, *limits)
 
 
@@ -77,6 +77,7 @@ def _write_files(job: Job, site: Site, ownership: Ownership) -> Outcome:
     current = job.current_report(ownership)
     if current and job.is_finished(current):
         return Outcome(current, skipped=True)
+    job = job.with_objects_of(current) if current else job
     ownership.check()
     with staged_outputs(lambda staged: ownership.claim(report, staged)) as stage:
         report = _segment(job, site, stage, ownership)
@@ -159,9 +160,18 @@ def _run_pipeline(
     read = time.perf_counter() - started
 
     segmentation = Segmentation(raster, request.options, job.model, site.machine(job, layout))
+    if request.writing.objects:
+        segmentation.find_objects(request.writing.object_classes, request.writing.split)
     with ExitStack() as closing:
         to = outputs.Destination(
-            opened, raster.header, segmentation.labeller, tiling, request.memory, stage, closing
+            opened,
+            raster.header,
+            segmentation.labeller,
+            tiling,
+            request,
+            stage,
+            closing,
+            segmentation.final,
         )
         # This comes first, since the page shows what it adds to the report.
         collectors = [outputs.truth_scores(to, reading.truth_as)] if reading.truth else []

@@ -52,6 +52,8 @@ def print_bands(printer: Printer, report: Report) -> None:
 
 def print_line(printer: Printer, report: Report, *, skipped: bool) -> None:
     facts = [count(report["clusters"], "class"), f"PSNR {_psnr(report)}"]
+    if "objects" in report:
+        facts.append(count(report["objects"], "object"))
     if "truth" in report:
         facts.append(_describe_truth(report["truth"], 1))
     if skipped:
@@ -136,6 +138,9 @@ def _class_table(report: Report, *, swatches: bool) -> Columns:
     columns["Share"] = [f"{row['share']:.1%}" for row in classes]
     if unit := report["size_unit"]:
         columns[printable(unit)] = [_number(row["size"]) for row in classes]
+    if "objects" in report:
+        found = (row["objects"] for row in classes)
+        columns["Objects"] = ["" if each is None else f"{each:,}" for each in found]
     if "hex" in report:
         columns["Hex"] = report["hex"][:MAX_ROWS]
     if volumes := millilitres(report):

@@ -11,7 +11,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from fcmseg.batch import EXTRAS
+from fcmseg.batch import EXTRAS, OBJECT_OUTPUTS
 from fcmseg.batch.plan import Plan, StandardInput, make_plan
 from fcmseg.batch.request import STREAM, Reading, Request, Writing, default_budget
 from fcmseg.batch.runner import run_plan
@@ -19,13 +19,13 @@ from fcmseg.cli.display import Display
 from fcmseg.cli.terminal import printable
 from fcmseg.errors import FcmsegError, OptionError
 from fcmseg.io.centers import parse_centers, read_centers
-from fcmseg.options import DEFAULTS, Options, flag
+from fcmseg.options import DEFAULTS, Options, check_classes, flag
 from fcmseg.report.document import read_model
 
 Parameters = dict[str, Any]
 
 # The settings that matter when a model is only applied.
-_APPLIED = "peak", "gaps", "transparency"
+_APPLIED = "peak", "gaps", "transparency", "min_size"
 
 
 def run(parameters: Parameters) -> bool:
@@ -92,6 +92,8 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
         given = {name: getattr(options, name) for name in ["peak", *_given(_APPLIED)]}
         options = replace(saved, **given)
         reading = replace(reading, bands=reading.bands or bands)
+        if writing.object_classes:
+            check_classes(writing.object_classes, model.class_numbers, "--objects")
     if writing.tag and writing.output:
         display.warn("--tag has no effect with -o, which gives the whole name.")
     request = Request(
@@ -134,7 +136,8 @@ def _writing(parameters: Parameters) -> Writing:
             raise OptionError("--json and -o - both need standard output. Give -o a file name.")
         if sys.stdout.isatty():
             raise OptionError("-o - would write an image to the terminal. Redirect it with > or |.")
-    given = parameters | {"extras": tuple(kind for kind in EXTRAS if parameters[kind])}
+    asked = parameters | dict.fromkeys(OBJECT_OUTPUTS, parameters["objects"])
+    given = parameters | {"extras": tuple(kind for kind in EXTRAS if asked[kind])}
     return Writing(**_pick(given, (field.name for field in fields(Writing))))
 
 

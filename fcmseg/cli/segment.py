@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fcmseg.batch import EXTRAS, OUTPUTS
+from fcmseg.batch import OUTPUTS, SWITCHES
 from fcmseg.cli.interrupts import prompt_exit
 from fcmseg.cli.types import (
     GroupedCommand,
@@ -15,6 +15,7 @@ from fcmseg.cli.types import (
     Parsed,
     option,
     parse_bands,
+    parse_classes,
     parse_number,
     parse_size,
     under,
@@ -160,10 +161,27 @@ WRITING = under(
     option(
         "--tag", metavar="TEXT", help="Add this to the names, to tell the runs of a sweep apart."
     ),
-    *(switch(f"--{kind}", help=f"Also write {OUTPUTS[kind].help}.") for kind in EXTRAS),
+    *(switch(f"--{kind}", help=f"Also write {OUTPUTS[kind].help}.") for kind in SWITCHES),
     file("--csv", help="Also write one table, with a row for each input and class."),
     switch("--force", help="Replace existing outputs. An input is never replaced."),
     switch("--skip-existing", help="Skip inputs finished with the same options; redo the rest."),
+)
+
+OBJECTS = under(
+    "Objects",
+    setting(
+        "min_size", "N", "Connected parts under N pixels join the class around them.", type=int
+    ),
+    option(
+        "--objects",
+        type=Parsed(parse_classes, "a list such as 2 or 2,4-6", ("all",)),
+        is_flag=False,
+        flag_value="all",
+        metavar="[CLASSES]",
+        help="Also write a label image and a table of the connected objects of these classes, "
+        "such as 2 or 2,4-6, or of all.",
+    ),
+    switch("--split", help="Part objects that touch, at their necks."),
 )
 
 REPORTING = under(
@@ -254,7 +272,8 @@ MACHINE = under(
 )
 
 INPUTS = click.Argument(["inputs"], nargs=-1, required=True, type=FILE, metavar="INPUT...")
-PARAMETERS = [INPUTS, *METHOD, *READING, *WRITING, *REPORTING, *SOLVER, *TUNING, *MACHINE]
+PARAMETERS = [INPUTS, *METHOD, *READING, *WRITING, *OBJECTS]
+PARAMETERS += [*REPORTING, *SOLVER, *TUNING, *MACHINE]
 
 RECIPES = """\
 Recipes:
@@ -262,6 +281,8 @@ Recipes:
     fcmseg segment photos --algo kmeans --space lab --out-dir posters
   Map where a slide has one stain, the other, both or none, and look at it:
     fcmseg segment slide.tif --algo gmm -c 4 --html
+  Count and measure bright nuclei, even those that touch:
+    fcmseg segment img.png --algo sfcm -c 2 --min-size 10 --objects 2 --split
   Measure grey and white matter inside a brain mask:
     fcmseg segment t1.nii.gz --mask brain.nii.gz --algo gmm -c 3 --csv t1.csv
   Find land covers in satellite bands. Give the infrared ones too:

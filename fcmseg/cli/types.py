@@ -10,7 +10,7 @@ from click.shell_completion import CompletionItem
 
 from fcmseg.errors import OptionError
 
-MAX_BANDS = 1 << 16
+MAX_RANGE = 1 << 16
 
 
 class HeadedOption(click.Option):
@@ -79,16 +79,35 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]  # Click 8.2 takes no t
 
 def parse_bands(text: str) -> tuple[int, ...]:
     """Return the bands in a list of numbers and ranges, such as 2-8,11 or 4-2."""
-    bands: tuple[int, ...] = ()
-    for part in text.split(","):
-        found = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", part)
-        first, last = map(int, found.groups() if found else (part, part))
-        if abs(last - first) >= MAX_BANDS:
-            raise OptionError(f"--bands takes at most {MAX_BANDS:,} bands, unlike {part!r}.")
-        bands += tuple(range(first, last + 1) if first <= last else range(first, last - 1, -1))
+    bands = _parse_ranges(text, "--bands", "bands")
     if min(bands) < 1 or len(set(bands)) < len(bands):
         raise OptionError(f"--bands counts from 1 and takes each band once, unlike {text!r}.")
     return bands
+
+
+def parse_classes(text: str) -> tuple[int, ...]:
+    """Return the distinct class numbers in a list such as 2,4 or 2-5, in rising order."""
+    if not re.fullmatch(r"[\d\s,-]+", text):
+        raise OptionError(
+            f"--objects takes classes, such as 2 or 2,4-6, not {text!r}. "
+            "For every class, give --objects all, or put --objects after the inputs."
+        )
+    classes = set(_parse_ranges(text, "--objects", "classes"))
+    if min(classes) < 1:
+        raise OptionError(f"--objects counts classes from 1, unlike {text!r}.")
+    return tuple(sorted(classes))
+
+
+def _parse_ranges(text: str, name: str, things: str) -> tuple[int, ...]:
+    """Return the numbers in a list of numbers and ranges, which the option `name` was given."""
+    numbers: tuple[int, ...] = ()
+    for part in text.split(","):
+        found = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", part)
+        first, last = map(int, found.groups() if found else (part, part))
+        if abs(last - first) >= MAX_RANGE:
+            raise OptionError(f"{name} takes at most {MAX_RANGE:,} {things}, unlike {part!r}.")
+        numbers += tuple(range(first, last + 1) if first <= last else range(first, last - 1, -1))
+    return numbers
 
 
 def parse_number(text: str) -> int | float:

@@ -1,6 +1,6 @@
 """Says what an output shows of each pixel, and draws any part of that from the labels.
 
-Labels are 1 to c, and 0 where a pixel was left out.
+Labels are 1 to c, and 0 where a pixel was left out. For "objects" they are the objects' numbers.
 """
 
 import math
@@ -19,7 +19,7 @@ from fcmseg.io.tiling import Windows
 from fcmseg.records import record
 from fcmseg.threads import cached_property
 
-Kind = Literal["image", "labels", "memberships", "corrected"]
+Kind = Literal["image", "labels", "memberships", "corrected", "objects"]
 # Returns what an output needs beside the labels, for a part of a window that is given relative to
 # it: float32 memberships or corrected values, or the alpha of a segmented image that has one.
 Details = Callable[[Window], Array]
@@ -51,8 +51,13 @@ class Layer:
     is_signed: bool = False  # whether the input has values on both sides of 0
 
     @property
+    def is_numbered(self) -> bool:
+        """Whether the values are the labels themselves."""
+        return self.kind in ("labels", "objects")
+
+    @property
     def channels(self) -> int:
-        if self.kind == "labels":
+        if self.is_numbered:
             return 1
         return int(self.palette.shape[1] if self.kind in LIKE_THE_INPUT else self.palette.shape[0])
 
@@ -63,14 +68,14 @@ class Layer:
 
     @property
     def label_dtype(self) -> np.dtype[Any]:
-        return label_dtype(len(self.palette))
+        return np.dtype(np.uint32) if self.kind == "objects" else label_dtype(len(self.palette))
 
     @property
     def dtype(self) -> np.dtype[Any]:
         if self.kind == "image":
             # By name, since Zarr does not know C's long long, which tifffile gives for int64.
             return np.dtype(self.palette.dtype.name)
-        return self.label_dtype if self.kind == "labels" else np.dtype(np.float32)
+        return self.label_dtype if self.is_numbered else np.dtype(np.float32)
 
     @property
     def pixel_bytes(self) -> int:
@@ -93,7 +98,7 @@ class Layer:
             if self.has_alpha:
                 values[..., -1] = details(part) * (labels != 0)
             return values
-        if self.kind == "labels":
+        if self.is_numbered:
             return labels.astype(self.dtype, copy=False)[..., np.newaxis]
         values = details(part)
         if self.has_gaps:
@@ -106,7 +111,7 @@ class Layer:
 
         It is None if the output need not declare such a value, or if 8 bits leave none.
         """
-        is_needed = self.has_gaps or self.empty_bands or self.kind == "labels"
+        is_needed = self.has_gaps or self.empty_bands or self.is_numbered
         if not is_needed and preferred is None:
             return None
         if self.kind != "image":

@@ -34,7 +34,8 @@ def output_suffix(
     `channels` is the segmented image's count, where that differs from the source's. `requested`
     is the user's suffix, and is refused if it cannot hold the output. A stream takes no folder.
     """
-    dtype = np.dtype({"image": header.pixels.dtype.name, "labels": "uint16"}.get(kind, "float32"))
+    dtypes = {"image": header.pixels.dtype.name, "labels": "uint16", "objects": "uint32"}
+    dtype = np.dtype(dtypes.get(kind, "float32"))
     count = (channels or header.channels) if kind in LIKE_THE_INPUT else 1
 
     def holds(suffix: str) -> bool:

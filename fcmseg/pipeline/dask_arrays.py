@@ -3,6 +3,7 @@
 import itertools
 import math
 import sys
+import zlib
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,14 +12,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.array as da
 import numpy as np
 from dask.base import compute
 
 from fcmseg.arrays import Array
-from fcmseg.backends.protocol import label_dtype
 from fcmseg.errors import InputError
 from fcmseg.image import (
     ChannelAxis,
@@ -33,10 +33,14 @@ from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.passes import Machine, Raster, Scheduler, Task, in_waves, padded, within
+from fcmseg.pipeline.refining import LabelImage
 from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.records import record
-from fcmseg.result import Labelled, Result
+from fcmseg.result import Labelled, Objects, Result
 from fcmseg.threads import Threads, cached_property
+
+if TYPE_CHECKING:
+    from fcmseg.objects.blocks import PixelMap
 
 
 def segment_lazily(
@@ -47,7 +51,8 @@ def segment_lazily(
     segmentation = Segmentation(raster, options, model, machine)
     if not segmentation.is_measured:
         deque(segmentation.label(bool), maxlen=0)
-    return segmentation.result(LazyMaps(segmentation.raster, segmentation.labeller))
+    maps = LazyMaps(segmentation.raster, segmentation.labeller, threads, segmentation.final)
+    return replace(segmentation.result(maps), find_objects=partial(maps.objects, options.min_size))
 
 
 def as_raster(
@@ -100,10 +105,28 @@ class LazyMaps:
 
     raster: Raster
     labeller: Labeller
+    threads: int | None
+    refined: LabelImage | None  # where the labels are not the model's own
 
     @cached_property
     def labels(self) -> Any:
-        return self._array(attrgetter("labels"), (), label_dtype(len(self.labeller.palette)))
+        if self.refined:
+            return self._packed(self.refined.labels)
+        return self._array(attrgetter("labels"), (), self.labeller.label_dtype)
+
+    def objects(self, min_size: int, header: Image, chosen: list[bool], split: bool) -> Objects:
+        """Return the objects of the `chosen` classes, which are found and measured now."""
+        raster, labeller = replace(self.raster, header=header), self.labeller
+        machine = Machine(_current_scheduler(self.threads), labeller.device, self.threads)
+        windows: Iterator[Array]
+        if self.refined:
+            windows = map(self.refined.labels.read, raster.windows)
+        else:
+            work = partial(_labels, labeller)
+            windows = machine.run("labelling", [raster], work, labeller.halo)
+        image = LabelImage.gathered(raster, labeller, machine, windows)
+        numbers, table = image.with_objects(chosen, split, min_size).measured_objects()
+        return Objects(self._packed(numbers), table)
 
     def painted(self, table: Array) -> Any:
         chunks, rank = (*self.labels.chunks, table.shape[1]), self.labels.ndim
@@ -121,13 +144,30 @@ class LazyMaps:
 
     def _array(self, take: Callable[[Labelled], Array], last: tuple[int, ...], dtype: Any) -> Any:
         """Return what `take` gives of every labelled window, which has the `last` axes too."""
-        raster, labeller = self.raster, self.labeller
-        grid = [len({span.start for span in spans}) for spans in zip(*raster.windows, strict=True)]
-        blocks = np.empty(len(raster.windows), object)
-        for index, window in enumerate(raster.windows):
-            read, arguments = raster.reader(padded(window, labeller.halo, labeller.shape))
-            task = Task(partial(_label, labeller, read, window, take), arguments)
-            blocks[index] = da.from_delayed(task.delayed(), shape_of(window) + last, dtype)
+        labeller = self.labeller
+
+        def task(window: Window) -> Task:
+            read, arguments = self.raster.reader(padded(window, labeller.halo, labeller.shape))
+            return Task(partial(_label, labeller, read, window, take), arguments)
+
+        return self._joined(task, last, dtype)
+
+    def _packed(self, values: "PixelMap") -> Any:
+        """Return a map as an array whose graph holds it compressed, so that any worker has it."""
+
+        def task(window: Window) -> Task:
+            packed = zlib.compress(values.read(window).tobytes(), level=1)
+            return Task(partial(_unpack, packed, shape_of(window), values.dtype))
+
+        return self._joined(task, (), values.dtype)
+
+    def _joined(self, task: Callable[[Window], Task], last: tuple[int, ...], dtype: Any) -> Any:
+        """Return the array whose chunks are the results of each window's task."""
+        windows = self.raster.windows
+        grid = [len({span.start for span in spans}) for spans in zip(*windows, strict=True)]
+        blocks = np.empty(len(windows), object)
+        for index, window in enumerate(windows):
+            blocks[index] = da.from_delayed(task(window).delayed(), shape_of(window) + last, dtype)
         return da.block(blocks.reshape(*grid, *(1,) * len(last)).tolist())
 
 
@@ -174,6 +214,14 @@ def _assemble(names: list[str], window: Window, places: list[Window], *blocks: A
     if "train" in named:
         return replace(image, marks=checked_marks(named["train"], image.shape))
     return image
+
+
+def _labels(labeller: Labeller, image: Image, window: Window) -> Array:
+    return labeller.label(image, window, measure=False)[0].labels
+
+
+def _unpack(packed: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    return np.frombuffer(bytearray(zlib.decompress(packed)), dtype).reshape(shape)
 
 
 def _label(

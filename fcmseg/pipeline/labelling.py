@@ -9,7 +9,7 @@ import numpy as np
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends import run_on
 from fcmseg.backends.cpu import CpuBackend
-from fcmseg.backends.protocol import Backend
+from fcmseg.backends.protocol import Backend, label_dtype
 from fcmseg.core.chunks import Chunk, in_dtype
 from fcmseg.core.features import pixel_rows
 from fcmseg.core.measures import Measures
@@ -117,6 +117,10 @@ class Labeller:
         return in_dtype(self.model.centers, np.dtype(self.model.pixel_type.dtype))
 
     @property
+    def label_dtype(self) -> np.dtype[np.unsignedinteger]:
+        return label_dtype(len(self.model.centers))
+
+    @property
     def halo(self) -> tuple[int, ...] | None:
         """How far beyond a window, along each axis, the pixels that decide its labels reach."""
         return self.smoother.halo if self.smoother else None
@@ -175,7 +179,7 @@ class Labeller:
         if image is None or self.findings.is_plain:
             measures = Measures.of(samples, labels, self.palette, self.extent, workspace.backend)
         else:
-            measures = self._measure_pixels(image, assigned.labels, workspace.backend)
+            measures = self.measure_pixels(image, assigned.labels, workspace.backend)
         # A pass would add the least distance that keeps its reciprocals finite.
         is_exact = measures.rmse == 0 and (model.centers == self.palette).all()
         if self.objective is not None or (is_exact and model.rule.has_distances):
@@ -190,8 +194,8 @@ class Labeller:
         sums = memberships.partition_sums() if model.rule.is_fuzzy and not lazy else np.zeros(2)
         return Totals(measures, objective, sums)
 
-    def _measure_pixels(self, image: Image, labels: Array, backend: Backend) -> Measures:
-        """Return the measures of the values that a window has, with its error weighed by alpha."""
+    def measure_pixels(self, image: Image, labels: Array, backend: Backend) -> Measures:
+        """Return the measures of a window under any flat labels, its error weighed by alpha."""
 
         def measure(part: Image, part_labels: Array, weights: Floats | None = None) -> Measures:
             rows = Chunk(

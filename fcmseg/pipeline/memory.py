@@ -26,6 +26,8 @@ IMAGE_COPIES = 4
 TRUTH_BYTES = 16
 # With translucent pixels, every pixel has a weight, and those pixels are sorted to be counted.
 WEIGHT_BYTES = 24
+# Two more label images, between which the rounds of a sieve go; and the objects' numbers.
+SIEVE_BYTES, OBJECT_BYTES = 4, 4
 # In a smaller budget, the windows of a plane, or of a volume, would be nearly all halo.
 MIN_HALO_BUDGETS = 8_000_000, 24_000_000
 # A thread that counts 24-bit colours has a table of them, and a heap that keeps what it frees.
@@ -49,6 +51,11 @@ class Layout(NamedTuple):
         """Return how many windows can be worked on at once. Half of the budget is for results."""
         return max(1, min(cores, (memory - self.held_bytes) // 2 // self.task_bytes))
 
+    def spare(self, memory: int) -> int:
+        """Return the memory that is free for work on the whole label image."""
+        used = self.held_bytes if self.tiling.is_tiled else self.task_bytes
+        return max(memory - used, ALLOWANCE)
+
     def max_waiting(self, memory: int) -> int:
         """Return how many windows' results may wait to be used."""
         return max(1, (memory - self.held_bytes) // 2 // max(self.tiling.work_bytes, 1))
@@ -68,6 +75,7 @@ def plan_layout(
     fits: bool = True,
     pixel_bytes: int = 0,
     output_bytes: Callable[[Tiling], dict[str, int]] = lambda _: {},
+    has_objects: bool = False,
 ) -> Layout:
     """Return one window if the work on the whole input fits in `memory`, and otherwise many.
 
@@ -88,6 +96,8 @@ def plan_layout(
         pixels * (_whole_bytes(header, options) + truth + weights),
         pixel_bytes + weights,
     )
+    maps = SIEVE_BYTES * (options.min_size > 1) + OBJECT_BYTES * has_objects
+    growing, pixel_bytes = growing + pixels * maps, pixel_bytes + 2 * maps
     if options.is_spatial:
         from fcmseg.algorithms import spatial
 
@@ -98,7 +108,7 @@ def plan_layout(
         probe = spatial.probe_bytes(pixels, header.channels)
 
     whole = Tiling.whole(header.shape)
-    writing = header.pixels.nbytes + pixels + sum(output_bytes(whole).values())
+    writing = header.pixels.nbytes + pixels * (1 + maps) + sum(output_bytes(whole).values())
     need = max(growing + fixed + probe, writing, opened.decode_bytes)
     # What must be decoded whole anyway is not cut into windows to save a little.
     if need <= limit and (growing <= memory or (is_held and held <= memory)):

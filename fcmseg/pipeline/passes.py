@@ -1,6 +1,7 @@
 """Runs a function on every window of some images, and gives the results in the windows' order."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -109,6 +110,7 @@ class Machine:
     # How many windows' results, and how many distinct values, there is memory for.
     max_waiting: int | None = None
     max_distinct: float = math.inf
+    spare_memory: int = sys.maxsize  # for work on the whole label image, between two passes
     passes: int = 0
     usage: Usage = field(default_factory=set)
 
@@ -126,15 +128,26 @@ class Machine:
         halo: tuple[int, ...] | None = None,
     ) -> Iterator[Part]:
         """Yield `work(image, window)` for each window. The image also covers any `halo`."""
+        return self.run_each(purpose, rasters, lambda _: work, halo)
 
+    def run_each(
+        self,
+        purpose: str,
+        rasters: Sequence[Raster],
+        work_on: Callable[[Window], Callable[[Image, Window], Part]],
+        halo: tuple[int, ...] | None = None,
+    ) -> Iterator[Part]:
+        """Do as `run` does, with the work that `work_on` makes for each window in this process."""
         if len(rasters) == 1 and rasters[0].is_held:
-            yield work(rasters[0].header, rasters[0].windows[0])
+            (window,) = rasters[0].windows
+            yield work_on(window)(rasters[0].header, window)
             return
 
         def task(raster: Raster, window: Window) -> Task:
             read, arguments = raster.reader(padded(window, halo, raster.header.shape))
             # Reading and working are one task, so that no pixels travel between workers.
-            return Task(partial(as_task, partial(_read_and_work, read, work, window)), arguments)
+            work = partial(_read_and_work, read, work_on(window), window)
+            return Task(partial(as_task, work), arguments)
 
         self.passes += 1
         title, total = f"Pass {self.passes}, {purpose}", sum(len(each.windows) for each in rasters)

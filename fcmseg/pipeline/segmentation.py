@@ -1,9 +1,10 @@
-"""The steps from a raster to its result: screen it, fit a model, label and measure."""
+"""The steps from a raster to its result: screen it, fit a model, label, refine and measure."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from time import perf_counter
 from typing import TYPE_CHECKING, TypeVar
 
@@ -20,6 +21,7 @@ from fcmseg.model import Model, PixelType
 from fcmseg.options import Options
 from fcmseg.pipeline.labelling import Assignment, Labeller, Totals
 from fcmseg.pipeline.passes import Machine, Raster
+from fcmseg.pipeline.refining import LabelImage
 from fcmseg.pipeline.screening import Screened, screen
 from fcmseg.pipeline.screening.blank import is_featureless
 from fcmseg.pipeline.screening.strays import safe_for
@@ -58,20 +60,45 @@ class Segmentation:
         self._options, self._given, self._machine = options, given, machine
         self._totals: Totals | None = None
         self._held: Assignment | None = None
+        # Once the labels have been gathered: they, and their measures if they are not the model's.
+        self.final: LabelImage | None = None
+        self._measures: Measures | None = None
+        self._is_refined = False
         started = perf_counter()
         self._ran = machine.at_home(partial(self._prepare, raster))
         self.raster, self.labeller, fitted = self._ran.value
         self._seconds = {"fit": fitted - started, "label": perf_counter() - fitted}
+        if options.min_size > 1:
+            self.refine(lambda image: image.sieved(options.min_size))
 
     @property
     def is_measured(self) -> bool:
         """Whether the totals are known without `label`, as for pixels that have few values."""
-        return self._totals is not None
+        return (self._measures if self._is_refined else self._totals) is not None
+
+    def refine(self, change: Callable[[LabelImage], LabelImage]) -> None:
+        """Change the labels of the whole image. `label` then gives and measures the new ones."""
+        self._work_on_labels(change)
+        self._measures, self._is_refined = None, True
+
+    def find_objects(self, classes: Collection[int] | None, split: bool) -> None:
+        """Number the objects of some classes, or of all. `label` then gives those numbers too."""
+        chosen, min_size = self.labeller.model.chosen(classes), self._options.min_size
+        self._work_on_labels(lambda image: image.with_objects(chosen, split, min_size))
 
     def label(self, use: Callable[[Labelled], Part]) -> Iterator[Part]:
         """Yield `use` of each labelled window, in order. It is called where the window is read."""
         raster, labeller, started = self.raster, self.labeller, perf_counter()
-        if held := self._held:
+        held = self._held
+        if self.final:
+            memberships_at = held.memberships.at if held else None
+            for part, own in self.final.run(use, not self.is_measured, memberships_at):
+                if own is not None:
+                    self._measures = own if self._measures is None else self._measures + own
+                yield part
+            self._seconds["label"] += (perf_counter() - started) * (not held)
+            return
+        if held:
             labels = held.labels.reshape(raster.header.shape)
             yield use(
                 Labelled(
@@ -91,6 +118,7 @@ class Segmentation:
         totals, held, machine = self._totals, self._held, self._machine
         model, objective = self.labeller.model, self.labeller.objective
         assert totals is not None
+        measures = self._measures or totals.measures
         of_devices = {*self._ran.warnings}.union(*(each for _, each in machine.usage))
         warnings = [*sorted(of_devices), *self.raster.header.notices]
         if model.fit:
@@ -99,6 +127,11 @@ class Segmentation:
             empty = np.flatnonzero(totals.measures.counts == 0) + 1
             warnings += [
                 f"Smoothing has left class {each} empty. Lower --smoothing." for each in empty
+            ]
+        if self._options.min_size > 1:
+            lost = np.flatnonzero((measures.counts == 0) & (totals.measures.counts > 0))
+            warnings += [
+                f"--min-size has left class {model.class_numbers[each]} empty." for each in lost
             ]
         if self._given is None:
             warnings += _far_class_warnings(totals.measures)
@@ -111,7 +144,7 @@ class Segmentation:
             options=self._options,
             model=model,
             palette=self.labeller.palette,
-            measures=totals.measures,
+            measures=measures,
             findings=self.labeller.findings,
             objective=totals.objective if objective is None else objective,
             partition_sums=held.memberships.partition_sums if held else totals.partition_sums.copy,
@@ -120,6 +153,15 @@ class Segmentation:
             seconds=dict(self._seconds),
             warnings=warnings,
         )
+
+    def _work_on_labels(self, work: Callable[[LabelImage], LabelImage]) -> None:
+        """Replace the label image, which is first gathered if need be, by `work` of it."""
+        image = self.final or LabelImage.gathered(
+            self.raster, self.labeller, self._machine, self.label(attrgetter("labels"))
+        )
+        started = perf_counter()
+        self.final = work(image)
+        self._seconds["label"] += perf_counter() - started
 
     def _prepare(self, raster: Raster, home: Backend) -> tuple[Raster, Labeller, float]:
         """Return the screened raster, its labeller and when the fit ended. Measure it if possible.

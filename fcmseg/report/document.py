@@ -10,7 +10,7 @@ import numpy as np
 
 from fcmseg import __version__
 from fcmseg.errors import InputError
-from fcmseg.image import Image, full_scale
+from fcmseg.image import Image, full_scale, pixel_size
 from fcmseg.io.metadata import bands_of, metadata_of
 from fcmseg.model import Model
 from fcmseg.options import DEFAULTS, Options
@@ -24,7 +24,7 @@ Report = dict[str, Any]
 def build_report(result: Result, name: str, outputs: dict[str, Path], settings: Report) -> Report:
     """Describe `result`, which came from the input `name` under `settings`."""
     source, fit = result.header, result.model.fit
-    pixel_size, unit = physical_size(source)
+    size, unit = physical_size(source)
     bands = bands_of(source)
     # What a report says of bands goes by their numbers in the file.
     empty = sorted(bands[index].number - 1 for index in result.findings.empty_bands)
@@ -44,7 +44,7 @@ def build_report(result: Result, name: str, outputs: dict[str, Path], settings: 
         "options": settings,
         "centers": result.centers,
         "counts": result.counts,
-        "classes": _measure_classes(result, pixel_size),
+        "classes": _measure_classes(result, size),
         "size_unit": unit,
         "model": result.model.to_dict(),
         "screening": _describe_screening(numbered),
@@ -93,15 +93,16 @@ def _strength(result: Result) -> float | None:
 
 def physical_size(image: Image) -> tuple[float | None, str | None]:
     """Return the area or volume of one pixel and its unit, if the file gives true lengths."""
-    if image.unit is None or image.spacing is None:
-        return None, None
-    steps = []
-    for axis, length, step in zip(image.axes, image.shape, image.spacing, strict=True):
-        if axis in "XYZ":
-            steps.append(abs(step))
-        elif length > 1:
-            return None, None  # a sum over time is no object's size
-    return math.prod(steps), f"{image.unit}^{len(steps)}"
+    lengths = zip(image.axes, image.shape, strict=True)
+    if any(length > 1 and axis not in "XYZ" for axis, length in lengths):
+        return None, None  # a sum over time is no object's size
+    return pixel_size(image), size_unit(image)
+
+
+def size_unit(image: Image) -> str | None:
+    """Return the unit of a pixel's area or volume, if the file gives true lengths."""
+    rank = sum(axis in "XYZ" for axis in image.axes)
+    return None if pixel_size(image) is None else f"{image.unit}^{rank}"
 
 
 def plain(value: Any) -> Any:
@@ -197,7 +198,7 @@ def _describe_screening(result: Result) -> Report:
     }
 
 
-def _measure_classes(result: Result, pixel_size: float | None) -> list[Report]:
+def _measure_classes(result: Result, size: float | None) -> list[Report]:
     counts = result.counts.tolist()
     total = sum(counts)
     return [
@@ -207,7 +208,7 @@ def _measure_classes(result: Result, pixel_size: float | None) -> list[Report]:
             "share": count / total,
             "mean": mean,
             "spread": spread,
-            "size": None if pixel_size is None else count * pixel_size,
+            "size": None if size is None else count * size,
         }
         for label, count, mean, spread in zip(
             result.numbers, counts, result.means, result.spreads, strict=True

@@ -22,7 +22,7 @@ def to_csv(reports: Sequence[Report]) -> bytes:
         any("truth" in each for each in reports),
         any(map(has_own_bands, reports)),
     )
-    columns = _columns(channels, has_truth=has_truth, has_bands=has_bands)
+    columns = _columns(channels, has_truth, has_bands, any("objects" in each for each in reports))
 
     text = io.StringIO()
     # Quotes keep a name whole where a spreadsheet splits at semicolons too.
@@ -46,7 +46,7 @@ def read_entries(table: str) -> list[tuple[str, object]] | None:
     except (ValueError, csv.Error):
         return None
     texts = {key for row in records for key, cell in row.items() if cell and isinstance(cell, str)}
-    expected = _columns(channels, has_truth="dice" in columns, has_bands="band_1" in columns)
+    expected = _columns(channels, *(name in columns for name in ("dice", "band_1", "objects")))
     if columns != expected or not all(map(_TEXT_COLUMNS.fullmatch, texts)):
         return None
     # A trained input need have no class 1.
@@ -65,8 +65,8 @@ def mark(report: Report) -> object:
     return report["counts"][0], report["centers"][0][0], report["psnr"]
 
 
-def _columns(channels: int, *, has_truth: bool, has_bands: bool) -> list[str]:
-    columns = ["file", "class", "pixels", "share", "size", "size_unit"]
+def _columns(channels: int, has_truth: bool, has_bands: bool, has_objects: bool) -> list[str]:
+    columns = ["file", "class", "pixels", "share", "size", "size_unit", *["objects"] * has_objects]
     columns += [*_numbered(_PER_CHANNEL, channels), "psnr", *["accuracy", "dice"] * has_truth]
     return columns + _numbered(("band", "band_name"), channels) * has_bands
 
@@ -104,6 +104,8 @@ def _rows(report: Report, has_bands: bool) -> Iterator[dict[str, Any]]:
             "size_unit": report["size_unit"],
             "psnr": report["psnr"],
         }
+        if "objects" in measured:
+            row["objects"] = measured["objects"]
         vectors = measured | {"center": report["centers"][index]}
         for name in _PER_CHANNEL:
             row |= {f"{name}_{number}": value for number, value in enumerate(vectors[name], 1)}

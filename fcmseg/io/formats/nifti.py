@@ -198,7 +198,7 @@ class NiftiWriter(Writer):
             header["pixdim"][4:] = 1
         header.set_data_dtype("RGB" if self._is_rgb else layer.dtype)
         header.set_slope_inter(1, 0)
-        header.set_intent("label" if layer.kind == "labels" else "none")
+        header.set_intent("label" if layer.is_numbered else "none")
         header["cal_min"] = header["cal_max"] = 0
         header.extensions.clear()
         header.set_data_offset(header.single_vox_offset)

@@ -40,6 +40,7 @@ _UUID_NAMES = {
     "labels": "Labels",
     "memberships": "Memberships",
     "corrected": "Corrected",
+    "objects": "Objects",
 }
 _deflate: Any = partial(imagecodecs.deflate_encode, level=1)
 
