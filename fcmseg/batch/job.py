@@ -254,7 +254,8 @@ class Job:
         writing, stored = self.request.writing, current["options"]
         if writing.objects or not current["outputs"].keys() & OBJECT_OUTPUTS:
             return self
-        objects = "all" if stored["objects"] == "all" else tuple(stored["objects"])
+        classes = stored["objects"]
+        objects = tuple(classes) if isinstance(classes, list) else classes
         extras = tuple(kind for kind in EXTRAS if kind in (*writing.extras, *OBJECT_OUTPUTS))
         writing = replace(writing, extras=extras, objects=objects, split=stored["split"])
         return replace(self, request=replace(self.request, writing=writing))

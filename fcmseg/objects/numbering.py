@@ -32,15 +32,16 @@ def number_objects(
     labels: PixelMap,
     chosen: Sequence[bool],
     space: Space,
-    split: bool = False,
+    contrasts: PixelMap | None = None,
     min_size: int = 0,
     channels: int = 1,
 ) -> Numbered:
     """Return the objects of the classes that are `chosen`, which has an entry for each from 1.
 
-    `split` parts those that touch, into no piece under `min_size` pixels. InputError is raised if
-    a table of so many `channels` would not fit the memory.
+    With the pixels' `contrasts`, those that touch are split, into no piece under `min_size` pixels.
+    InputError is raised if a table of so many `channels` would not fit the memory.
     """
+    split = contrasts is not None
     watershed = import_name("fcmseg.objects.watershed") if split else None
     kept = (np.arange(len(chosen) + 1) * [False, *chosen]).astype(labels.dtype)
     blocks = space.blocks(PIXEL_BYTES[split], MAX_BLOCK_PIXELS[split])
@@ -51,7 +52,7 @@ def number_objects(
         block, relief = blocks[index], None
         classes = space.read(labels, block.overlapped)
         if watershed:
-            found, count, relief = watershed.basins(labels, kept, block)
+            found, count, relief = watershed.basins(labels, contrasts, kept, block)
         else:
             found, count = connected_parts(classes if all(chosen) else kept.take(classes))
         numbers.write(block.window, found[block.own])

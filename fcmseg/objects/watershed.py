@@ -1,5 +1,6 @@
-"""The watershed of `--split`, which parts objects at the necks of their smoothed distance map.
+"""The watershed of `--split`, which parts objects at their necks and at dim seams.
 
+A pixel's height is its distance from the outline, plus a little for its contrast, smoothed.
 Each pixel climbs to its highest neighbour, which gives a basin for each peak. A basin whose peak
 hardly rises above its highest saddle then joins the basin across that saddle. This is a flooding
 from the h-maxima, in steps that are local, so that it takes linear time and crosses seams.
@@ -7,16 +8,19 @@ from the h-maxima, in steps that are local, so that it takes linear time and cro
 
 import math
 from collections.abc import Sequence
+from itertools import combinations
+from operator import attrgetter
 from typing import NamedTuple
 
-import edt
+import edt  # type: ignore[import-not-found]
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from fcmseg.arrays import Array
+from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError, describe_size
 from fcmseg.image import Window
 from fcmseg.objects.blocks import Block, PixelMap, Space
+from fcmseg.objects.contrast import FULL_CONTRAST
 from fcmseg.objects.parts import (
     Parts,
     best_edges,
@@ -30,6 +34,8 @@ from fcmseg.objects.parts import (
 # and a peak counts if it stands this high above its saddle.
 SIGMA, MIN_PROMINENCE = 1.0, 0.5
 BLUR_SIGMAS = 3
+# What full contrast adds to the distance. It finds the dim seam between two objects with no neck.
+CONTRAST_HEIGHT = 1.5
 # With voxel sides in whole sixteenths, squared distances are exact, and so alike in every block.
 STEP_FRACTIONS = 16
 # How far around a block the nearest outline is sought at first, and what that takes a pixel.
@@ -46,7 +52,9 @@ class Relief(NamedTuple):
     saddles: Array
 
 
-def basins(labels: PixelMap, chosen: Array, block: Block) -> tuple[Array, int, Relief]:
+def basins(
+    labels: PixelMap, contrasts: PixelMap, chosen: Array, block: Block
+) -> tuple[Array, int, Relief]:
     """Return the basin, from 1, of each pixel of a block's overlap, their count and their relief.
 
     `chosen` gives each label itself, or 0 if its class has no objects.
@@ -58,18 +66,13 @@ def basins(labels: PixelMap, chosen: Array, block: Block) -> tuple[Array, int, R
     inner = tuple(slice(at.start + 1, at.stop + 1) for at in space.within(block.overlapped, around))
     is_inner = np.zeros(classes.shape, bool)
     is_inner[inner] = True
-    pixels, flat = np.flatnonzero(classes != 0), classes.reshape(-1)
+    pixels = np.flatnonzero(classes != 0)
     heights = np.zeros(classes.shape, np.float32)
     if len(pixels):
-        heights[(slice(1, -1),) * heights.ndim] = _heights(labels, chosen, around, space)
+        heights[(slice(1, -1),) * heights.ndim] = _heights(labels, contrasts, chosen, around, space)
 
-    # Of equal heights the first in the image wins, so a plateau drains too.
-    own, moves = flat[pixels], np.zeros(len(pixels), np.int32)
-    highest = np.full(len(pixels), -1, np.float32)
-    for offset in sorted([0, *neighbour_offsets(classes.shape)]):
-        beside = heights.take(places := pixels + offset)
-        is_higher = (beside > highest) & (flat.take(places) == own)
-        highest, moves = np.where(is_higher, beside, highest), np.where(is_higher, offset, moves)
+    neighbours = _neighbours(classes, pixels, _steps(space))
+    moves = _steepest_ascents(heights, pixels, neighbours)
     numbers = np.zeros(classes.shape, np.uint32)
     numbers.reshape(-1)[pixels] = np.arange(len(pixels))
     roots = roots_of(numbers.take(pixels + moves * is_inner.take(pixels)))
@@ -78,8 +81,8 @@ def basins(labels: PixelMap, chosen: Array, block: Block) -> tuple[Array, int, R
     is_basin[roots[is_inner.take(pixels)]] = True
     numbers.reshape(-1)[pixels] = np.cumsum(is_basin, dtype=np.uint32).take(roots)
     peaks = np.concatenate([[0], heights.take(pixels[is_basin])], dtype=np.float32)
-    found = numbers[inner]
-    return found, len(peaks) - 1, Relief(peaks, *_saddles(found, classes[inner], heights[inner]))
+    relief = Relief(peaks, *_saddles(numbers * is_inner, heights, pixels, neighbours))
+    return numbers[inner], len(peaks) - 1, relief
 
 
 def joined(reliefs: Sequence[Relief], offsets: Sequence[int], groups: Array) -> Relief:
@@ -120,27 +123,81 @@ def _highest_of(groups: Array, heights: Array) -> Array:
     return highest
 
 
-def _saddles(numbers: Array, classes: Array, heights: Array) -> tuple[Array, Array]:
-    """Return the pairs of basins of one class that touch, and the highest pass between each."""
-    found = []
-    for axis in range(numbers.ndim):
-        low, high = ((*[slice(None)] * axis, end) for end in (slice(-1), slice(1, None)))
-        is_saddle = (numbers[low] != numbers[high]) & (classes[low] == classes[high])
-        at = np.unravel_index(np.flatnonzero(is_saddle & (classes[low] != 0)), is_saddle.shape)
-        passes = np.minimum(heights[low][at], heights[high][at])
-        found.append((numbers[low][at], numbers[high][at], passes))
+class _Neighbour(NamedTuple):
+    """This is the neighbour in one direction, for each of some pixels."""
+
+    offset: int  # flat
+    length: float
+    is_joined: Mask  # whether it is of the pixel's class, as is all that lies between them
+
+
+def _neighbours(classes: Array, pixels: Array, steps: Array) -> list[_Neighbour]:
+    """Return the neighbours across faces and edges, by rising offset, of pixels off the border.
+
+    With faces alone, the cuts between objects would follow the axes.
+    """
+    own, offsets = classes.take(pixels), neighbour_offsets(classes.shape)
+    faces = [
+        _Neighbour(offset, float(step), classes.take(pixels + offset) == own)
+        for offset, step in zip(offsets, [*steps, *steps[::-1]], strict=True)
+    ]
+    edges = [
+        _Neighbour(
+            offset,
+            math.hypot(one.length, other.length),
+            one.is_joined & other.is_joined & (classes.take(pixels + offset) == own),
+        )
+        for one, other in combinations(faces, 2)
+        if (offset := one.offset + other.offset)
+    ]
+    return sorted(faces + edges, key=attrgetter("offset"))
+
+
+def _steepest_ascents(heights: Array, pixels: Array, neighbours: list[_Neighbour]) -> Array:
+    """Return the offset by which each pixel climbs, which is 0 at a peak."""
+    own, moves = heights.take(pixels), np.zeros(len(pixels), np.int32)
+    steepest = np.full(len(pixels), -np.inf, np.float32)
+    for offset, length, is_joined in neighbours:
+        slopes = (heights.take(pixels + offset) - own) / length
+        # A plateau drains toward the start of the image.
+        rises = (slopes > steepest) & is_joined & (slopes >= 0 if offset < 0 else slopes > 0)
+        np.copyto(steepest, slopes, where=rises)
+        np.copyto(moves, offset, where=rises)
+    return moves
+
+
+def _saddles(
+    numbers: Array, heights: Array, pixels: Array, neighbours: list[_Neighbour]
+) -> tuple[Array, Array]:
+    """Return the pairs of basins that touch, and the height of the highest pass between each."""
+    own, found = numbers.take(pixels), []
+    for offset, _, is_joined in neighbours[len(neighbours) // 2 :]:
+        beside = numbers.take(pixels + offset)
+        at = np.flatnonzero((beside != own) & is_joined & (own != 0) & (beside != 0))
+        passes = np.minimum(heights.take(pixels[at]), heights.take(pixels[at] + offset))
+        found.append((own[at], beside[at], passes))
     left, right, passes = map(np.concatenate, zip(*found, strict=True))
     pairs, indices = distinct_pairs(np.minimum(left, right), np.maximum(left, right))
     return pairs, _highest_of(indices, passes)
 
 
-def _heights(labels: PixelMap, chosen: Array, window: Window, space: Space) -> Array:
-    """Return the smoothed distance from each pixel of a window to the outline of its class."""
-    steps = np.rint(np.divide(space.steps, min(space.steps)) * STEP_FRACTIONS) / STEP_FRACTIONS
+def _steps(space: Space) -> Array:
+    """Return a voxel's sides, as multiples of the shortest."""
+    steps = np.divide(space.steps, min(space.steps))
+    return np.asarray(np.rint(steps * STEP_FRACTIONS) / STEP_FRACTIONS)
+
+
+def _heights(
+    labels: PixelMap, contrasts: PixelMap, chosen: Array, window: Window, space: Space
+) -> Array:
+    """Return the smoothed sum of the distance map and the contrast, in a window."""
+    steps = _steps(space)
     radii = np.ceil(BLUR_SIGMAS * SIGMA / steps).astype(int)
     blurred = space.widened(window, radii, radii)
     distances = _distances(labels, chosen, blurred, space, steps)
-    smooth = gaussian_filter(distances, SIGMA / steps, mode="nearest", radius=radii.tolist())
+    heights = space.read(contrasts, blurred) * np.float32(CONTRAST_HEIGHT / FULL_CONTRAST)
+    heights += distances
+    smooth = gaussian_filter(heights, SIGMA / steps, mode="nearest", radius=radii.tolist())
     return np.asarray(smooth[space.within(window, blurred)])
 
 

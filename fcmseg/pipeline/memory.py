@@ -26,8 +26,9 @@ IMAGE_COPIES = 4
 TRUTH_BYTES = 16
 # With translucent pixels, every pixel has a weight, and those pixels are sorted to be counted.
 WEIGHT_BYTES = 24
-# Two more label images, between which the rounds of a sieve go; and the objects' numbers.
-SIEVE_BYTES, OBJECT_BYTES = 4, 4
+# Two more label images, between which the rounds of a sieve go; and the objects' numbers,
+# with the contrasts by which they are split.
+SIEVE_BYTES, OBJECT_BYTES = 4, 5
 # In a smaller budget, the windows of a plane, or of a volume, would be nearly all halo.
 MIN_HALO_BUDGETS = 8_000_000, 24_000_000
 # A thread that counts 24-bit colours has a table of them, and a heap that keeps what it frees.

@@ -10,12 +10,14 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.core.measures import Measures
-from fcmseg.image import Image, Window
+from fcmseg.image import Image, Window, shifted
+from fcmseg.io.tiling import Windows
+from fcmseg.model import Model
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.passes import Machine, Raster, padded, within
 from fcmseg.records import record
 from fcmseg.result import Labelled, Objects
-from fcmseg.threads import Threads, cached_property, import_name
+from fcmseg.threads import CACHE_VALUES, Threads, cached_property, import_name
 
 if TYPE_CHECKING:
     from fcmseg.objects.blocks import PixelMap, Space
@@ -54,8 +56,13 @@ class LabelImage:
 
     def with_objects(self, chosen: Sequence[bool], split: bool, min_size: int) -> "LabelImage":
         """Return the image with the objects of the `chosen` classes."""
+        contrasts = None
+        if split:
+            parts = self.run(partial(_contrasts, self.labeller.model, chosen), measure=False)
+            pairs = zip(self.raster.windows, (part for part, _ in parts), strict=True)
+            contrasts = self.space.gathered(pairs, np.uint8)
         objects = import_name("fcmseg.objects.numbering:number_objects")(
-            self.labels, chosen, self.space, split, min_size, self.raster.header.channels
+            self.labels, chosen, self.space, contrasts, min_size, self.raster.header.channels
         )
         return replace(self, objects=objects)
 
@@ -114,6 +121,20 @@ def object_sums(labelled: Labelled) -> "list[Sums]":
     """Return what a window adds to the table of objects."""
     sums_of = import_name("fcmseg.objects.table:sums_of")
     return list(sums_of(labelled.image, labelled.objects, labelled.window))
+
+
+def _contrasts(model: Model, chosen: Sequence[bool], labelled: Labelled) -> Array:
+    """Return how far each pixel of the `chosen` classes in a window stands out from the others."""
+    contrasts, is_chosen = import_name("fcmseg.objects.contrast:contrasts"), np.r_[False, chosen]
+    found = np.zeros(labelled.labels.shape, np.uint8)
+    size = CACHE_VALUES // max(labelled.image.channels, len(chosen) // 8)
+    for part in Windows.in_c_order(found.shape, size):
+        labels = labelled.labels[part]
+        if (inside := is_chosen.take(labels)).any():
+            values = labelled.correct(labelled.image.crop(part), shifted(part, labelled.window))
+            features = model.features.to_features(np.asarray(values)[inside])
+            found[part][inside] = contrasts(features, labels[inside], model.feature_centers, chosen)
+    return found
 
 
 @record
