@@ -246,18 +246,20 @@ class Job:
         names = {kind: str(path) for kind, path in outputs.items()}
         return report | {"input": self.name, "outputs": names}
 
-    def with_objects_of(self, current: Report) -> "Job":
-        """Return the job with the objects of the `current` report, unless it asks for its own.
+    def after(self, current: Report) -> "Job":
+        """Return the job that also remakes what counts objects among the `current` outputs.
 
-        The new report counts them, and so must find them again.
+        A new report needs the earlier objects to count them, and a page shows the new counts.
         """
-        writing, stored = self.request.writing, current["options"]
-        if writing.objects or not current["outputs"].keys() & OBJECT_OUTPUTS:
+        writing, stored, earlier = self.request.writing, current["options"], current["outputs"]
+        if not writing.objects and earlier.keys() & OBJECT_OUTPUTS:
+            classes = stored["objects"]
+            objects = tuple(classes) if isinstance(classes, list) else classes
+            writing = replace(writing, objects=objects, split=stored["split"])
+        if not writing.objects:
             return self
-        classes = stored["objects"]
-        objects = tuple(classes) if isinstance(classes, list) else classes
-        extras = tuple(kind for kind in EXTRAS if kind in (*writing.extras, *OBJECT_OUTPUTS))
-        writing = replace(writing, extras=extras, objects=objects, split=stored["split"])
+        kinds = {*writing.extras, *OBJECT_OUTPUTS, *(earlier.keys() & {"html"})}
+        writing = replace(writing, extras=tuple(kind for kind in EXTRAS if kind in kinds))
         return replace(self, request=replace(self.request, writing=writing))
 
     def is_finished(self, current: Report | None) -> bool:

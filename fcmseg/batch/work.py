@@ -77,7 +77,7 @@ def _write_files(job: Job, site: Site, ownership: Ownership) -> Outcome:
     current = job.current_report(ownership)
     if current and job.is_finished(current):
         return Outcome(current, skipped=True)
-    job = job.with_objects_of(current) if current else job
+    job = job.after(current) if current else job
     ownership.check()
     with staged_outputs(lambda staged: ownership.claim(report, staged)) as stage:
         report = _segment(job, site, stage, ownership)

@@ -110,7 +110,7 @@ class _Round:
     def _settle_seams(self) -> tuple[Array, bool]:
         """Return the new class of each part on a seam, and whether a small one has kept its own."""
         shared = self._shared
-        if shared.sizes[1:].min(initial=self._min_size) >= self._min_size:
+        if (shared.sizes[1:] >= self._min_size).all():
             return shared.classes, False
         offers = list(self._space.map(lambda at: self._choose(at).offers, len(self._blocks)))
         parts = np.concatenate([each.parts for each in offers])
