@@ -23,6 +23,7 @@ CHANGES = {
     "space": ("lab", {}),
     "metric": ("mahalanobis", {}),
     "clip": (5, {}),
+    "min_size": (500, {}),
     "peak": (300, {}),
     "fireflies": (3, SWARM),
     "swarm_iterations": (1, {"init": "firefly"}),

@@ -51,7 +51,9 @@ def segment_lazily(
     segmentation = Segmentation(raster, options, model, machine)
     if not segmentation.is_measured:
         deque(segmentation.label(bool), maxlen=0)
-    maps = LazyMaps(segmentation.raster, segmentation.labeller, threads, segmentation.final)
+    final = segmentation.final
+    refined = _packed(final.labels, raster.windows) if final else None
+    maps = LazyMaps(segmentation.raster, segmentation.labeller, threads, refined)
     return replace(segmentation.result(maps), find_objects=partial(maps.objects, options.min_size))
 
 
@@ -106,12 +108,12 @@ class LazyMaps:
     raster: Raster
     labeller: Labeller
     threads: int | None
-    refined: LabelImage | None  # where the labels are not the model's own
+    refined: list[Task] | None  # for each window, where the labels are not the model's own
 
     @cached_property
     def labels(self) -> Any:
         if self.refined:
-            return self._packed(self.refined.labels)
+            return self._joined(self.refined, (), self.labeller.label_dtype)
         return self._array(attrgetter("labels"), (), self.labeller.label_dtype)
 
     def objects(self, min_size: int, header: Image, chosen: list[bool], split: bool) -> Objects:
@@ -120,13 +122,13 @@ class LazyMaps:
         machine = Machine(_current_scheduler(self.threads), labeller.device, self.threads)
         windows: Iterator[Array]
         if self.refined:
-            windows = map(self.refined.labels.read, raster.windows)
+            windows = (task.run() for task in self.refined)
         else:
             work = partial(_labels, labeller)
             windows = machine.run("labelling", [raster], work, labeller.halo)
         image = LabelImage.gathered(raster, labeller, machine, windows)
         numbers, table = image.with_objects(chosen, split, min_size).measured_objects()
-        return Objects(self._packed(numbers), table)
+        return Objects(self._joined(_packed(numbers, raster.windows), (), np.uint32), table)
 
     def painted(self, table: Array) -> Any:
         chunks, rank = (*self.labels.chunks, table.shape[1]), self.labels.ndim
@@ -150,24 +152,15 @@ class LazyMaps:
             read, arguments = self.raster.reader(padded(window, labeller.halo, labeller.shape))
             return Task(partial(_label, labeller, read, window, take), arguments)
 
-        return self._joined(task, last, dtype)
+        return self._joined(map(task, self.raster.windows), last, dtype)
 
-    def _packed(self, values: "PixelMap") -> Any:
-        """Return a map as an array whose graph holds it compressed, so that any worker has it."""
-
-        def task(window: Window) -> Task:
-            packed = zlib.compress(values.read(window).tobytes(), level=1)
-            return Task(partial(_unpack, packed, shape_of(window), values.dtype))
-
-        return self._joined(task, (), values.dtype)
-
-    def _joined(self, task: Callable[[Window], Task], last: tuple[int, ...], dtype: Any) -> Any:
+    def _joined(self, tasks: Iterable[Task], last: tuple[int, ...], dtype: Any) -> Any:
         """Return the array whose chunks are the results of each window's task."""
         windows = self.raster.windows
         grid = [len({span.start for span in spans}) for spans in zip(*windows, strict=True)]
         blocks = np.empty(len(windows), object)
-        for index, window in enumerate(windows):
-            blocks[index] = da.from_delayed(task(window).delayed(), shape_of(window) + last, dtype)
+        for index, (window, task) in enumerate(zip(windows, tasks, strict=True)):
+            blocks[index] = da.from_delayed(task.delayed(), shape_of(window) + last, dtype)
         return da.block(blocks.reshape(*grid, *(1,) * len(last)).tolist())
 
 
@@ -218,6 +211,16 @@ def _assemble(names: list[str], window: Window, places: list[Window], *blocks: A
 
 def _labels(labeller: Labeller, image: Image, window: Window) -> Array:
     return labeller.label(image, window, measure=False)[0].labels
+
+
+def _packed(values: "PixelMap", windows: Iterable[Window]) -> list[Task]:
+    """Return tasks that hold a map's windows compressed, so that any worker can give them."""
+
+    def task(window: Window) -> Task:
+        packed = zlib.compress(values.read(window).tobytes(), level=1)
+        return Task(partial(_unpack, packed, shape_of(window), values.dtype))
+
+    return list(map(task, windows))
 
 
 def _unpack(packed: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:

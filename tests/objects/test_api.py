@@ -9,6 +9,7 @@ import pytest
 from skimage import measure
 
 import fcmseg
+from tests.backends.test_card_arrays import Foreign
 from tests.data import outside_data
 from tests.objects.making import balls, patches
 
@@ -103,12 +104,25 @@ def test_a_dask_array_gives_what_an_array_does(algo, size):
     pixels = noisy(patches((50, 60), 3, 2))
     held = fcmseg.segment(pixels, 3, algo, min_size=size)
     chunked = da.from_array(pixels, (30, 25, 1))
-    lazy = fcmseg.segment(chunked, model=held.model, min_size=size)
+    lazy = pickle.loads(pickle.dumps(fcmseg.segment(chunked, model=held.model, min_size=size)))
     assert (lazy.labels.compute() == held.labels).all()
     assert (lazy.counts == held.counts).all()
     assert lazy.psnr == pytest.approx(held.psnr)
     found, expected = (each.objects([2, 3], split=True) for each in (lazy, held))
-    assert (pickle.loads(pickle.dumps(found.labels)).compute() == expected.labels).all()
+    assert (found.labels.compute() == expected.labels).all()
+    np.testing.assert_equal(found.table, expected.table)
+
+
+@pytest.mark.usefixtures("cuda")
+@pytest.mark.parametrize("size", [0, 9])
+def test_an_array_on_the_card_keeps_its_objects_there(size):
+    pixels = noisy(patches((40, 50), 3, 2))
+    held = fcmseg.segment(pixels, 3, min_size=size)
+    result = fcmseg.segment(Foreign(pixels), model=held.model, min_size=size)
+    found, expected = (each.objects(2, split=True) for each in (result, held))
+    assert hasattr(found.labels, "__cuda_array_interface__")
+    assert (np.asarray(found.labels) == expected.labels).all()
+    assert (np.asarray(result.image) == held.image).all()
     np.testing.assert_equal(found.table, expected.table)
 
 

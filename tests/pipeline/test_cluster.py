@@ -17,6 +17,7 @@ from fcmseg.errors import ClusterError
 from fcmseg.pipeline.cluster import connect
 from fcmseg.pipeline.passes import Machine, Task
 from tests.cli.helpers import files, photo, python, report, reports, save, segment
+from tests.objects.making import patches
 from tests.pipeline.helpers import assert_agree, disc, scene, tiled
 
 BUDGET = "--memory", "600kB"
@@ -55,6 +56,16 @@ def tasks_done(client):
 def worked(client, before):
     """How many workers have run tasks since `before`."""
     return sum(count > before[worker] for worker, count in tasks_done(client).items())
+
+
+def test_objects_cross_the_workers_windows(on_cluster):
+    np.save("p.npy", patches((230, 250), 3, 2))
+    options = "p.npy", "-c", 3, "--min-size", 9, "--objects", 2, "--split"
+    found, expected = report(*options, *BUDGET, *on_cluster), report(*options, "--tag", "held")
+    assert "Dask workers" in found["device"]
+    for kind in "objects", "object_table":
+        ours, theirs = (Path(each["outputs"][kind]).read_bytes() for each in (found, expected))
+        assert ours == theirs
 
 
 def test_one_large_image(client, on_cluster):
