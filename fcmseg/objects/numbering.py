@@ -8,7 +8,7 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.objects.blocks import PixelMap, Space
-from fcmseg.objects.parts import Parts, Seams, connected_parts, faces_of
+from fcmseg.objects.parts import Parts, Runs, Seams, connected_parts, faces_of
 from fcmseg.threads import import_name
 
 if TYPE_CHECKING:
@@ -81,7 +81,8 @@ def number_objects(
         window, start = blocks[index].window, offsets[index]
         table = ranks[groups[start : start + len(tables[index].sizes)]]
         table[0] = 0
-        numbers.write(window, table.take(numbers.read(window)))
+        runs = Runs.of(numbers.read(window))
+        numbers.write(window, table[runs.values].repeat(runs.lengths))
 
     list(space.map(renumber, len(blocks)))
     return Numbered(numbers, parts.classes[order])

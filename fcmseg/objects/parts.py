@@ -31,6 +31,12 @@ class Runs(NamedTuple):
         starts = np.flatnonzero(is_start)
         return cls(starts, np.diff(starts, append=array.size), array.reshape(-1)[starts])
 
+    def pixels(self, runs: Array) -> Array:
+        """Return the flat indices of the pixels in the runs with these indices."""
+        lengths = self.lengths[runs]
+        shifts = self.starts[runs] - (np.cumsum(lengths) - lengths)
+        return np.asarray(shifts.repeat(lengths) + np.arange(lengths.sum()))
+
 
 class Parts(NamedTuple):
     """This is a table with a row for each part. Row 0 stands for the pixels of none."""

@@ -14,6 +14,7 @@ from fcmseg.objects.blocks import Block, PixelMap, Space
 from fcmseg.objects.parts import (
     Faces,
     Parts,
+    Runs,
     Seams,
     best_edges,
     connected_parts,
@@ -24,8 +25,10 @@ from fcmseg.objects.parts import (
 
 # Work on a block of pure noise takes this much a pixel.
 PIXEL_BYTES = 160
-# An image of a single block takes a third of the passes, which outweighs the cache and the threads.
+# An image of a single block takes half of the passes, which outweighs the cache and the threads.
 MAX_WHOLE_PIXELS, MAX_BLOCK_PIXELS = 1 << 24, 1 << 21
+# Followers beyond this share of a block, as in a dithered picture, are not kept but found again.
+MAX_FOLLOWER_SHARE = 0.02
 
 
 def sieve(labels: PixelMap, min_size: int, space: Space) -> PixelMap:
@@ -46,13 +49,18 @@ class _Offers(NamedTuple):
     leaders: Array  # or the part on a seam whose class they take, unless this is 0
 
 
-class _Choices(NamedTuple):
-    """These are what the parts of one block join."""
+class _Followers(NamedTuple):
+    """These pixels of a block take the class of a small part on a seam, which is not yet known."""
 
-    numbers: Array  # each pixel's part
-    classes: Array  # each part's class, unless it has a leader
-    leaders: Array
+    pixels: Array  # flat
+    leaders: Array  # that part, for each of them
+
+
+class _Draft(NamedTuple):
+    """A draft is what remains to be settled after a block's own parts have chosen."""
+
     offers: _Offers
+    followers: _Followers | None  # None if they were too many to keep
     is_unfinished: bool  # whether a small part off the seams has only smaller neighbours
 
 
@@ -61,7 +69,7 @@ class _Round:
 
     def __init__(self, labels: PixelMap, min_size: int, space: Space, blocks: list[Block]) -> None:
         self._labels, self._min_size, self._space, self._blocks = labels, min_size, space, blocks
-        self._has_seams = blocks[0].overlapped != blocks[0].window
+        self._sieved = space.new_map(labels.dtype)
         # Each block's numbers for its parts on seams, and their rows in the table of those.
         self._on_seams = [(np.zeros(1, np.intp),) * 2] * len(blocks)
         self._shared = Parts(*np.zeros((3, 1), np.int64))
@@ -69,19 +77,22 @@ class _Round:
     def run(self) -> tuple[PixelMap, bool]:
         """Return the new labels, and whether small parts with neighbours may be left."""
         space, count = self._space, len(self._blocks)
-        classes, is_unfinished = self._shared.classes, False
-        if self._has_seams:
+        if self._blocks[0].overlapped != self._blocks[0].window:
             self._join_seams()
-            classes, is_unfinished = self._settle_seams()
-        sieved = space.new_map(self._labels.dtype)
+        drafts = list(space.map(self._draft, count))
+        classes, is_unfinished = self._settle_seams([each.offers for each in drafts])
 
-        def relabel(index: int) -> bool:
-            block, chosen = self._blocks[index], self._choose(index)
-            table = np.where(chosen.leaders != 0, classes[chosen.leaders], chosen.classes)
-            sieved.write(block.window, table.astype(sieved.dtype).take(chosen.numbers[block.own]))
-            return chosen.is_unfinished
+        def finish(index: int) -> None:
+            followers = drafts[index].followers or self._draft(index, keeps_all=True).followers
+            assert followers is not None
+            if len(followers.pixels):
+                window = self._blocks[index].window
+                labels = self._sieved.read(window).flatten()
+                labels[followers.pixels] = classes[followers.leaders]
+                self._sieved.write(window, labels)
 
-        return sieved, any([is_unfinished, *space.map(relabel, count)])
+        list(space.map(finish, count))
+        return self._sieved, is_unfinished or any(each.is_unfinished for each in drafts)
 
     def _parts(self, block: Block) -> tuple[Array, Parts]:
         labels = self._space.read(self._labels, block.overlapped)
@@ -107,12 +118,9 @@ class _Round:
         self._shared = Parts.listed(tables).merged(groups)
         self._on_seams = [(own, groups[start : start + len(own)]) for own, start in numbered]
 
-    def _settle_seams(self) -> tuple[Array, bool]:
+    def _settle_seams(self, offers: list[_Offers]) -> tuple[Array, bool]:
         """Return the new class of each part on a seam, and whether a small one has kept its own."""
         shared = self._shared
-        if (shared.sizes[1:] >= self._min_size).all():
-            return shared.classes, False
-        offers = list(self._space.map(lambda at: self._choose(at).offers, len(self._blocks)))
         parts = np.concatenate([each.parts for each in offers])
         leaders = np.concatenate([each.leaders for each in offers])
         columns = zip(*(each.neighbours for each in offers), strict=True)
@@ -125,9 +133,10 @@ class _Round:
         parents[joining] = np.where(leaders[best] != 0, leaders[best], joining)
         return classes[roots_of(parents)], not rises.all()
 
-    def _choose(self, index: int) -> _Choices:
-        """Return what each small part of a block joins, as far as the block can tell."""
-        numbers, parts = self._parts(self._blocks[index])
+    def _draft(self, index: int, keeps_all: bool = False) -> _Draft:
+        """Write a block's new labels, as far as the block can tell what its small parts join."""
+        block = self._blocks[index]
+        numbers, parts = self._parts(block)
         own, rows = self._on_seams[index]
         shared, parents = np.zeros(len(parts.sizes), np.intp), np.arange(len(parts.sizes))
         shared[own] = rows
@@ -144,7 +153,14 @@ class _Round:
             parts.take(offered)._replace(classes=classes[offered]),
             leaders[offered],
         )
-        return _Choices(numbers, classes, leaders, offers, bool((is_inner & ~rises).any()))
+        runs = Runs.of(numbers[block.own])
+        self._sieved.write(block.window, classes[runs.values].repeat(runs.lengths))
+        follows = (leaders != 0) & (parts.sizes[roots] < self._min_size)
+        led = np.flatnonzero(follows[runs.values])
+        pixels, followers = runs.pixels(led), None
+        if keeps_all or len(pixels) <= MAX_FOLLOWER_SHARE * numbers.size:
+            followers = _Followers(pixels, leaders[runs.values[led]].repeat(runs.lengths[led]))
+        return _Draft(offers, followers, bool((is_inner & ~rises).any()))
 
 
 def _largest_neighbours(numbers: Array, parts: Parts, min_size: int) -> tuple[Array, Array]:
