@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fcmseg.arrays import Array, Floats
+from fcmseg.objects.blocks import Block, PixelMap
 
 # A contrast is stored in a byte, in which this is that of a class's own center.
 FULL_CONTRAST = 100
@@ -25,3 +26,18 @@ def contrasts(features: Floats, labels: Array, centers: Floats, chosen: Sequence
             shares = 1 + (axes @ (features[rows] - centers[index]).T).min(axis=0)
             found[rows] = np.rint(shares * FULL_CONTRAST).clip(0, 255)
     return found
+
+
+def roughness(contrasts: PixelMap, blocks: Sequence[Block]) -> float:
+    """Return the mean step in contrast between neighbours in a row, as a share of full contrast."""
+    space = blocks[0].space
+
+    def sums(index: int) -> tuple[int, int]:
+        rows = space.read(contrasts, blocks[index].overlapped)[blocks[index].own[:-1]]
+        left, right = rows[..., :-1], rows[..., 1:]
+        low = np.minimum(left, right)
+        steps = (np.maximum(left, right) - low)[low != 0]
+        return int(steps.sum()), len(steps)
+
+    total, count = map(sum, zip(*space.map(sums, len(blocks)), strict=True))
+    return float(total / max(count, 1) / FULL_CONTRAST)

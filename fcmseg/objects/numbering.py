@@ -46,13 +46,14 @@ def number_objects(
     kept = (np.arange(len(chosen) + 1) * [False, *chosen]).astype(labels.dtype)
     blocks = space.blocks(PIXEL_BYTES[split], MAX_BLOCK_PIXELS[split])
     limit = min(space.memory // (OBJECT_BYTES + MEAN_BYTES * channels), MAX_OBJECTS)
+    terrain = watershed and watershed.Terrain.of(labels, kept, contrasts, blocks)
     numbers = space.new_map(np.uint32)
 
     def survey(index: int) -> tuple[Parts, dict[tuple[int, ...], Array], "Relief | None"]:
         block, relief = blocks[index], None
         classes = space.read(labels, block.overlapped)
         if watershed:
-            found, count, relief = watershed.basins(labels, contrasts, kept, block)
+            found, count, relief = watershed.basins(terrain, block)
         else:
             found, count = connected_parts(classes if all(chosen) else kept.take(classes))
         numbers.write(block.window, found[block.own])

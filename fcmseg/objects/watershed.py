@@ -7,10 +7,12 @@ from the h-maxima, in steps that are local, so that it takes linear time and cro
 """
 
 import math
+import threading
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import combinations
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import edt  # type: ignore[import-not-found]
 import numpy as np
@@ -20,7 +22,7 @@ from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError, describe_size
 from fcmseg.image import Window
 from fcmseg.objects.blocks import Block, PixelMap, Space
-from fcmseg.objects.contrast import FULL_CONTRAST
+from fcmseg.objects.contrast import FULL_CONTRAST, roughness
 from fcmseg.objects.parts import (
     Parts,
     best_edges,
@@ -36,6 +38,8 @@ SIGMA, MIN_PROMINENCE = 1.0, 0.5
 BLUR_SIGMAS = 3
 # What full contrast adds to the distance. It finds the dim seam between two objects with no neck.
 CONTRAST_HEIGHT = 1.5
+# In a noisy image it adds less: at most this from one pixel to the next, lest noise make peaks.
+MAX_ROUGHNESS = 0.2
 # With voxel sides in whole sixteenths, squared distances are exact, and so alike in every block.
 STEP_FRACTIONS = 16
 # How far around a block the nearest outline is sought at first, and what that takes a pixel.
@@ -52,24 +56,40 @@ class Relief(NamedTuple):
     saddles: Array
 
 
-def basins(
-    labels: PixelMap, contrasts: PixelMap, chosen: Array, block: Block
-) -> tuple[Array, int, Relief]:
-    """Return the basin, from 1, of each pixel of a block's overlap, their count and their relief.
+class Terrain(NamedTuple):
+    """A terrain is all that gives the pixels of an image their heights."""
 
-    `chosen` gives each label itself, or 0 if its class has no objects.
-    """
+    labels: PixelMap
+    chosen: Array  # each label itself, or 0 if its class has no objects
+    contrasts: PixelMap
+    contrast_height: float
+    large_work: "threading.Lock"  # is held by a thread that needs over its share of the memory
+
+    @classmethod
+    def of(cls, labels: PixelMap, chosen: Array, contrasts: PixelMap, blocks: list[Block]) -> Self:
+        """Return the terrain of an image, which takes a pass over its blocks."""
+        noise = roughness(contrasts, blocks) * CONTRAST_HEIGHT
+        height = CONTRAST_HEIGHT / max(noise / MAX_ROUGHNESS, 1)
+        return cls(labels, chosen, contrasts, height, threading.Lock())
+
+    def classes(self, window: Window, space: Space) -> Array:
+        """Return a window's labels, with 0 for the classes that have no objects."""
+        return np.asarray(self.chosen.take(space.read(self.labels, window)))
+
+
+def basins(terrain: Terrain, block: Block) -> tuple[Array, int, Relief]:
+    """Return the basin, from 1, of each pixel of a block's overlap, their count and relief."""
     space = block.space
     # A pixel in this margin only stands for the basin that pixels of the block climb into.
     around = space.widened(block.overlapped, 1, 1)
-    classes = np.pad(chosen.take(space.read(labels, around)), 1)
+    classes = np.pad(terrain.classes(around, space), 1)
     inner = tuple(slice(at.start + 1, at.stop + 1) for at in space.within(block.overlapped, around))
     is_inner = np.zeros(classes.shape, bool)
     is_inner[inner] = True
     pixels = np.flatnonzero(classes != 0)
     heights = np.zeros(classes.shape, np.float32)
     if len(pixels):
-        heights[(slice(1, -1),) * heights.ndim] = _heights(labels, contrasts, chosen, around, space)
+        heights[(slice(1, -1),) * heights.ndim] = _heights(terrain, around, space)
 
     neighbours = _neighbours(classes, pixels, _steps(space))
     moves = _steepest_ascents(heights, pixels, neighbours)
@@ -187,23 +207,19 @@ def _steps(space: Space) -> Array:
     return np.asarray(np.rint(steps * STEP_FRACTIONS) / STEP_FRACTIONS)
 
 
-def _heights(
-    labels: PixelMap, contrasts: PixelMap, chosen: Array, window: Window, space: Space
-) -> Array:
+def _heights(terrain: Terrain, window: Window, space: Space) -> Array:
     """Return the smoothed sum of the distance map and the contrast, in a window."""
     steps = _steps(space)
     radii = np.ceil(BLUR_SIGMAS * SIGMA / steps).astype(int)
     blurred = space.widened(window, radii, radii)
-    distances = _distances(labels, chosen, blurred, space, steps)
-    heights = space.read(contrasts, blurred) * np.float32(CONTRAST_HEIGHT / FULL_CONTRAST)
-    heights += distances
+    distances = _distances(terrain, blurred, space, steps)
+    scale = np.float32(terrain.contrast_height / FULL_CONTRAST)
+    heights = distances + scale * space.read(terrain.contrasts, blurred)
     smooth = gaussian_filter(heights, SIGMA / steps, mode="nearest", radius=radii.tolist())
     return np.asarray(smooth[space.within(window, blurred)])
 
 
-def _distances(
-    labels: PixelMap, chosen: Array, window: Window, space: Space, steps: Array
-) -> Array:
+def _distances(terrain: Terrain, window: Window, space: Space, steps: Array) -> Array:
     """Return the distance map in a window, from as much of the frame around it as that takes."""
     reach, frame = float(FIRST_REACH), np.take(space.shape, space.axes)
     while True:
@@ -215,10 +231,16 @@ def _distances(
                 f"An object is so thick that --split needs {describe_size(need)} for it. Raise "
                 "--memory, or name only the classes of the things in --objects."
             )
-        classes = chosen.take(space.read(labels, around))
-        anisotropy = tuple(steps.tolist()) if len(steps) > 1 else float(steps[0])
-        squares = edt.edtsq(classes, anisotropy=anisotropy)[space.within(window, around)]
-        distances: Array = np.sqrt(np.fmin(squares, np.float32(NO_OUTLINE**2)))
+        with terrain.large_work if need * space.threads > space.memory else nullcontext():
+            distances = _distance_map(terrain.classes(around, space), steps)
+            distances = distances[space.within(window, around)].copy()
         if (farthest := float(distances.max())) <= reach or (frame == shape).all():
             return distances
         reach = min(farthest, 2 * reach)
+
+
+def _distance_map(classes: Array, steps: Array) -> Array:
+    """Return each pixel's distance from the nearest of another class, and 0 for class 0."""
+    anisotropy = tuple(steps.tolist()) if len(steps) > 1 else float(steps[0])
+    squares: Array = edt.edtsq(classes, anisotropy=anisotropy)
+    return np.sqrt(np.fmin(squares, NO_OUTLINE**2, out=squares), out=squares)

@@ -91,6 +91,13 @@ def test_a_dim_seam_parts_objects_that_have_no_neck():
     assert [len(result.objects(2, split)) for split in (False, True)] == [1, 2]
 
 
+def test_heavy_noise_does_not_split_long_objects():
+    y, x = np.indices((180, 240)) % 60 - 30
+    inside = ((x + y) / 35) ** 2 + ((x - y) / 13) ** 2 < 1
+    pixels = np.random.default_rng(0).normal(100 * inside, 70)
+    assert len(fcmseg.segment(pixels, 2, "sfcm", min_size=10).objects(2, split=True)) == 12
+
+
 def test_classes_keep_the_numbers_that_training_gave():
     labels = patches((30, 30), 2, 3)
     result = fcmseg.segment(noisy(labels), train=labels * 7, min_size=4)
