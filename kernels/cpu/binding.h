@@ -33,4 +33,5 @@ const std::vector<InstructionSet>& instruction_sets();
 const InstructionSet& instruction_set(const std::string& name);
 
 void bind_counting(nb::module_& module);
+void bind_regions(nb::module_& module);
 void bind_statistics(nb::module_& module);

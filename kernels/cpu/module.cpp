@@ -174,5 +174,6 @@ NB_MODULE(_native, module) {
   });
 
   bind_counting(module);
+  bind_regions(module);
   bind_statistics(module);
 }
