@@ -39,7 +39,7 @@ ALPHA_NOTICE = "The fourth channel was taken for alpha. If it is a band, give ch
 
 def segment(
     array: ArrayLike,
-    clusters: int | Literal["auto"] = Options.clusters,
+    clusters: int | Literal["auto"] | None = None,
     algo: str = Options.algo,
     *,
     mask: ArrayLike | None = None,
@@ -54,6 +54,7 @@ def segment(
 ) -> Result:
     """Cluster the pixels of an image or volume of any real type. The array is not changed.
 
+    `clusters` is 8 by default, but "auto" for `algo="regions"`.
     `mask` is non-zero inside, and `exclude` outside. `nodata` is the value that marks no data:
     "auto" finds any fill, and None keeps every value. NaN and infinity are always no data.
     `channel_axis="auto"` goes by the axes' names if there are any, and otherwise takes the last of
@@ -67,7 +68,7 @@ def segment(
     """
     for late in "numpy.ma", "numpy.random":
         import_name(late)  # or NumPy would import it in mid-fit, where a fork can catch it
-    settings = Options(clusters=clusters, algo=algo, **options)
+    settings = Options.of(clusters=clusters, algo=algo, **options)
     settings.check_sources(train=train is not None, model=model is not None)
     if not (nodata is None or nodata in ("auto", "none") or isinstance(nodata, Real)):
         raise OptionError(f'nodata must be a number, "auto" or None, not {nodata!r}.')

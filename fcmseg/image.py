@@ -250,6 +250,18 @@ def shifted(part: Window, window: Window) -> Window:
     return tuple(slice(base.start + span.start, base.start + span.stop) for span, base in spans)
 
 
+def padded(window: Window, halo: tuple[int, ...] | None, shape: tuple[int, ...]) -> Window:
+    """Return a window widened by a halo along each axis, but not beyond an image of this shape."""
+    spans = zip(window, halo or (0,) * len(shape), shape, strict=True)
+    return tuple(slice(max(at.start - by, 0), min(at.stop + by, end)) for at, by, end in spans)
+
+
+def within(part: Window, window: Window) -> Window:
+    """Return a part of an image as a part of one of its windows."""
+    pairs = zip(part, window, strict=True)
+    return tuple(slice(at.start - on.start, at.stop - on.start) for at, on in pairs)
+
+
 def matching_window(window: Window, shape: tuple[int, ...], other: tuple[int, ...]) -> Window:
     """Return the same window in `other`, which differs from `shape` only by axes of length 1."""
     spans = (span for span, length in zip(window, shape, strict=True) if length > 1)

@@ -18,7 +18,14 @@ from fcmseg.core.rules.thresholds import ThresholdRule
 from fcmseg.core.screen import Screen
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
-from fcmseg.options import ALGORITHMS, MAX_NUMBER, MAX_SMOOTHING, Options
+from fcmseg.options import (
+    ALGORITHMS,
+    CLUSTERINGS,
+    MAX_NUMBER,
+    MAX_SMOOTHING,
+    Options,
+    check_has_classes,
+)
 from fcmseg.records import record
 from fcmseg.threads import import_name
 
@@ -170,7 +177,12 @@ class Model:
     @property
     def by_value(self) -> bool:
         """Whether a pixel's class follows from its value alone, without its neighbours."""
-        return self.spatial is None
+        return self.spatial is None and not self.has_regions
+
+    @property
+    def has_regions(self) -> bool:
+        """Whether the classes are the regions of one image, so that the model fits no other."""
+        return self.algo not in CLUSTERINGS
 
     @property
     def thresholds(self) -> Floats | None:
@@ -243,6 +255,7 @@ class Model:
 
     def check_fits(self, pixels: Array) -> None:
         """Raise InputError unless the model applies to these channels-last pixels."""
+        check_has_classes(self.algo, "--model")
         if (found := PixelType.of(pixels)) != self.pixel_type:
             raise InputError(
                 f"The model is for images with {self.pixel_type}, but this one has {found}. "
@@ -269,6 +282,8 @@ class Model:
     def _stored_rule(self) -> dict[str, Any]:
         """Return the rule's keys. Numbers rename it, so that a version without them refuses it."""
         stored = self.rule.to_dict()
+        if self.has_regions:
+            return {"rule": "regions"}
         if self.numbers is None:
             return stored
         return stored | {"rule": f"numbered {stored['rule']}", "numbers": list(self.numbers)}
@@ -276,6 +291,8 @@ class Model:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """Return the model that `to_dict` stored, or raise InputError if it is damaged."""
+        if isinstance(stored, dict) and stored.get("rule") == "regions":
+            check_has_classes("regions", "--model")
         try:
             return cls._parse(stored)
         except (KeyError, TypeError, ValueError, OverflowError) as error:

@@ -22,6 +22,7 @@ SCREENING = {
     "gaps": ("label", "drop", "keep"),
     "transparency": ("weigh", "cut"),
 }
+USUAL_CLUSTERS = 8
 USUAL_FUZZINESS = 2.0
 USUAL_TOL = 1e-5
 MAX_CLUSTERS = 1024
@@ -41,13 +42,16 @@ Center = tuple[float, ...] | str
 class Algorithm:
     """A row of the table of algorithms. It names its code, which is imported only when used."""
 
-    fit: str  # a function in `fcmseg.algorithms`, from a `Problem` to its `Classes`
+    # A function in `fcmseg.algorithms`, from a `Problem` to its `Classes`. Without one, each image
+    # is divided into regions, and there are no classes that could be given, shared or stored.
+    fit: str | None
     rule: str  # a class in `fcmseg.core.rules`
     settings: tuple[str, ...] = ()  # those that it reads, beside the ones that all do
     init: str = "auto"  # what `init="auto"` stands for
     has_memberships: bool = False
     max_features: int | None = None  # more channels give way to this many principal components
     smoothing: float | Literal["auto"] = "auto"  # what `smoothing=None` stands for
+    clusters: int | Literal["auto"] = USUAL_CLUSTERS  # the count if none is given
 
 
 _SEARCH = ("init", "max_iter", "tol", "accelerate", "metric", "space")
@@ -75,7 +79,10 @@ ALGORITHMS = {
         max_features=8,
         smoothing=0.0,
     ),
+    "regions": Algorithm(None, "hard:HardRule", ("metric", "seed"), clusters="auto"),
 }
+# The algorithms that fit classes to the pixels' values.
+CLUSTERINGS = tuple(name for name, row in ALGORITHMS.items() if row.fit)
 CHOICES = {"algo": tuple(ALGORITHMS), "init": INITS, "space": SPACES, "metric": METRICS}
 CHOICES |= SCREENING
 # The settings that a seeding reads. Any other reads only the seed.
@@ -90,7 +97,7 @@ class Options:
     """The settings that decide a result. The device and the thread count do not."""
 
     algo: str = "fcm"
-    clusters: int | Literal["auto"] = 8
+    clusters: int | Literal["auto"] = USUAL_CLUSTERS
     init: str = "auto"
     centers: tuple[Center, ...] | None = None
     fixed: bool = False
@@ -144,6 +151,13 @@ class Options:
         if self.fuzziness != "auto":
             self._check_fuzziness(self.fuzziness)
 
+    @classmethod
+    def of(cls, *, algo: str, clusters: int | Literal["auto"] | None, **others: Any) -> "Options":
+        """Return the options, with the algorithm's own count if `clusters` is None."""
+        if clusters is None:
+            clusters = cls(algo=algo).algorithm.clusters
+        return cls(algo=algo, clusters=clusters, **others)
+
     @property
     def algorithm(self) -> Algorithm:
         return ALGORITHMS[self.algo]
@@ -195,7 +209,7 @@ class Options:
             used.add("seed")
         if "init" in used:
             used.update(_SEEDING_SETTINGS.get(self.seeding, ["seed"]))
-        if self.clusters == "auto":
+        if self.clusters == "auto" and self.algorithm.fit:
             used |= {"seed", "metric", "space"}
         if self.space == "gray":
             used.add("space")
@@ -221,6 +235,8 @@ class Options:
         first, *others = [name for name in given if given[name]] or [""]
         if others:
             raise OptionError(f"{first} and {others[0]} both give the classes. Give one of them.")
+        if first or self.fixed:
+            check_has_classes(self.algo, first or "--fixed")
         if not first and self.fixed:
             raise OptionError("--fixed holds the centers that --centers gives. Give those too.")
         if first and not model and "centers" not in self.algorithm.settings:
@@ -293,6 +309,15 @@ def _as_centers(given: Any) -> tuple[Center, ...]:
     if len(set(centers)) < len(centers):
         raise OptionError("Two of --centers are the same. Give each class its own.")
     return centers
+
+
+def check_has_classes(algo: str, option: str) -> None:
+    """Raise OptionError if an algorithm finds regions, since this option is about classes."""
+    if algo not in CLUSTERINGS:
+        raise OptionError(
+            f"{option} does not go with --algo {algo}, whose regions belong to one image and are "
+            "no classes. Use --algo fcm or gmm."
+        )
 
 
 def check_classes(classes: Iterable[object], numbers: Sequence[int], option: str) -> None:

@@ -15,7 +15,7 @@ from fcmseg.core.solver import least_gap
 from fcmseg.errors import OptionError
 from fcmseg.image import Image, Window, full_scale, shape_of, shifted, stored_value, whole
 from fcmseg.model import Model
-from fcmseg.options import USUAL_FUZZINESS, Options, check_classes
+from fcmseg.options import USUAL_FUZZINESS, Options, check_classes, check_has_classes
 from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, blocks, cached_property
 
@@ -140,8 +140,8 @@ class Result:
     find_objects: Callable[[Image, list[bool], bool], Objects] | None = None
 
     def __repr__(self) -> str:
-        classes = len(self.centers)
-        return f"<Result of {self.model.algo}: {classes} classes, shape {self.header.shape}>"
+        found = f"{len(self.centers)} {'regions' if self.model.has_regions else 'classes'}"
+        return f"<Result of {self.model.algo}: {found}, shape {self.header.shape}>"
 
     @cached_property
     def labels(self) -> Array:
@@ -321,6 +321,7 @@ class Result:
         return self.maps
 
     def _fuzzy_maps(self) -> Maps:
+        check_has_classes(self.model.algo, "memberships()")
         if not self.model.rule.is_fuzzy:
             raise OptionError(
                 f"--algo {self.model.algo} has hard classes and no memberships. Use fcm or gmm."

@@ -19,7 +19,7 @@ from fcmseg.core.space import choose_space, principal_space
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
 from fcmseg.model import Fit, Model, PixelType, rule_type
-from fcmseg.options import Options
+from fcmseg.options import Options, check_has_classes
 from fcmseg.records import record
 from fcmseg.threads import import_name
 
@@ -60,6 +60,7 @@ def fit(
     `is_featureless` tells whether their image shows only noise, and so may be of one class.
     With `marks`, the classes are those of the marked pixels, and keep their numbers.
     """
+    check_has_classes(options.algo, "A fit of samples")
     pixel_type = pixel_type or PixelType.of(samples.extent.low)
     if start is None and options.centers is not None:
         start = given.center_values(options, samples.extent, pixel_type.channels, peak)

@@ -101,16 +101,11 @@ def preview(kind: str, path: Path, to: Destination) -> Collector:
     """Write a PNG of the classes in distinct colours, reduced if its labels cannot be held."""
     from fcmseg.io.formats.png import montage, write_colours
 
-    classes, size = len(to.labeller.palette), math.prod(to.header.shape)
+    if to.labeller.model.has_regions:
+        return _bordered_preview(path, to)
+    classes = len(to.labeller.palette)
     # The labels and the encoder's copy; or with too many classes for a palette, three of RGBA.
-    limit = max(to.request.memory, 3 * MIN_PREVIEW_PIXELS) // (3 if classes < 256 else 14)
-    grid = Grid.over(
-        to.header,
-        pixels=limit,
-        plane_pixels=range(limit // PREVIEW_PLANES, limit),
-        planes=size,
-        longest_side=limit // 16,  # each index along an axis takes 8 bytes
-    )
+    grid = _preview_grid(to, 3 if classes < 256 else 14)
     gathered = _Gathered(grid)
 
     # At once after the last window, so that its labels are freed before a page takes room.
@@ -121,12 +116,48 @@ def preview(kind: str, path: Path, to: Destination) -> Collector:
                 sheet = montage(to.header, gathered.pop("labels"))
                 write_colours(stream, sheet, class_colours(classes))
 
-    def finish(result: Result, report: Report) -> None:
-        if not grid.is_whole:
-            shape = describe_shape(grid.shape)
-            report["warnings"].append(f"To fit --memory, the preview is drawn from {shape} pixels.")
+    return Collector(partial(_layers_on, grid, 0), gathered.put, partial(_warn_if_reduced, grid))
 
-    return Collector(partial(_labels_on, grid), gathered.put, finish)
+
+def _bordered_preview(path: Path, to: Destination) -> Collector:
+    """Write a PNG of the image with the borders of its regions."""
+    from fcmseg.io.formats.png import montage
+    from fcmseg.report.borders import write_borders
+    from fcmseg.report.display import for_display
+
+    channels = min(to.header.channels, 3)
+    # The values and the labels; the picture, the encoder's copy of it, and the lines.
+    grid = _preview_grid(to, channels * to.header.pixels.itemsize + 16)
+    gathered = _Gathered(grid)
+
+    def finish(result: Result, report: Report) -> None:
+        layers = {name: montage(to.header, gathered.pop(name)) for name in list(gathered)}
+        picture = for_display(result, layers)[0]
+        if picture.shape[-1] == 1:
+            picture = picture.repeat(3, axis=-1)
+        with to.stage.open(path) as stream:
+            write_borders(stream, picture, layers["labels"])
+        _warn_if_reduced(grid, result, report)
+
+    return Collector(partial(_layers_on, grid, channels), gathered.put, finish)
+
+
+def _preview_grid(to: Destination, pixel_bytes: int) -> Grid:
+    """Return the pixels of a preview, each of which takes so many bytes until it is written."""
+    limit = max(to.request.memory, 3 * MIN_PREVIEW_PIXELS) // pixel_bytes
+    return Grid.over(
+        to.header,
+        pixels=limit,
+        plane_pixels=range(limit // PREVIEW_PLANES, limit),
+        planes=math.prod(to.header.shape),
+        longest_side=limit // 16,  # each index along an axis takes 8 bytes
+    )
+
+
+def _warn_if_reduced(grid: Grid, result: Result, report: Report) -> None:
+    if not grid.is_whole:
+        shape = describe_shape(grid.shape)
+        report["warnings"].append(f"To fit --memory, the preview is drawn from {shape} pixels.")
 
 
 def page(kind: str, path: Path, to: Destination) -> Collector:
@@ -205,9 +236,14 @@ def _encode(
     return encode(labelled.window, labelled.objects if kind == "objects" else labels, details)
 
 
-def _labels_on(grid: Grid, labelled: Labelled) -> tuple[Window, dict[str, Array]]:
+def _layers_on(
+    grid: Grid, channels: int, labelled: Labelled
+) -> tuple[Window, dict[str | int, Array]]:
+    """Return the part of the grid in a window, with its labels and its first so many channels."""
     part, mesh = grid.within(labelled.window)
-    return part, {"labels": labelled.labels if grid.is_whole else labelled.labels[mesh]}
+    layers: dict[str | int, Array] = {"labels": labelled.labels}
+    layers |= {each: labelled.image.pixels[..., each] for each in range(channels)}
+    return part, layers if grid.is_whole else {name: each[mesh] for name, each in layers.items()}
 
 
 def _confusion(count: Callable[..., Any], opened: Input, kind: str, labelled: Labelled) -> Any:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from fcmseg.errors import OptionError
-from fcmseg.options import Options, check_classes
+from fcmseg.options import MAX_NUMBER, Options, check_classes, check_has_classes
 from fcmseg.records import record
 
 STREAM = "-"
@@ -132,11 +132,14 @@ class Request:
         algo = self.options.algo
         if self.joint and self.model is not None:
             raise OptionError("--joint fits centers, and --model brings them. Give one of them.")
+        if self.joint:
+            check_has_classes(algo, "--joint")
         reading, options = self.reading, self.options
         options.check_sources(bool(reading.centers_file), bool(reading.train), bool(self.model))
         if self.joint and reading.centers_file and options.centers is None:
             raise OptionError("--joint fits one set of centers. Give --centers one file for all.")
-        if "memberships" in self.writing.extras and not self.options.algorithm.has_memberships:
+        if "memberships" in self.writing.extras and not options.algorithm.has_memberships:
+            check_has_classes(algo, "--memberships")
             raise OptionError(f"{algo} has hard classes and no --memberships. Use --algo fcm.")
         if "corrected" in self.writing.extras and not (
             self.options.bias and self.options.is_spatial
@@ -144,7 +147,8 @@ class Request:
             raise OptionError("--corrected needs --bias, with --algo sfcm or gmm.")
         # Marks bring their own numbers, which are known only once they are read.
         if self.writing.object_classes and not (reading.train or self.model):
-            numbers = range(1, options.max_classes + 1)
+            most = options.max_classes if options.algorithm.fit else MAX_NUMBER
+            numbers = range(1, most + 1)
             check_classes(self.writing.object_classes, numbers, "--objects")
 
     @property

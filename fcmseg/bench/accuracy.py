@@ -14,13 +14,14 @@ import numpy as np
 
 from fcmseg.api import segment_image
 from fcmseg.arrays import Array, Floats, Mask
+from fcmseg.bench import photos
 from fcmseg.bench.peers import Library
 from fcmseg.bench.pictures import LabelledPicture, labelled_pixels
 from fcmseg.bench.table import Column, Row, Table, Timing
 from fcmseg.bench.timing import Setup, stopwatch
 from fcmseg.errors import InputError
 from fcmseg.image import Image
-from fcmseg.options import ALGORITHMS, MAX_CLUSTERS, Options
+from fcmseg.options import CLUSTERINGS, MAX_CLUSTERS, Options
 from fcmseg.records import record
 from fcmseg.report.truth import Confusion
 
@@ -37,7 +38,7 @@ PEERS_NOTE = (
 )
 SMOOTH_GMM: dict[str, Any] = {"algo": "gmm", "smoothing": "auto"}
 UNAIDED: dict[str, dict[str, Any]] = {
-    **{algo: {"algo": algo} for algo in ALGORITHMS},
+    **{algo: {"algo": algo} for algo in CLUSTERINGS},
     "sfcm --bias": {"algo": "sfcm", "bias": True},
     "gmm --smoothing auto": SMOOTH_GMM,
     "gmm --smoothing auto --bias": SMOOTH_GMM | {"bias": True},
@@ -155,6 +156,9 @@ TRAINED_PEERS = (Library("scikit-learn random forest", "sklearn.ensemble", _fore
 def run(setup: Setup) -> Iterator[Table]:
     count = len(setup.labelled)
     on = setup.labelled[0].name if count == 1 else f"{count} images"
+    if setup.labelled[0].truth_as == "regions":
+        yield photos.compare(setup, f"Regions of {on}")
+        return
     rows, notes = _compare(setup, UNAIDED, UNAIDED_PEERS, lambda case: [case])
     yield Table(f"Accuracy on {on}", rows, [SCORES_NOTE, PEERS_NOTE, *notes], COLUMNS)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array
 from fcmseg.objects.parts import distinct_pairs
 
 
@@ -32,10 +32,10 @@ def _measures(labels: Array, truth: Array) -> tuple[float, float, float]:
     return (
         1 - disagreements / max(pixels * (pixels - 1), 1),
         2 * _entropy(shared) - _entropy(sizes) - _entropy(true_sizes),
-        best @ true_sizes / pixels,
+        float(best @ true_sizes / pixels),
     )
 
 
-def _entropy(counts: Floats) -> float:
+def _entropy(counts: Array) -> float:
     shares = counts[counts > 0] / counts.sum()
     return float(-shares @ np.log2(shares))

@@ -92,6 +92,7 @@ class LabelledPicture:
     name: str
     selection: Selection
     truth_as: str = "auto"
+    partitions: Path | None = None  # an .npz file of several true partitions, in place of a truth
 
     def read(self) -> tuple[Image, Array, Mask | None]:
         """Return the image, its true values, and where those are known if not everywhere."""

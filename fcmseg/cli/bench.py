@@ -25,14 +25,15 @@ EPILOG = "\b\nSuites:\n" + "\n".join(f"  {name:10}{about}" for name, (_, about) 
 @click.option(
     "--truth",
     metavar="FILE",
-    help="accuracy: each image's label image. Takes {dir} and {stem}.",
+    help="accuracy: each image's label image, or an .npz of its regions. Takes {dir} and {stem}.",
 )
 @click.option(
     "--truth-as",
-    type=click.Choice(["auto", "classes", "objects"]),
+    type=click.Choice(["auto", "classes", "objects", "regions"]),
     default="auto",
     metavar="NAME",
-    help="accuracy: what its values number: auto, classes (its nodata value too) or objects.",
+    help="accuracy: what its values number: auto, classes (its nodata value too), objects or "
+    "regions.",
 )
 @click.option(
     "--mask",

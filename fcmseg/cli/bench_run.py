@@ -107,9 +107,20 @@ def _labelled(
     ]
     if not jobs:
         raise OptionError("--truth names the images themselves. Name their label images.")
-    return tuple(
-        LabelledPicture(printable(job.name), job.open().selection, reading.truth_as) for job in jobs
+    return tuple(map(_labelled_picture, jobs))
+
+
+def _labelled_picture(job: Job) -> LabelledPicture:
+    name, truth_as, (truth,) = (
+        printable(job.name),
+        job.request.reading.truth_as,
+        job.side_paths("truth"),
     )
+    if truth.suffix != ".npz":
+        return LabelledPicture(name, job.open().selection, truth_as)
+    if truth_as not in ("auto", "regions"):
+        raise OptionError(f"An .npz file holds regions, so it takes no --truth-as {truth_as}.")
+    return LabelledPicture(name, job.open(with_truth=False).selection, "regions", truth)
 
 
 def _files_of(selection: Selection) -> list[Path]:

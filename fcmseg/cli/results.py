@@ -8,7 +8,14 @@ from fcmseg.cli.terminal import Part, Printer, printable
 from fcmseg.errors import describe_shape
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import Report
-from fcmseg.report.words import band_title, center_bands, count_heading, has_own_bands, millilitres
+from fcmseg.report.words import (
+    band_title,
+    center_bands,
+    class_noun,
+    count_heading,
+    has_own_bands,
+    millilitres,
+)
 
 Columns = Mapping[str, Sequence[Part]]
 
@@ -42,7 +49,7 @@ def print_bands(printer: Printer, report: Report) -> None:
     titles = [printable(band_title(band)) for band in center_bands(report)]
     cells = _center_cells(report["centers"], report["dtype"])
     classes = [
-        (f"Class {row['label']}", own)
+        (f"{class_noun(report).title()} {row['label']}", own)
         for row, own in zip(report["classes"], zip(*cells, strict=True), strict=True)
     ]
     for start in range(0, len(classes), CLASSES_A_TABLE):
@@ -51,7 +58,7 @@ def print_bands(printer: Printer, report: Report) -> None:
 
 
 def print_line(printer: Printer, report: Report, *, skipped: bool) -> None:
-    facts = [count(report["clusters"], "class"), f"PSNR {_psnr(report)}"]
+    facts = [count(report["clusters"], class_noun(report)), f"PSNR {_psnr(report)}"]
     if "objects" in report:
         facts.append(count(report["objects"], "object"))
     if "truth" in report:
@@ -130,7 +137,8 @@ def _describe_fit(report: Report) -> str:
 
 def _class_table(report: Report, *, swatches: bool) -> Columns:
     classes = report["classes"][:MAX_ROWS]
-    columns: dict[str, Sequence[Part]] = {"Class": [str(row["label"]) for row in classes]}
+    heading = class_noun(report).title()
+    columns: dict[str, Sequence[Part]] = {heading: [str(row["label"]) for row in classes]}
     if swatches:
         columns[""] = [("    ", f"on rgb({r},{g},{b})") for r, g, b in _colours(report)[:MAX_ROWS]]
     columns["Center"] = _aligned(report["centers"][:MAX_ROWS], report["dtype"])
@@ -204,7 +212,7 @@ def _colours(report: Report) -> list[list[int]]:
     """Return each class's colour in the segmented image, or else its colour in a preview."""
     centers = report["centers"]
     if (
-        "preview" in report["outputs"]
+        ("preview" in report["outputs"] and class_noun(report) == "class")
         or report["dtype"] != "uint8"
         or len(centers[0]) not in (1, 3)
         or None in centers[0]

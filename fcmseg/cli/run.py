@@ -82,7 +82,7 @@ def _carry_out(plan: Plan, display: Display) -> None:
 def _plan(parameters: Parameters, display: Display) -> Plan:
     parameters = parameters | {"accelerate": not parameters["no_accelerate"]}
     parameters |= _centers(parameters)
-    options = Options(**_pick(parameters, DEFAULTS))
+    options = Options.of(**_pick(parameters, DEFAULTS))
     reading, writing = _reading(parameters), _writing(parameters)
     model = None
     if parameters["model"] is not None:

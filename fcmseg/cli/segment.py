@@ -63,12 +63,13 @@ def masks(name: str, help: str) -> HeadedOption:
 METHOD = under(
     "Method",
     choice("algo", tuple(ALGORITHMS), "The algorithm"),
-    setting(
-        "clusters",
-        "N",
-        f"Classes: 2 to {MAX_CLUSTERS}, or auto to choose from {AUTO_CLUSTERS[0]} to "
-        f"{AUTO_CLUSTERS[-1]}.",
+    option(
         "-c",
+        "--clusters",
+        metavar="N",
+        help=f"Classes or regions: 2 to {MAX_CLUSTERS}, or auto, which chooses "
+        f"{AUTO_CLUSTERS[0]} to {AUTO_CLUSTERS[-1]} classes.",
+        show_default=f"{DEFAULTS['clusters']}, and auto for regions",
         type=Parsed(int, "a whole number", ("auto",)),
     ),
     setting(
@@ -279,6 +280,8 @@ RECIPES = """\
 Recipes:
   Posterise a folder. Lab keeps hues apart that RGB would merge:
     fcmseg segment photos --algo kmeans --space lab --out-dir posters
+  Divide a photo into its connected regions, and draw their borders on it:
+    fcmseg segment photo.jpg --algo regions --preview
   Map where a slide has one stain, the other, both or none, and look at it:
     fcmseg segment slide.tif --algo gmm -c 4 --html
   Count and measure bright nuclei, even those that touch:

@@ -26,13 +26,15 @@ from fcmseg.image import (
     Window,
     checked_marks,
     checked_mask,
+    padded,
     placeholder,
     shape_of,
+    within,
 )
 from fcmseg.model import Model
 from fcmseg.options import Options
 from fcmseg.pipeline.labelling import Labeller
-from fcmseg.pipeline.passes import Machine, Raster, Scheduler, Task, in_waves, padded, within
+from fcmseg.pipeline.passes import Machine, Raster, Scheduler, Task, in_waves
 from fcmseg.pipeline.refining import LabelImage
 from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.records import record

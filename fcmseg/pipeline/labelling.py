@@ -16,16 +16,16 @@ from fcmseg.core.measures import Measures
 from fcmseg.core.samples import Extent
 from fcmseg.core.screen import Findings
 from fcmseg.core.workspace import Workspace
-from fcmseg.image import Image, Window, translucent
+from fcmseg.image import Image, Window, padded, translucent, within
 from fcmseg.model import Model
 from fcmseg.pipeline.devices import on_worker
-from fcmseg.pipeline.passes import padded, within
 from fcmseg.pipeline.screening.survey import alpha_weights, weighted_rows
 from fcmseg.records import record
 from fcmseg.result import Labelled
 from fcmseg.threads import Threads, blocks
 
 if TYPE_CHECKING:
+    from fcmseg.algorithms.regions.fit import Regions
     from fcmseg.algorithms.spatial.labeller import Labeller as Smoother
 
 # How many values are turned into features at once, where the kernels cannot do that themselves.
@@ -110,6 +110,7 @@ class Labeller:
     device: str | None
     objective: float | None  # of the whole image, if the fit has found it already
     smoother: "Smoother | None" = None  # if neighbours have a say
+    regions: "Regions | None" = None  # if a pixel's place gives its label
 
     @property
     def palette(self) -> Array:
@@ -123,7 +124,8 @@ class Labeller:
     @property
     def halo(self) -> tuple[int, ...] | None:
         """How far beyond a window, along each axis, the pixels that decide its labels reach."""
-        return self.smoother.halo if self.smoother else None
+        neighbours = self.smoother or self.regions
+        return neighbours.halo if neighbours else None
 
     def label(self, image: Image, window: Window, measure: bool) -> tuple[Labelled, Totals | None]:
         """Label a window as a task. `image` covers its halo too. With no valid pixel, no totals."""
@@ -133,7 +135,7 @@ class Labeller:
         def work(backend: Backend) -> tuple[Labelled, Totals | None]:
             pixels = weighted_rows(own, self.model.gray, backend.threads)
             with closing(Workspace(backend)) as workspace:
-                samples = pixels.compacted() if measure and not self.smoother else None
+                samples = pixels.compacted() if measure and self.model.by_value else None
                 assigned = self.assign(image, window, pixels, samples, workspace)
                 has_totals = measure and assigned.labels.any()
                 totals = self.measure(assigned, workspace, own) if has_totals else None
@@ -153,6 +155,11 @@ class Labeller:
         self, image: Image, window: Window, pixels: Chunk, samples: Chunk | None, on: Workspace
     ) -> Assignment:
         """Label a window, whose rows are `pixels`. Their `samples` are needed only to measure."""
+        if self.regions is not None:
+            labels = self.regions.label(image, window).reshape(-1)
+            # They are never asked for, since the rule is hard.
+            memberships = ValueMemberships(self.model, pixels, pixels, self.device, 1)
+            return Assignment(labels, memberships, pixels, labels)
         if self.smoother is None:
             return self.assign_by_value(pixels, samples, on)
         around = padded(window, self.halo, self.shape)
@@ -184,7 +191,7 @@ class Labeller:
         is_exact = measures.rmse == 0 and (model.centers == self.palette).all()
         if self.objective is not None or (is_exact and model.rule.has_distances):
             objective = 0.0
-        elif model.rule.thresholds is not None:
+        elif model.rule.thresholds is not None or model.has_regions:
             objective = measures.squared_error
         else:
             loaded = workspace.load(samples.compacted(), model.features)

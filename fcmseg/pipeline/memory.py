@@ -24,6 +24,8 @@ PICTURE_ALLOWANCE = 72_000_000
 IMAGE_COPIES = 4
 # A truth, or a map of marks, is held as it is stored, and as 64-bit numbers.
 TRUTH_BYTES = 16
+# The labels of regions, and the numbers and borders of their pieces under a mask.
+REGION_BYTES = 12
 # With translucent pixels, every pixel has a weight, and those pixels are sorted to be counted.
 WEIGHT_BYTES = 24
 # Two more label images, between which the rounds of a sieve go; and the objects' numbers,
@@ -107,6 +109,11 @@ def plan_layout(
         growing += pixels * spatial.bytes_a_pixel(*sizes)
         halo, fixed = spatial.max_halo(header), spatial.label_bytes(0, *sizes)
         probe = spatial.probe_bytes(pixels, header.channels)
+    elif options.algorithm.fit is None:
+        from fcmseg.algorithms.regions import cells
+
+        halo = cells.max_halo(header)
+        growing, pixel_bytes = growing + pixels * REGION_BYTES, pixel_bytes + REGION_BYTES
 
     whole = Tiling.whole(header.shape)
     writing = header.pixels.nbytes + pixels * (1 + maps) + sum(output_bytes(whole).values())

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from fcmseg.backends import Ran, run_on
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
-from fcmseg.image import Image, Window, whole
+from fcmseg.image import Image, Window, padded, whole
 from fcmseg.pipeline.devices import Usage, as_task
 from fcmseg.records import record
 from fcmseg.threads import blocks
@@ -189,18 +189,6 @@ def in_waves(
         yield from wait()
         wait = started
     yield from wait()
-
-
-def padded(window: Window, halo: tuple[int, ...] | None, shape: tuple[int, ...]) -> Window:
-    """Return a window widened by a halo along each axis, but not beyond an image of this shape."""
-    spans = zip(window, halo or (0,) * len(shape), shape, strict=True)
-    return tuple(slice(max(at.start - by, 0), min(at.stop + by, end)) for at, by, end in spans)
-
-
-def within(part: Window, window: Window) -> Window:
-    """Return a part of an image as a part of one of its windows."""
-    pairs = zip(part, window, strict=True)
-    return tuple(slice(at.start - on.start, at.stop - on.start) for at, on in pairs)
 
 
 def _changed_reader(

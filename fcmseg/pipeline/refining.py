@@ -10,11 +10,11 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.core.measures import Measures
-from fcmseg.image import Image, Window, shifted
+from fcmseg.image import Image, Window, padded, shifted, within
 from fcmseg.io.tiling import Windows
 from fcmseg.model import Model
 from fcmseg.pipeline.labelling import Labeller
-from fcmseg.pipeline.passes import Machine, Raster, padded, within
+from fcmseg.pipeline.passes import Machine, Raster
 from fcmseg.records import record
 from fcmseg.result import Labelled, Objects
 from fcmseg.threads import CACHE_VALUES, Threads, cached_property, import_name

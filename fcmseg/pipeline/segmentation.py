@@ -27,7 +27,7 @@ from fcmseg.pipeline.screening.blank import is_featureless
 from fcmseg.pipeline.screening.strays import safe_for
 from fcmseg.pipeline.screening.survey import Survey
 from fcmseg.result import Labelled, Maps, Result
-from fcmseg.threads import FORK_LOCK
+from fcmseg.threads import FORK_LOCK, import_name
 
 if TYPE_CHECKING:
     from fcmseg.algorithms.spatial.correction import BiasField
@@ -133,7 +133,7 @@ class Segmentation:
             warnings += [
                 f"--min-size has left class {model.class_numbers[each]} empty." for each in lost
             ]
-        if self._given is None:
+        if self._given is None and not model.has_regions:
             warnings += _far_class_warnings(totals.measures)
         device, count = self._ran.device, len(self.raster.windows)
         if not self.raster.is_held:
@@ -170,16 +170,22 @@ class Segmentation:
         """
         given, machine = self._given, self._machine
         screened = screen([raster], self._options, given, machine, home)
-        findings, extent, field = screened.findings, screened.whole.samples.extent, None
+        findings, extent = screened.findings, screened.whole.samples.extent
+        field, regions, smoother = None, None, None
         with closing(Workspace(screened.whole.samples.backend)) as workspace:
-            if (model := given) is None:
+            if given is not None:
+                model = given
+            elif self._options.algorithm.fit:
                 model, field = _fit(screened, workspace)
+            else:
+                model, regions = import_name("fcmseg.pipeline.regions:divide")(screened)
             if screened.whole is not screened.open:  # the fit's copy is of no use for labelling
                 workspace.close()
-            fitted, survey, smoother = perf_counter(), screened.for_labelling(model), None
+            fitted = perf_counter()
+            survey = screened.whole if regions else screened.for_labelling(model)
             raster = survey.rasters[0]
             header = raster.header
-            if not model.by_value:
+            if model.spatial:
                 with FORK_LOCK:
                     from fcmseg.algorithms.spatial.labeller import Labeller as Smoother
                     from fcmseg.algorithms.spatial.sampling import Input
@@ -188,7 +194,7 @@ class Segmentation:
                 smoother = Smoother(model, source, home, field)
             objective = None if given else _last_objective(model)
             labeller = Labeller(
-                model, header.shape, extent, findings, machine.device, objective, smoother
+                model, header.shape, extent, findings, machine.device, objective, smoother, regions
             )
 
             if (pixels := survey.pixels) is not None:

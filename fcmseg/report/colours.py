@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from fcmseg.arrays import Array, Floats
 from fcmseg.core.features import srgb_to_linear
 from fcmseg.errors import OptionError
-from fcmseg.options import MAX_CLUSTERS
+from fcmseg.options import MAX_CLUSTERS, MAX_NUMBER
 
 # Okabe and Ito's palette (2008) without its black, the most different first.
 OKABE_ITO = (
@@ -36,11 +36,14 @@ DARKEST, LIGHTEST = 0.35, 0.93
 
 
 def class_colours(c: int) -> NDArray[np.uint8]:
-    """Return `c` different sRGB colours, shape (c, 3), from dark to light as labels run."""
-    if not 1 <= c <= MAX_CLUSTERS:
-        raise OptionError(f"There are colours for 1 to {MAX_CLUSTERS} classes, not {c}.")
-    colours = np.array(_most_different(c), np.uint8)
-    return colours[np.argsort(_lightness(colours), kind="stable")]
+    """Return `c` different sRGB colours, shape (c, 3), from dark to light as labels run.
+
+    They repeat after `MAX_CLUSTERS`, which only the regions of a ragged mask can exceed.
+    """
+    if not 1 <= c <= MAX_NUMBER:
+        raise OptionError(f"There are colours for 1 to {MAX_NUMBER:,} classes, not {c}.")
+    colours = np.array(_most_different(min(c, MAX_CLUSTERS)), np.uint8)
+    return np.resize(colours[np.argsort(_lightness(colours), kind="stable")], (c, 3))
 
 
 @lru_cache(maxsize=16)

@@ -14,6 +14,11 @@ def count_heading(report: Report) -> str:
     return "Voxels" if all(lengths.get(axis, 1) > 1 for axis in "XYZ") else "Pixels"
 
 
+def class_noun(report: Report) -> str:
+    """Return what each label numbers: a "class", or a "region"."""
+    return "region" if report["model"].get("rule") == "regions" else "class"
+
+
 def millilitres(report: Report) -> list[float] | None:
     """Return each class's volume in ml, if it is on the scale of a scan."""
     scale = _CUBIC_MILLIMETRES.get(report["size_unit"])

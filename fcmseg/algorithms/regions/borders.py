@@ -10,8 +10,7 @@ import numpy as np
 from fcmseg.algorithms.regions.cells import Cells
 from fcmseg.algorithms.regions.sketch import Appearance
 from fcmseg.arrays import Array, Mask
-from fcmseg.image import Window, shape_of
-from fcmseg.pipeline.passes import within
+from fcmseg.image import Window, shape_of, within
 from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, blocks
 
@@ -51,7 +50,7 @@ class Borders:
         owners = cells.T.repeat(widths, axis=0)
         across = pixels[lines].swapaxes(0, 1), None if valid is None else valid[lines].T
         self._cut(cells.T, xs, *across, owners, np.arange(self.labels.size))
-        labels = self.labels.take(owners.T).repeat(heights, axis=0)
+        labels: Array = self.labels.take(owners.T).repeat(heights, axis=0)
         self._cut(owners.T, ys, pixels, valid, labels, self.labels.ravel())
         return labels
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from fcmseg.arrays import Array, Mask
 from fcmseg.errors import InputError, describe_shape
-from fcmseg.image import Image, Window, shape_of
+from fcmseg.image import Image, Window, shape_of, whole
 from fcmseg.records import record
 
 # Every length in the method is for a photo of this many pixels, which is the size of BSDS500's.
@@ -26,15 +26,20 @@ class Plane:
         axes = tuple(axis for axis, length in enumerate(header.shape) if length > 1)
         if len(axes) > 2:
             raise InputError(
-                f"--algo regions is for 2-D images, but this one has {describe_shape(header.shape)} "
-                "pixels. If an axis holds bands, name it with --channel-axis. For a volume, use "
-                "--algo sfcm with --objects."
+                f"--algo regions is for 2-D images, but this one has "
+                f"{describe_shape(header.shape)} pixels. If an axis holds bands, name it with "
+                "--channel-axis. For a volume, use --algo sfcm with --objects."
             )
         return cls(axes)
 
     def window(self, window: Window) -> Window:
         """Return the rows and the columns of a window of the image."""
         return (slice(0, 1), slice(0, 1), *(window[axis] for axis in self.axes))[-2:]
+
+    def halo(self, cells: "Cells", rank: int) -> tuple[int, ...]:
+        """Return how far labels reach along each of the image's axes: a cell and a pixel more."""
+        sides = dict(zip(self.axes[::-1], cells.sides[::-1], strict=False))
+        return tuple(sides[axis] + 1 if axis in sides else 0 for axis in range(rank))
 
     def arrays(self, image: Image, window: Window) -> tuple[Array, Mask | None]:
         """Return the pixels and the mask of an image that covers `window`, by row and column."""
@@ -83,6 +88,12 @@ class Cells:
             slice(box.start + span.start * side, min(box.start + span.stop * side, box.stop))
             for span, box, side in zip(cells, self.box, self.sides, strict=True)
         )
+
+
+def max_halo(header: Image) -> tuple[int, ...]:
+    """Return the halo of an image that has no pixel left out, or raise InputError for a volume."""
+    plane = Plane.of(header)
+    return plane.halo(Cells.over(plane.window(whole(header.shape))), len(header.shape))
 
 
 def block_sides(shape: tuple[int, ...], area: float) -> tuple[int, int]:

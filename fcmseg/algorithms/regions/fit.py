@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,19 +17,23 @@ from fcmseg.algorithms.regions.superpixels import find_superpixels, superpixel_a
 from fcmseg.arrays import Array
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.backends.protocol import label_dtype
-from fcmseg.image import Image, Window, shape_of, whole
+from fcmseg.image import Image, Window, padded, shape_of, whole, within
 from fcmseg.objects.blocks import Block
 from fcmseg.objects.parts import connected_parts
 from fcmseg.options import Options
-from fcmseg.pipeline.passes import padded, within
 from fcmseg.records import record
 from fcmseg.threads import Threads
 
 # The features' standard deviation, to which every sketch is brought. A photo's is about this.
 USUAL_CONTRAST = 30.0
 
-# Takes a purpose, some work and a halo, and gives the work's result on each window in order.
-Run = Callable[[str, Callable[[Image, Window], Any], tuple[int, ...] | None], Iterable[Any]]
+
+class Run(Protocol):
+    """A run is a pass over an image, which gives the work's result on each window in order."""
+
+    def __call__(
+        self, purpose: str, *, work: Callable[[Image, Window], Any], halo: tuple[int, ...] | None
+    ) -> Iterable[Any]: ...
 
 
 @record(eq=False)
@@ -46,7 +50,7 @@ class Regions:
     @property
     def halo(self) -> tuple[int, ...]:
         """How far beyond a window, along each axis, the pixels that decide its labels reach."""
-        return _halo(self.plane, self.borders.cells, len(self.shape))
+        return self.plane.halo(self.borders.cells, len(self.shape))
 
     def label(self, image: Image, window: Window) -> Array:
         """Return a window's labels, from an image that covers its halo too."""
@@ -61,9 +65,12 @@ class Regions:
 
     def renumbered(self, numbers: Array) -> "Regions":
         """Return the regions with each label, from 0, replaced by its entry in `numbers`."""
+        count = int(numbers.max())
         if self.pieces is not None:
-            return replace(self, pieces={at: numbers[each] for at, each in self.pieces.items()})
-        return replace(self, borders=replace(self.borders, labels=numbers[self.borders.labels]))
+            pieces = {corner: numbers[each] for corner, each in self.pieces.items()}
+            return replace(self, count=count, pieces=pieces)
+        borders = replace(self.borders, labels=numbers[self.borders.labels])
+        return replace(self, count=count, borders=borders)
 
     def _block(self, window: Window) -> Block:
         return block_of(self.plane.window(window), shape_of(self.plane.window(whole(self.shape))))
@@ -83,19 +90,20 @@ def find_regions(
     plane, shape = Plane.of(header), header.shape
     box = plane.window(whole(shape))
     if pixels < math.prod(shape):
-        corners = np.array([*filter(None, run("bounding", partial(_corners, plane), None))])
-        box = tuple(map(slice, corners[:, :2].min(axis=0).tolist(), corners[:, 2:].max(axis=0).tolist()))
+        found = run("bounding", work=partial(_corners, plane), halo=None)
+        starts, stops = np.hsplit(np.array([*filter(None, found)]), 2)
+        box = tuple(map(slice, starts.min(axis=0).tolist(), stops.max(axis=0).tolist()))
     cells = Cells.over(box)
     sketch = Sketch.blank(appearance.map.size, cells.shape)
-    work = partial(_sketch_window, plane, cells, shape, appearance, threads.count)
-    for chosen, part in run("sketching", work, _halo(plane, cells, len(shape))):
+    work = partial(_sketch_window, plane, cells, shape, appearance, threads)
+    for chosen, part in run("sketching", work=work, halo=plane.halo(cells, len(shape))):
         sketch.put(chosen, part)
     appearance = _set_contrast(sketch, appearance)
 
     wanted = None if options.clusters == "auto" else options.clusters
     labels, graph = find_superpixels(sketch, wanted or 1, options.seed, CpuBackend(threads))
-    speck_area = superpixel_area(graph.areas.sum())
-    graph, numbers = merge(graph, wanted, speck_area)
+    areas = superpixel_area(graph.areas.sum()), options.min_size / cells.area
+    graph, numbers = merge(graph, wanted, *areas)
     check_pieces(count := len(graph.areas))
     labels = np.append(0, numbers + 1).astype(label_dtype(count)).take(labels)
     borders = Borders(cells, labels, sketch.planes.reshape(len(sketch.planes), -1), appearance)
@@ -103,9 +111,9 @@ def find_regions(
     if cells.area == 1 or pixels == math.prod(shape_of(box)):
         return regions
 
-    shares = dict(run("connecting", regions.share, regions.halo))
+    shares = dict(run("connecting", work=regions.share, halo=regions.halo))
     graph, tables = join_shares(shares.values(), graph, cells.area)
-    graph, numbers = merge(graph, wanted, speck_area)
+    graph, numbers = merge(graph, wanted, *areas)
     numbers = np.append(0, numbers + 1).astype(label_dtype(len(graph.areas)))
     pieces = {corner: numbers[table] for corner, table in zip(shares, tables, strict=True)}
     return replace(regions, count=len(graph.areas), pieces=pieces)
@@ -117,12 +125,6 @@ def _set_contrast(sketch: Sketch, appearance: Appearance) -> Appearance:
     gain = USUAL_CONTRAST / (math.sqrt(sum(variances)) or 1)
     sketch.planes[:] *= gain
     return replace(appearance, map=replace(appearance.map, scale=appearance.map.scale * gain))
-
-
-def _halo(plane: Plane, cells: Cells, rank: int) -> tuple[int, ...]:
-    """Return a cell's side and a pixel more, along each of the image's axes."""
-    sides = dict(zip(plane.axes[::-1], cells.sides[::-1], strict=False))
-    return tuple(sides[axis] + 1 if axis in sides else 0 for axis in range(rank))
 
 
 def _corner(window: Window) -> tuple[int, ...]:
@@ -146,12 +148,11 @@ def _sketch_window(
     cells: Cells,
     shape: tuple[int, ...],
     appearance: Appearance,
-    threads: int,
+    threads: Threads,
     image: Image,
     window: Window,
 ) -> tuple[Window, Sketch]:
     """Return the cells that start in a window, and their sketch. `image` covers the halo too."""
-    around = padded(window, _halo(plane, cells, len(shape)), shape)
+    around = padded(window, plane.halo(cells, len(shape)), shape)
     chosen, arrays = cells.starting_in(plane.window(window)), plane.arrays(image, around)
-    on = Threads(threads if around == window else 1)  # windows are read side by side already
-    return chosen, sketch_cells(*arrays, plane.window(around), cells, chosen, appearance, on)
+    return chosen, sketch_cells(*arrays, plane.window(around), cells, chosen, appearance, threads)

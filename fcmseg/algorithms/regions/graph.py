@@ -11,7 +11,7 @@ from fcmseg.objects.parts import distinct_pairs, renumbered, roots_of
 # The terms of the cost, which docs/regions.md explains. They were chosen on photos of BSDS500.
 EDGE_POWER, EDGE_FLOOR, TEXTURE_POWER = 2.3, 0.5, 0.7
 # Left to itself, merging stops at this cost.
-MAX_COST = 6.0
+MAX_COST = 11.0
 # A round merges at most this share of the regions. Under so many, the share falls with their count.
 ROUND_SHARE, MANY_REGIONS = 0.25, 500
 
@@ -19,8 +19,8 @@ ROUND_SHARE, MANY_REGIONS = 0.25, 500
 class Graph(NamedTuple):
     """A graph holds sums over each region's pixels and over each border, so merging adds rows."""
 
-    areas: Floats
-    gradients: Floats
+    areas: Array
+    gradients: Array
     histograms: Array  # (regions, bins)
     pairs: Array  # (2, borders): the regions on both sides, the lower number first
     # (3, borders): the length, and the sums along it of the edge's strength and of the distance
@@ -62,26 +62,34 @@ def summed_borders(ends: Array, values: Iterable[Array]) -> tuple[Array, Floats]
     return pairs, np.array([np.bincount(indices, each) for each in values], np.float64)
 
 
-def merge(graph: Graph, count: int | None, speck_area: float) -> tuple[Graph, Array]:
+def merge(
+    graph: Graph, count: int | None, speck_area: float, min_area: float = 0
+) -> tuple[Graph, Array]:
     """Return the graph of `count` regions, and each former region's number in it.
 
     Without a count, merging stops where it is too dear. Pieces that touch no other and are smaller
     than `speck_area` are not counted, so that they do not use up the regions that were asked for.
+    In any case it goes on until no region under `min_area` has a neighbour.
     """
     numbers = np.arange(len(graph.areas))
     while graph.pairs.size:
         costs, touches = graph.costs(), np.zeros(len(graph.areas), bool)
         touches[graph.pairs] = True
+        is_open = costs <= (MAX_COST if count is None else np.inf)
         if count is None:
-            surplus = int(np.count_nonzero(costs <= MAX_COST))
+            surplus = int(np.count_nonzero(is_open))
         else:
             surplus = int(np.count_nonzero(touches | (graph.areas >= speck_area))) - count
-        if surplus <= 0:
+        small = np.count_nonzero(touches & (graph.areas < min_area))
+        if surplus <= (small if count else 0):  # the merges that remain are for the small ones
+            is_open, surplus = graph.areas[graph.pairs].min(axis=0) < min_area, int(small)
+        if not surplus:
             break
         regions = np.count_nonzero(touches)
         merges = max(int(regions * ROUND_SHARE * min(regions / MANY_REGIONS, 1)), 1)
-        order = np.argsort(costs, kind="stable")[: surplus if count is None else None]
-        groups = _joined(graph.pairs[:, order], len(graph.areas), min(merges, surplus))
+        order = np.argsort(costs, kind="stable")
+        pairs = graph.pairs[:, order[is_open[order]]]
+        groups = _joined(pairs, len(graph.areas), min(merges, surplus))
         graph, numbers = graph.merged(groups), groups[numbers]
     return graph, numbers
 

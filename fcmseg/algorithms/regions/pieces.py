@@ -45,7 +45,9 @@ def block_of(window: Window, shape: tuple[int, ...]) -> Block:
     return Block(window, Space(shape, (0, 1), (1.0, 1.0), is_held=True, threads=1, memory=0))
 
 
-def join_shares(shares: Iterable[Share], regions: Graph, cell_area: int) -> tuple[Graph, list[Array]]:
+def join_shares(
+    shares: Iterable[Share], regions: Graph, cell_area: int
+) -> tuple[Graph, list[Array]]:
     """Return the graph of the pieces, and for each window, its numbers' pieces from 1.
 
     A piece takes its histogram and the strength of its borders from the `regions`.

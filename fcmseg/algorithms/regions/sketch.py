@@ -11,10 +11,9 @@ from fcmseg.core.chunks import Chunk
 from fcmseg.core.features import FeatureMap, luma
 from fcmseg.core.samples import Samples
 from fcmseg.core.space import choose_space, principal_space, white_of
-from fcmseg.image import Image, Window, shape_of, shifted
+from fcmseg.image import Image, Window, shape_of, shifted, within
 from fcmseg.io.tiling import Windows
 from fcmseg.options import Options
-from fcmseg.pipeline.passes import within
 from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, Threads
 
@@ -115,8 +114,9 @@ def _cell_sums(values: Array, sides: tuple[int, int]) -> Array:
     """Return the sums over cells along the first two axes, added in an order that is fixed."""
     is_short = values.dtype.kind in "bu" and values.itemsize == 1 and sides[0] * sides[1] < 1 << 24
     for side in sides:
-        sums = values[::side].astype(np.uint32 if is_short else np.float64)
+        sums: Array = values[::side].astype(np.uint32 if is_short else np.float64)
         for offset in range(1, min(side, len(values))):
-            sums[: len(part := values[offset::side])] += part
+            part = values[offset::side]
+            sums[: len(part)] += part
         values = sums.swapaxes(0, 1)
     return values

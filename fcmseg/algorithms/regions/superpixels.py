@@ -110,7 +110,7 @@ def _seeds(relief: Array, valid: Mask, area: float) -> Array:
     (height, width), (down, across) = valid.shape, block_sides(valid.shape, area)
     margins = (0, -height % down), (0, -width % across)
     padded = np.pad(np.where(valid, relief, np.inf), margins, constant_values=np.inf)
-    tiles = padded.reshape(len(padded) // down, down, -1, across).swapaxes(1, 2)
+    tiles: Array = padded.reshape(len(padded) // down, down, -1, across).swapaxes(1, 2)
     tiles = tiles.reshape(*tiles.shape[:2], -1)
     rows, columns = np.nonzero(tiles.min(axis=2) < np.inf)
     y, x = np.divmod(tiles.argmin(axis=2)[rows, columns], across)
@@ -122,13 +122,13 @@ def _seeds(relief: Array, valid: Mask, area: float) -> Array:
 def _classes(sketch: Sketch, seed: int, backend: CpuBackend) -> Array:
     """Return each pixel's class under fuzzy c-means."""
     rows = np.stack([plane.ravel() for plane in sketch.planes], axis=1)
-    rng, identity = np.random.default_rng(seed), np.float32([[0], [1]]).repeat(rows.shape[1], 1)
+    rng, zeros = np.random.default_rng(seed), np.zeros(rows.shape[1], np.float32)
     sample, counts, _ = merge(Chunk(rows[rng.choice(np.flatnonzero(sketch.valid), CLASS_SAMPLE)]))
     assert counts is not None
     starts = plus_plus_seeds(sample.astype(float), counts, min(CLASSES, len(sample)), 1, 3, rng)
-    loaded = backend.load(Points(sample, counts.astype(np.float32), *identity))
+    loaded = backend.load(Points(sample, counts.astype(np.float32), zeros, zeros + 1))
     (centers,), _ = advance(Update(loaded.sums, FuzzyRule(USUAL_FUZZINESS)), starts, CLASS_STEPS)
-    return nearest_center(backend.load(Points(rows, None, *identity)), centers)
+    return nearest_center(backend.load(Points(rows, None, zeros, zeros + 1)), centers)
 
 
 def _textures(plane: Array) -> Array:

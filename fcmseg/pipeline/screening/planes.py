@@ -10,8 +10,8 @@ import numpy as np
 from fcmseg.arrays import Array, Mask
 from fcmseg.backends import host
 from fcmseg.core.features import pixel_rows
-from fcmseg.image import Image, Window
-from fcmseg.pipeline.passes import Machine, Raster, padded, within
+from fcmseg.image import Image, Window, padded, within
+from fcmseg.pipeline.passes import Machine, Raster
 from fcmseg.threads import Threads
 
 Part = TypeVar("Part")

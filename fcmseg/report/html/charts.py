@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fcmseg.arrays import Array, Floats
 from fcmseg.records import record
+from fcmseg.report.display import LARGEST, drawable
 
 # The plotting area, in the units of the SVG.
 WIDTH, HEIGHT = 480, 170
@@ -16,7 +17,6 @@ MAX_BINS = 128
 LOWEST_BAR = 1.5  # so that a small class can be seen
 # With more classes than this in a bin, the bar takes the colours of the largest.
 MAX_LAYERS = 12
-LARGEST = 1e305
 ROUND_STEPS = (1, 2, 5, 10)
 
 
@@ -80,12 +80,6 @@ def histogram(values: Array, labels: Array, centers: Floats, thresholds: Array |
         [float(x.place(at)) for at in cuts if x.low <= at <= x.high],
         beyond=len(values) - len(bins),
     )
-
-
-def drawable(values: Array) -> Array:
-    """Return the values, with wide floats clipped so that their differences do not overflow."""
-    is_wide = values.dtype.kind == "f" and values.itemsize > 4
-    return np.asarray(values.clip(-LARGEST, LARGEST)) if is_wide else values
 
 
 def curve(xs: Sequence[int], ys: Sequence[float]) -> Curve:

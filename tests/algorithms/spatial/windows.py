@@ -13,10 +13,9 @@ from fcmseg.backends.cpu import CpuBackend
 from fcmseg.core.chunks import Held
 from fcmseg.core.features import pixel_rows
 from fcmseg.core.samples import collect
-from fcmseg.image import Image
+from fcmseg.image import Image, padded, within
 from fcmseg.model import PixelType
 from fcmseg.options import Options
-from fcmseg.pipeline.passes import padded, within
 from fcmseg.threads import Threads, one_blas_thread
 
 CPU = CpuBackend(Threads(1))

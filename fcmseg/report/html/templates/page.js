@@ -13,6 +13,7 @@ const switches = all("#switches input");
 const SCALE = [[12, 10, 40], [92, 22, 110], [190, 56, 82], [246, 140, 20], [252, 250, 170]];
 // A class that is switched off lets the original show through, dimmed.
 const VEIL = [12, 14, 18, 170];
+const CLEAR = [0, 0, 0, 0];
 
 // For each plane: the labels' low bytes, their high bytes and, in a fuzzy fit, the uncertainty.
 let layers;
@@ -59,16 +60,30 @@ function paint(canvas, colourAt) {
   return context;
 }
 
+function isOnBorder(labelAt, pixel) {
+  const differs = (other) => labelAt(other) !== 0 && labelAt(other) !== labelAt(pixel);
+  const column = pixel % data.width;
+  return (
+    (column > 0 && differs(pixel - 1)) ||
+    (column + 1 < data.width && differs(pixel + 1)) ||
+    (pixel >= data.width && differs(pixel - data.width)) ||
+    (pixel + data.width < area && differs(pixel + data.width))
+  );
+}
+
 function drawOverlay() {
   const view = one("[name=view]:checked").value;
   const { labelAt, uncertainty } = currentLayers();
   const isOn = [false, ...switches.map((box) => box.checked)];
-  const colours = (data[view] ?? data.colours).map((colour, k) => (isOn[k + 1] ? colour : VEIL));
-  const byLabel = pack([[0, 0, 0, 0], ...colours]);
+  const bordered = view === "borders";
+  const fills = (data[view] ?? data.colours).map((colour) => (bordered ? CLEAR : colour));
+  const byLabel = pack([CLEAR, ...fills.map((colour, k) => (isOn[k + 1] ? colour : VEIL))]);
+  const [line] = pack([data.line]);
   const byStep = pack(Array.from({ length: data.steps + 1 }, (_, k) => scaleColour(k / data.steps)));
   const uncertain = view === "uncertainty";
   paint(one("#overlay"), (pixel) => {
     const label = labelAt(pixel);
+    if (bordered && label && isOnBorder(labelAt, pixel)) return line;
     return uncertain && isOn[label] ? byStep[uncertainty[pixel]] : byLabel[label];
   });
   one("#scale").hidden = !uncertain;
@@ -105,7 +120,7 @@ function describePixel(event) {
   const { labelAt, uncertainty } = currentLayers();
   const doubt = pixel in uncertainty ? `, uncertainty ${(uncertainty[pixel] / data.steps).toFixed(2)}` : "";
   const number = data.numbers[labelAt(pixel) - 1];
-  one("#readout").textContent = labelAt(pixel) ? `Class ${number}${doubt}` : "Left out";
+  one("#readout").textContent = labelAt(pixel) ? `${data.noun} ${number}${doubt}` : "Left out";
 }
 
 function connectControls() {
