@@ -291,8 +291,6 @@ class Model:
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
         """Return the model that `to_dict` stored, or raise InputError if it is damaged."""
-        if isinstance(stored, dict) and stored.get("rule") == "regions":
-            check_has_classes("regions", "--model")
         try:
             return cls._parse(stored)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
@@ -304,6 +302,7 @@ class Model:
         pixel_type = PixelType(np.dtype(stored["dtype"]).name, int(stored["channels"]))
         shape = len(stored["centers"]), 1 if stored["gray"] else pixel_type.channels
         algo = Options(algo=stored["algo"], clusters=max(shape[0], 2)).algo  # which checks both
+        check_has_classes(algo, "--model")
         mapped = shape[0], min(shape[1], ALGORITHMS[algo].max_features or shape[1])
         rule = rule_type(algo).from_dict(stored, mapped)
         numbers = _numbers(stored["numbers"], shape[0]) if "numbers" in stored else None

@@ -16,7 +16,7 @@ from skimage.metrics import peak_signal_noise_ratio
 import fcmseg
 from fcmseg.api import segment_image
 from fcmseg.image import Image
-from fcmseg.options import ALGORITHMS, METRICS, SPACES, Options
+from fcmseg.options import ALGORITHMS, CLUSTERINGS, METRICS, SPACES, Options
 from tests import standin
 from tests.cli.helpers import COMMAND, report
 from tests.data import SAMPLE_IMAGES
@@ -24,7 +24,7 @@ from tests.photos import continuous, distance_to_fixed_point, photo
 from tests.pipeline.helpers import joint_model
 
 COLOUR = ["astronaut", "coffee"]
-BY_VALUE = [algo for algo in ALGORITHMS if algo != "sfcm"]
+BY_VALUE = [algo for algo in CLUSTERINGS if algo != "sfcm"]
 
 
 @pytest.mark.parametrize(("algo", "m"), [("fcm", 2), ("fcm", 1.5), ("fcm", 3), ("ifcm", 2)])

@@ -9,11 +9,11 @@ import pytest
 import fcmseg
 from fcmseg.backends._native import instruction_sets
 from fcmseg.bench import textbook
-from fcmseg.options import ALGORITHMS
+from fcmseg.options import CLUSTERINGS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-every_algorithm = pytest.mark.parametrize("algo", ALGORITHMS)
+every_algorithm = pytest.mark.parametrize("algo", CLUSTERINGS)
 fuzzy = pytest.mark.parametrize("algo", ["fcm", "ifcm", "sfcm"])
 # Entropy gives rare levels a class by design, and sees only luma.
 by_distance = pytest.mark.parametrize("algo", ["fcm", "ifcm", "kmeans", "sfcm"])
@@ -119,7 +119,7 @@ def test_an_image_with_every_pixel_left_out_is_refused(segment):
         segment(row([1, 2, 3]), 2, mask=[[0, 0, 0]])
 
 
-@pytest.mark.parametrize("algo", [algo for algo in ALGORITHMS if algo != "kapur"])
+@pytest.mark.parametrize("algo", [algo for algo in CLUSTERINGS if algo != "kapur"])
 def test_257_colours_fill_256_classes(segment):
     codes = np.random.default_rng(0).choice(1 << 24, 257, replace=False)
     colours = (codes[:, None] >> [0, 8, 16]).astype(np.uint8)

@@ -73,8 +73,14 @@ def _unaligned(image):
     )
 
 
+def takes(algo, image):
+    """Whether the algorithm is for such an image: regions are not for volumes."""
+    return algo != "regions" or sum(length > 1 for length in image.shape[:-1]) <= 2
+
+
 def fit(image, mask, clusters, algo, **options):
     """The result and the valid pixels, once all that holds for every fit is checked."""
+    assume(takes(algo, image))
     before = image.tobytes()
     options = UNSCREENED | options
     valid = np.isfinite(image).all(axis=-1) & (True if mask is None else mask)
@@ -89,7 +95,8 @@ def fit(image, mask, clusters, algo, **options):
     assert result.counts.tolist() == np.bincount(result.labels[valid], None, found + 1)[1:].tolist()
     assert result.counts.all()
     if clusters != "auto":
-        assert (found < clusters) == any(f"of the {clusters} classes" in w for w in result.warnings)
+        wanted = f"of the {clusters} {'regions' if algo == 'regions' else 'classes'}"
+        assert (found < clusters) == any(wanted in each for each in result.warnings)
     assert np.isfinite(result.centers).all()
     assert result.converged
     assert result.psnr is None or np.isfinite(result.psnr)
@@ -136,7 +143,7 @@ def test_any_array_is_segmented_soundly(algo, case, clusters):
         assert np.array_equal(
             memberships[np.arange(len(rows)), labels - 1], memberships.max(axis=1)
         )
-    elif algo != "sfcm":
+    elif algo not in ("sfcm", "regions"):
         assert_nearest(result, rows, labels)
 
 
@@ -147,7 +154,7 @@ def test_any_array_is_screened_soundly(algo, case, clusters):
     image, mask = case
     before, has = image.tobytes(), np.isfinite(image)
     valid = has.any(axis=-1) & (True if mask is None else mask)
-    assume(valid.any())
+    assume(valid.any() and takes(algo, image))
     result = fcmseg.segment(image, clusters, algo, mask=mask, channel_axis=-1)
     assert image.tobytes() == before
     fill = sum(pixels for each, pixels in result.findings.fills if not each.by_band)
@@ -155,6 +162,8 @@ def test_any_array_is_screened_soundly(algo, case, clusters):
     assert result.counts.sum() == np.count_nonzero(result.labels) == valid.sum() - fill
     assert (np.isfinite(result.centers) == has[result.labels > 0].any(axis=0)).all()
     assert result.psnr is None or np.isfinite(result.psnr)
+    if result.model.has_regions:
+        return
     stored = fcmseg.Model.from_dict(json.loads(json.dumps(result.model.to_dict())))
     applied = fcmseg.segment(image, mask=mask, channel_axis=-1, model=stored)
     assert np.array_equal(applied.labels > 0, result.labels > 0)

@@ -47,6 +47,8 @@ class Summary:
         shares_centers = self._request.joint or self._request.model is not None
         if not self._table or len(self._finished()) < 2 or shares_centers:
             return []
+        if self._request.options.algorithm.fit is None:  # nobody expects regions to compare
+            return []
         return [
             "Each image was fitted alone, so class numbers do not compare between the table's "
             "files. For one set of centers, use --joint."

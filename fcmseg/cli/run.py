@@ -19,7 +19,7 @@ from fcmseg.cli.display import Display
 from fcmseg.cli.terminal import printable
 from fcmseg.errors import FcmsegError, OptionError
 from fcmseg.io.centers import parse_centers, read_centers
-from fcmseg.options import DEFAULTS, Options, check_classes, flag
+from fcmseg.options import DEFAULTS, Options, check_classes, check_has_classes, flag
 from fcmseg.report.document import read_model
 
 Parameters = dict[str, Any]
@@ -86,6 +86,7 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
     reading, writing = _reading(parameters), _writing(parameters)
     model = None
     if parameters["model"] is not None:
+        check_has_classes(options.algo, "--model")
         model, saved, bands = read_model(Path(parameters["model"]))
         for name in _overruled(options, saved):
             display.warn(f"{flag(name)} has no effect with --model.")

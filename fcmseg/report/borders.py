@@ -10,12 +10,12 @@ from fcmseg.arrays import Array, Mask
 
 LINE_COLOUR = (255, 230, 0)
 # Lines widen with every so many pixels of an image's side, so that they show when it fits a screen.
-SIDE_PER_PIXEL = 1200
+SIDE_PER_PIXEL = 1000
 
 
 def write_borders(stream: BinaryIO, picture: Array, labels: Array) -> None:
     """Draw the labels' borders on an 8-bit RGB picture, and write a PNG in which 0 is clear."""
-    reach = int(math.sqrt(labels.size) / SIDE_PER_PIXEL)
+    reach = round(math.sqrt(labels.size) / SIDE_PER_PIXEL)
     line = _widened(_borders(labels), reach)
     # A dark rim shows the line on yellow and white too.
     picture[_widened(line, 1 + reach // 2)] //= 2

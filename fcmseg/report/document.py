@@ -13,7 +13,7 @@ from fcmseg.errors import InputError
 from fcmseg.image import Image, full_scale, pixel_size
 from fcmseg.io.metadata import bands_of, metadata_of
 from fcmseg.model import Model
-from fcmseg.options import DEFAULTS, Options
+from fcmseg.options import DEFAULTS, Options, check_has_classes
 from fcmseg.result import Result
 
 FORMAT = 1
@@ -171,6 +171,8 @@ def read_model(path: Path) -> tuple[Model, Options, tuple[int, ...] | None]:
     """Return a report's model, the options that it was fitted with, and its --bands."""
     report = read_report(path)
     stored = report["options"]
+    if report["model"].get("rule") == "regions":
+        check_has_classes("regions", "--model")
     try:
         model = Model.from_dict(report["model"])
         options = Options(**{name: stored[name] for name in DEFAULTS if name in stored})

@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter
 from scipy.spatial.distance import pdist
 
 import fcmseg
-from fcmseg.options import ALGORITHMS, AUTO_CLUSTERS
+from fcmseg.options import AUTO_CLUSTERS, CLUSTERINGS
 from tests.photos import photo
 from tests.pipeline.screening.scenes import assert_found, scene
 
@@ -76,7 +76,7 @@ def test_long_classes_side_by_side_are_told_apart():
     assert len(fcmseg.segment(table, "auto", channel_axis=-1).centers) == 3
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", CLUSTERINGS)
 @pytest.mark.parametrize("well", ["dark", "clipped", "shaded"])
 def test_an_empty_well_is_one_class(well, algo):
     rng, radii = np.random.default_rng(0), np.hypot(*(np.indices((150, 150)) / 75 - 1))

@@ -14,7 +14,7 @@ from fcmseg.bench import textbook
 from fcmseg.core.chunks import Chunk, Held
 from fcmseg.core.samples import collect
 from fcmseg.core.workspace import Workspace
-from fcmseg.options import ALGORITHMS, Options
+from fcmseg.options import CLUSTERINGS, Options
 from fcmseg.threads import Threads
 from tests.photos import continuous, photo
 
@@ -29,7 +29,7 @@ def rows(image):
 
 @pytest.mark.parametrize("clip", [0, 2])
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", CLUSTERINGS)
 def test_a_weight_counts_as_that_many_repeats(algo, dtype, clip):
     values = rows(photo("coffee"))[::9].astype(dtype)
     repeats = np.random.default_rng(0).integers(1, 9, len(values))
@@ -91,7 +91,7 @@ class Remote:
 
 
 @pytest.mark.parametrize("settings", [{}, {"clip": 1, "metric": "mahalanobis"}], ids=str)
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", CLUSTERINGS)
 def test_all_work_that_a_source_is_given_pickles(algo, settings):
     values, options = rows(continuous("coffee")), Options(algo=algo, clusters=3, **settings)
     source = Remote(Held([Chunk(part) for part in np.array_split(values, 3)]))

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fcmseg.options import ALGORITHMS
+from fcmseg.options import CLUSTERINGS
 from tests.cli.helpers import invoke, report, save, stripes
 
 TRUTH = "--truth", "{dir}/{stem}_truth.png"
@@ -36,7 +36,7 @@ def test_each_algorithm_is_scored_as_segment_scores_it():
     labelled("in/a", stripes((30, 30)), stripes((30, 30)))
     labelled("in/bb", 9 + stripes((30, 40)) // 2, stripes((30, 40)) // 2)
     (rows, notes), (trained, _) = tables("in")
-    assert rows.keys() >= ALGORITHMS.keys()
+    assert rows.keys() >= set(CLUSTERINGS)
     assert sum("not installed" in note for note in notes) == 3
     own = [
         report(name, "--algo", "gmm", "-c", count, *TRUTH)["truth"]

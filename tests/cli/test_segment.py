@@ -42,7 +42,7 @@ def test_every_algorithm_finds_the_stripes(algo):
     save("a.png", photo("a.png")[..., 0].copy())
     found = report("a.png", "--algo", algo, "-c", 3, "--labels")
     assert found["algo"] == algo
-    assert len(found.get("thresholds", [])) == (0 if algo in ("sfcm", "gmm") else 2)
+    assert len(found.get("thresholds", [])) == (0 if algo in ("sfcm", "gmm", "regions") else 2)
     assert ("entropy" in found) == (algo in ("kapur", "firefly"))
     assert ("validity" in found) == ALGORITHMS[algo].has_memberships
     if algo != "kapur":  # entropy does not seek gaps

@@ -51,6 +51,7 @@ def folder(tmp_path_factory):
         "--algo kapur -o out/a.nii.gz",
         f"--algo sfcm -c 3 --smoothing 3 {EXTRAS}",
         "--algo gmm -c 3 --smoothing 2 --bias --corrected",
+        f"--algo regions {EXTRAS}",
     ],
 )
 def test_24_megapixels_under_80_mb_peak_under_210(folder, tmp_path, options):

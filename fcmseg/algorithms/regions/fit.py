@@ -10,7 +10,7 @@ import numpy as np
 
 from fcmseg.algorithms.regions.borders import Borders
 from fcmseg.algorithms.regions.cells import Cells, Plane
-from fcmseg.algorithms.regions.graph import merge
+from fcmseg.algorithms.regions.graph import Goal, merge
 from fcmseg.algorithms.regions.pieces import Share, block_of, check_pieces, join_shares
 from fcmseg.algorithms.regions.sketch import Appearance, Sketch, sketch_cells
 from fcmseg.algorithms.regions.superpixels import find_superpixels, superpixel_area
@@ -102,8 +102,10 @@ def find_regions(
 
     wanted = None if options.clusters == "auto" else options.clusters
     labels, graph = find_superpixels(sketch, wanted or 1, options.seed, CpuBackend(threads))
-    areas = superpixel_area(graph.areas.sum()), options.min_size / cells.area
-    graph, numbers = merge(graph, wanted, *areas)
+    # The histograms of a few pixels differ by chance, so a small superpixel is no region.
+    speck_area = superpixel_area(graph.areas.sum(), wanted or 1) / 2
+    goal = Goal(wanted, speck_area, options.min_size / cells.area)
+    graph, numbers = merge(graph, goal)
     check_pieces(count := len(graph.areas))
     labels = np.append(0, numbers + 1).astype(label_dtype(count)).take(labels)
     borders = Borders(cells, labels, sketch.planes.reshape(len(sketch.planes), -1), appearance)
@@ -113,7 +115,7 @@ def find_regions(
 
     shares = dict(run("connecting", work=regions.share, halo=regions.halo))
     graph, tables = join_shares(shares.values(), graph, cells.area)
-    graph, numbers = merge(graph, wanted, *areas)
+    graph, numbers = merge(graph, goal)
     numbers = np.append(0, numbers + 1).astype(label_dtype(len(graph.areas)))
     pieces = {corner: numbers[table] for corner, table in zip(shares, tables, strict=True)}
     return replace(regions, count=len(graph.areas), pieces=pieces)
@@ -123,8 +125,8 @@ def _set_contrast(sketch: Sketch, appearance: Appearance) -> Appearance:
     """Bring a sketch to the usual contrast in place, and return the appearance that gives it."""
     variances = (plane.var(dtype=np.float64, where=sketch.valid) for plane in sketch.planes)
     gain = USUAL_CONTRAST / (math.sqrt(sum(variances)) or 1)
-    sketch.planes[:] *= gain
-    return replace(appearance, map=replace(appearance.map, scale=appearance.map.scale * gain))
+    sketch.planes[:] *= np.float64(gain)
+    return replace(appearance, gain=gain)
 
 
 def _corner(window: Window) -> tuple[int, ...]:

@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import Array, Floats, Mask
 from fcmseg.objects.parts import distinct_pairs, renumbered, roots_of
 
 # The terms of the cost, which docs/regions.md explains. They were chosen on photos of BSDS500.
 EDGE_POWER, EDGE_FLOOR, TEXTURE_POWER = 2.3, 0.5, 0.7
 # Left to itself, merging stops at this cost.
-MAX_COST = 11.0
+MAX_COST = 10.5
+# A piece that a mask cuts off uses up one of a count only if it has this share of a mean region.
+MIN_COUNTED_SHARE = 0.1
 # A round merges at most this share of the regions. Under so many, the share falls with their count.
 ROUND_SHARE, MANY_REGIONS = 0.25, 500
 
@@ -62,34 +64,49 @@ def summed_borders(ends: Array, values: Iterable[Array]) -> tuple[Array, Floats]
     return pairs, np.array([np.bincount(indices, each) for each in values], np.float64)
 
 
-def merge(
-    graph: Graph, count: int | None, speck_area: float, min_area: float = 0
-) -> tuple[Graph, Array]:
-    """Return the graph of `count` regions, and each former region's number in it.
+class Goal(NamedTuple):
+    """A goal says where merging stops."""
 
-    Without a count, merging stops where it is too dear. Pieces that touch no other and are smaller
-    than `speck_area` are not counted, so that they do not use up the regions that were asked for.
-    In any case it goes on until no region under `min_area` has a neighbour.
-    """
+    count: int | None  # of regions; without one, merging stops where it is too dear
+    speck_area: float  # no region stays smaller, unless the count needs it
+    min_area: float  # no region stays smaller in any case
+
+    def next_merges(self, graph: Graph, costs: Floats, touches: Mask) -> tuple[Mask, int]:
+        """Return the borders that may go next, and how many. `touches` says who has a neighbour."""
+        areas, floor = graph.areas, max(self.speck_area, self.min_area)
+
+        def of_smaller(area: float) -> tuple[Mask, int]:
+            is_small = touches & (areas < area)
+            return np.logical_or(*is_small[graph.pairs]), int(np.count_nonzero(is_small))
+
+        if self.count is None:
+            cheap = int(np.count_nonzero(is_cheap := costs <= MAX_COST))
+            return (is_cheap, cheap) if cheap else of_smaller(floor)
+        is_counted = touches | (areas >= MIN_COUNTED_SHARE * areas.sum() / self.count)
+        surplus = int(np.count_nonzero(is_counted)) - self.count
+        if surplus <= 0:
+            return of_smaller(self.min_area)
+        beside_small, small = of_smaller(floor)
+        # The last merges are kept for the small regions.
+        return (
+            (np.ones_like(beside_small), surplus - small)
+            if surplus > small
+            else (beside_small, surplus)
+        )
+
+
+def merge(graph: Graph, goal: Goal) -> tuple[Graph, Array]:
+    """Return the graph that meets the goal, and each former region's number in it."""
     numbers = np.arange(len(graph.areas))
     while graph.pairs.size:
         costs, touches = graph.costs(), np.zeros(len(graph.areas), bool)
         touches[graph.pairs] = True
-        is_open = costs <= (MAX_COST if count is None else np.inf)
-        if count is None:
-            surplus = int(np.count_nonzero(is_open))
-        else:
-            surplus = int(np.count_nonzero(touches | (graph.areas >= speck_area))) - count
-        small = np.count_nonzero(touches & (graph.areas < min_area))
-        if surplus <= (small if count else 0):  # the merges that remain are for the small ones
-            is_open, surplus = graph.areas[graph.pairs].min(axis=0) < min_area, int(small)
-        if not surplus:
+        is_open, limit = goal.next_merges(graph, costs, touches)
+        if not limit:
             break
-        regions = np.count_nonzero(touches)
+        regions, order = np.count_nonzero(touches), np.argsort(costs, kind="stable")
         merges = max(int(regions * ROUND_SHARE * min(regions / MANY_REGIONS, 1)), 1)
-        order = np.argsort(costs, kind="stable")
-        pairs = graph.pairs[:, order[is_open[order]]]
-        groups = _joined(pairs, len(graph.areas), min(merges, surplus))
+        groups = _joined(graph.pairs[:, order[is_open[order]]], len(touches), min(merges, limit))
         graph, numbers = graph.merged(groups), groups[numbers]
     return graph, numbers
 

@@ -28,6 +28,7 @@ class Appearance:
 
     map: FeatureMap
     gray: bool
+    gain: float = 1.0
 
     @classmethod
     def of(cls, samples: Samples, options: Options, header: Image) -> Self:
@@ -48,7 +49,7 @@ class Appearance:
         """Return the float32 features of (n, channels) finite values."""
         values = Chunk.of_pixels(values).values
         rows = luma(values)[:, np.newaxis] if self.gray else values[:, : len(self.map.offset)]
-        return self.map.to_features(rows).astype(np.float32)
+        return (self.map.to_features(rows) * self.gain).astype(np.float32)
 
 
 class Sketch(NamedTuple):

@@ -20,10 +20,11 @@ from fcmseg.options import USUAL_FUZZINESS
 
 # In pixels, for a sketch of the usual size: the superpixels' side and the blurs' sigmas.
 SPACING, EDGE_BLUR, SEED_BLUR = 11.0, 1.0, 2.0
-# A smaller sketch has less blur, but no less than this share of it.
-MIN_SCALE = 0.6
+# They shrink with the sketch, down to this share. A tiny one still has so many superpixels.
+MIN_SCALE, MIN_SUPERPIXELS = 0.6, 100
+# The watershed floods by the gradient's root, which gives the weak edges more of its 256 levels.
 LEVELS_PER_ROOT = 40
-# The fuzzy classes are fitted in a few steps to a sample. More of either changes no score.
+# The fuzzy classes are fitted in a few steps to a sample.
 CLASSES, CLASS_SAMPLE, CLASS_STEPS = 32, 4000, 5
 # Texture is the first feature's slope: flat, or one of four directions at one of these sizes.
 SLOPE_STEPS = (0.4, 1.0, 2.5, 6.0)
@@ -38,10 +39,10 @@ def find_superpixels(
     """
     planes, valid = sketch
     pixels = int(np.count_nonzero(valid))
-    scale = max(math.sqrt(pixels / USUAL_PIXELS), MIN_SCALE)
+    scale = _scale(pixels)
     blurred = _blur(planes, valid, EDGE_BLUR * scale)
     gradient = scale * np.sqrt(sum(np.square(slope).sum(axis=0) for slope in _slopes(blurred)))
-    area = min(superpixel_area(pixels), pixels / (2 * at_least))
+    area = superpixel_area(pixels, at_least)
     labels = _seeds(_blur(gradient, valid, SEED_BLUR * scale), valid, area)
     levels = np.minimum(LEVELS_PER_ROOT * np.sqrt(gradient), 255).astype(np.uint8)
     count = _native.flood(levels, valid, planes, labels)
@@ -51,7 +52,9 @@ def find_superpixels(
     histograms = np.hstack([_histograms(flat, kind.ravel(), count) for kind in kinds])
     areas, gradients = (np.bincount(flat, each.ravel())[1:] for each in (valid, gradient))
     first, second = border_pixels(labels)
-    strengths = np.maximum(gradient.take(first), gradient.take(second))
+    jumps = np.sqrt(sum(np.square(plane.take(first) - plane.take(second)) for plane in planes))
+    # The blur spreads an edge to borders that only run beside it, but those have no jump.
+    strengths = np.maximum(gradient.take(first), gradient.take(second)).clip(max=2 * scale * jumps)
     ones = np.ones(len(first))
     pairs, borders = summed_borders(flat[np.stack([first, second])] - 1, [ones, strengths, ones])
     graph = Graph(areas, gradients, histograms, pairs, borders)
@@ -59,9 +62,14 @@ def find_superpixels(
     return labels, graph
 
 
-def superpixel_area(pixels: float) -> float:
-    """Return the mean area of the superpixels of a sketch with so many valid pixels."""
-    return SPACING**2 * pixels / USUAL_PIXELS
+def superpixel_area(pixels: float, regions: int) -> float:
+    """Return the mean area of superpixels that can make so many regions of so many pixels."""
+    return min((SPACING * _scale(pixels)) ** 2, pixels / max(2 * regions, MIN_SUPERPIXELS))
+
+
+def _scale(pixels: float) -> float:
+    """Return what the lengths are multiplied by, in a sketch of so many valid pixels."""
+    return max(math.sqrt(pixels / USUAL_PIXELS), MIN_SCALE)
 
 
 def border_pixels(labels: Array) -> tuple[Array, Array]:

@@ -156,3 +156,11 @@ def test_the_index_leads_to_each_page_after_its_folder_is_moved(tmp_path, visit)
         tab.get_by_role("link", name=path.name).click()
         tab.wait_for_selector("#stage[aria-busy=false]")
         assert tab.locator("h1").inner_text() == path.name
+
+
+def test_regions_open_as_borders_over_the_original(tmp_path, visit):
+    tab = visit(page_for(tmp_path, HALVES, "--algo", "regions")[0])
+    assert on_screen(tab) == [[40] * 3, [200] * 3]
+    assert np.flatnonzero(canvas(tab, "#overlay")[..., 3].any(axis=0)).tolist() == [29, 30]
+    tab.locator(".tabs").get_by_text("Regions").click()
+    assert on_screen(tab) == class_colours(2).tolist()
