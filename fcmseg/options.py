@@ -79,7 +79,7 @@ ALGORITHMS = {
         max_features=8,
         smoothing=0.0,
     ),
-    "regions": Algorithm(None, "hard:HardRule", ("metric", "seed"), clusters="auto"),
+    "regions": Algorithm(None, "hard:HardRule", ("metric",), clusters="auto"),
 }
 # The algorithms that fit classes to the pixels' values.
 CLUSTERINGS = tuple(name for name, row in ALGORITHMS.items() if row.fit)

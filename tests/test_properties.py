@@ -80,13 +80,14 @@ def takes(algo, image):
 
 def fit(image, mask, clusters, algo, **options):
     """The result and the valid pixels, once all that holds for every fit is checked."""
-    assume(takes(algo, image))
     before = image.tobytes()
     options = UNSCREENED | options
     valid = np.isfinite(image).all(axis=-1) & (True if mask is None else mask)
     if not valid.any():
         with pytest.raises(fcmseg.InputError, match="Every pixel is left out"):
             fcmseg.segment(image, clusters, algo, mask=mask, channel_axis=-1, **options)
+        return None, valid
+    if not takes(algo, image):
         return None, valid
     result = fcmseg.segment(image, clusters, algo, mask=mask, channel_axis=-1, **options)
     assert image.tobytes() == before

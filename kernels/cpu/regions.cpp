@@ -88,7 +88,8 @@ class Flood {
   std::array<std::vector<Index>, 256> queues_;
 };
 
-// Grows the seeds in `labels`, which are numbered from 1, over the valid pixels, lowest level first.
+// Grows the seeds in `labels`, which are numbered from 1, over the valid pixels, lowest level
+// first.
 std::int32_t flood(In<std::uint8_t, nb::ndim<2>> levels, In<bool> valid,
                    In<float, nb::ndim<3>> planes, Out<std::int32_t> labels) {
   nb::gil_scoped_release release;

@@ -40,7 +40,7 @@ def test_a_caller_cannot_change_the_next_answer():
     assert class_colours(9).any(axis=1).all()
 
 
-@pytest.mark.parametrize("c", [0, 1025])
+@pytest.mark.parametrize("c", [0, 65_536])
 def test_a_count_out_of_range_is_refused(c):
-    with pytest.raises(OptionError, match="1 to 1024"):
+    with pytest.raises(OptionError, match="1 to 65,535"):
         class_colours(c)

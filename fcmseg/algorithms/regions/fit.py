@@ -101,7 +101,7 @@ def find_regions(
     appearance = _set_contrast(sketch, appearance)
 
     wanted = None if options.clusters == "auto" else options.clusters
-    labels, graph = find_superpixels(sketch, wanted or 1, options.seed, CpuBackend(threads))
+    labels, graph = find_superpixels(sketch, wanted or 1, CpuBackend(threads))
     # The histograms of a few pixels differ by chance, so a small superpixel is no region.
     speck_area = superpixel_area(graph.areas.sum(), wanted or 1) / 2
     goal = Goal(wanted, speck_area, options.min_size / cells.area)

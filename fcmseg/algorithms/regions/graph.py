@@ -67,7 +67,7 @@ def summed_borders(ends: Array, values: Iterable[Array]) -> tuple[Array, Floats]
 class Goal(NamedTuple):
     """A goal says where merging stops."""
 
-    count: int | None  # of regions; without one, merging stops where it is too dear
+    regions: int | None  # without a count, merging stops where it is too dear
     speck_area: float  # no region stays smaller, unless the count needs it
     min_area: float  # no region stays smaller in any case
 
@@ -79,11 +79,11 @@ class Goal(NamedTuple):
             is_small = touches & (areas < area)
             return np.logical_or(*is_small[graph.pairs]), int(np.count_nonzero(is_small))
 
-        if self.count is None:
+        if self.regions is None:
             cheap = int(np.count_nonzero(is_cheap := costs <= MAX_COST))
             return (is_cheap, cheap) if cheap else of_smaller(floor)
-        is_counted = touches | (areas >= MIN_COUNTED_SHARE * areas.sum() / self.count)
-        surplus = int(np.count_nonzero(is_counted)) - self.count
+        is_counted = touches | (areas >= MIN_COUNTED_SHARE * areas.sum() / self.regions)
+        surplus = int(np.count_nonzero(is_counted)) - self.regions
         if surplus <= 0:
             return of_smaller(self.min_area)
         beside_small, small = of_smaller(floor)

@@ -30,9 +30,7 @@ CLASSES, CLASS_SAMPLE, CLASS_STEPS = 32, 4000, 5
 SLOPE_STEPS = (0.4, 1.0, 2.5, 6.0)
 
 
-def find_superpixels(
-    sketch: Sketch, at_least: int, seed: int, backend: CpuBackend
-) -> tuple[Array, Graph]:
+def find_superpixels(sketch: Sketch, at_least: int, backend: CpuBackend) -> tuple[Array, Graph]:
     """Return each pixel's superpixel, from 1 and with 0 where it is not valid, and their graph.
 
     The sketch must have the usual contrast. There are `at_least` so many, if the pixels suffice.
@@ -47,7 +45,7 @@ def find_superpixels(
     levels = np.minimum(LEVELS_PER_ROOT * np.sqrt(gradient), 255).astype(np.uint8)
     count = _native.flood(levels, valid, planes, labels)
 
-    kinds = _classes(sketch, seed, backend), _textures(np.where(valid, planes[0], blurred[0]))
+    kinds = _classes(sketch, backend), _textures(np.where(valid, planes[0], blurred[0]))
     flat = labels.ravel().astype(np.intp)
     histograms = np.hstack([_histograms(flat, kind.ravel(), count) for kind in kinds])
     areas, gradients = (np.bincount(flat, each.ravel())[1:] for each in (valid, gradient))
@@ -127,10 +125,10 @@ def _seeds(relief: Array, valid: Mask, area: float) -> Array:
     return seeds
 
 
-def _classes(sketch: Sketch, seed: int, backend: CpuBackend) -> Array:
+def _classes(sketch: Sketch, backend: CpuBackend) -> Array:
     """Return each pixel's class under fuzzy c-means."""
     rows = np.stack([plane.ravel() for plane in sketch.planes], axis=1)
-    rng, zeros = np.random.default_rng(seed), np.zeros(rows.shape[1], np.float32)
+    rng, zeros = np.random.default_rng(0), np.zeros(rows.shape[1], np.float32)
     sample, counts, _ = merge(Chunk(rows[rng.choice(np.flatnonzero(sketch.valid), CLASS_SAMPLE)]))
     assert counts is not None
     starts = plus_plus_seeds(sample.astype(float), counts, min(CLASSES, len(sample)), 1, 3, rng)

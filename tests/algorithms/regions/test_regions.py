@@ -9,6 +9,7 @@ from scipy import ndimage
 from fcmseg import InputError, OptionError, segment
 from fcmseg.bench.partitions import Agreement
 from tests.algorithms.regions.scenes import assert_connected, painted, shapes, wrong_pixels
+from tests.backends.test_card_arrays import Foreign
 from tests.data import outside_data
 from tests.photos import photo
 
@@ -163,6 +164,15 @@ def test_chunks_and_threads_change_no_label(is_masked):
     np.testing.assert_array_equal(lazy.labels, whole.labels)
     np.testing.assert_allclose(lazy.centers, whole.centers)
     assert_connected(whole.labels)
+
+
+@pytest.mark.usefixtures("cuda")
+def test_an_array_on_a_gpu_gets_its_labels_there():
+    pixels = painted(TRUTH)
+    result, expected = segment(Foreign(pixels), algo="regions"), regions(pixels)
+    assert hasattr(result.labels, "__cuda_array_interface__")
+    np.testing.assert_array_equal(np.asarray(result.image), expected.image)
+    assert result.psnr == pytest.approx(expected.psnr)
 
 
 def test_what_needs_classes_is_refused():
