@@ -8,7 +8,7 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.errors import InputError
 from fcmseg.objects.blocks import PixelMap, Space
-from fcmseg.objects.parts import Parts, Seams, connected_parts, faces_of
+from fcmseg.objects.parts import Parts, Runs, Seams, connected_parts, faces_of
 from fcmseg.threads import import_name
 
 if TYPE_CHECKING:
@@ -46,13 +46,14 @@ def number_objects(
     kept = (np.arange(len(chosen) + 1) * [False, *chosen]).astype(labels.dtype)
     blocks = space.blocks(PIXEL_BYTES[split], MAX_BLOCK_PIXELS[split])
     limit = min(space.memory // (OBJECT_BYTES + MEAN_BYTES * channels), MAX_OBJECTS)
+    terrain = watershed and watershed.Terrain.of(labels, kept, contrasts, blocks)
     numbers = space.new_map(np.uint32)
 
     def survey(index: int) -> tuple[Parts, dict[tuple[int, ...], Array], "Relief | None"]:
         block, relief = blocks[index], None
         classes = space.read(labels, block.overlapped)
         if watershed:
-            found, count, relief = watershed.basins(labels, contrasts, kept, block)
+            found, count, relief = watershed.basins(terrain, block)
         else:
             found, count = connected_parts(classes if all(chosen) else kept.take(classes))
         numbers.write(block.window, found[block.own])
@@ -81,7 +82,8 @@ def number_objects(
         window, start = blocks[index].window, offsets[index]
         table = ranks[groups[start : start + len(tables[index].sizes)]]
         table[0] = 0
-        numbers.write(window, table.take(numbers.read(window)))
+        runs = Runs.of(numbers.read(window))
+        numbers.write(window, table[runs.values].repeat(runs.lengths))
 
     list(space.map(renumber, len(blocks)))
     return Numbered(numbers, parts.classes[order])
