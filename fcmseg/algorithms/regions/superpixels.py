@@ -131,7 +131,7 @@ def _classes(sketch: Sketch, backend: CpuBackend) -> Array:
     rng, zeros = np.random.default_rng(0), np.zeros(rows.shape[1], np.float32)
     sample, counts, _ = merge(Chunk(rows[rng.choice(np.flatnonzero(sketch.valid), CLASS_SAMPLE)]))
     assert counts is not None
-    starts = plus_plus_seeds(sample.astype(float), counts, min(CLASSES, len(sample)), 1, 3, rng)
+    starts = plus_plus_seeds(sample.astype(float), counts, min(CLASSES, len(sample)), 1, 1, rng)
     loaded = backend.load(Points(sample, counts.astype(np.float32), zeros, zeros + 1))
     (centers,), _ = advance(Update(loaded.sums, FuzzyRule(USUAL_FUZZINESS)), starts, CLASS_STEPS)
     return nearest_center(backend.load(Points(rows, None, zeros, zeros + 1)), centers)
@@ -140,9 +140,10 @@ def _classes(sketch: Sketch, backend: CpuBackend) -> Array:
 def _textures(plane: Array) -> Array:
     """Return each pixel's kind of slope: 0 if it is flat, and otherwise its size and direction."""
     down, across = _slopes(plane)
-    squares = down * down + across * across
+    squares, cosine, sine = down**2 + across**2, across**2 - down**2, 2 * down * across
     sizes = sum((squares > step**2).view(np.uint8) for step in SLOPE_STEPS)
-    directions = np.rint(np.arctan2(down, across) * (4 / math.pi)).astype(np.int8) & 3
+    # The quarter in which twice the angle lies tells the direction, whichever way the slope rises.
+    directions = 2 * (cosine > sine).view(np.uint8) + (cosine > -sine)
     return np.asarray((4 * sizes - directions) * (sizes > 0))
 
 
