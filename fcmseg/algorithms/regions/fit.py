@@ -11,7 +11,7 @@ import numpy as np
 from fcmseg.algorithms.regions.borders import Borders
 from fcmseg.algorithms.regions.cells import Cells, Plane
 from fcmseg.algorithms.regions.graph import Goal, merge
-from fcmseg.algorithms.regions.pieces import Share, block_of, check_pieces, join_shares
+from fcmseg.algorithms.regions.pieces import Share, block_of, check_pieces, corner_of, join_shares
 from fcmseg.algorithms.regions.sketch import Appearance, Sketch, sketch_cells
 from fcmseg.algorithms.regions.superpixels import find_superpixels, superpixel_area
 from fcmseg.arrays import Array
@@ -54,14 +54,14 @@ class Regions:
 
     def label(self, image: Image, window: Window) -> Array:
         """Return a window's labels, from an image that covers its halo too."""
-        labels = self._overlapped(image, window)
+        labels, block = self._overlapped(image, window), self._block(window)
         if self.pieces is not None:
-            labels = self.pieces[_corner(window)][connected_parts(labels)[0]]
-        return labels[self._block(window).own].reshape(shape_of(window))
+            labels = self.pieces[corner_of(block)][connected_parts(labels)[0]]
+        return np.ascontiguousarray(labels[block.own]).reshape(shape_of(window))
 
-    def share(self, image: Image, window: Window) -> tuple[tuple[int, ...], Share]:
-        """Return a window's corner and its share of the regions' connected pieces."""
-        return _corner(window), Share.of(self._overlapped(image, window), self._block(window))
+    def share(self, image: Image, window: Window) -> Share:
+        """Return a window's share of the regions' connected pieces."""
+        return Share.of(self._overlapped(image, window), self._block(window))
 
     def renumbered(self, numbers: Array) -> "Regions":
         """Return the regions with each label, from 0, replaced by its entry in `numbers`."""
@@ -90,7 +90,7 @@ def find_regions(
     plane, shape = Plane.of(header), header.shape
     box = plane.window(whole(shape))
     if pixels < math.prod(shape):
-        found = run("bounding", work=partial(_corners, plane), halo=None)
+        found = run("bounding", work=partial(_bounds, plane), halo=None)
         starts, stops = np.hsplit(np.array([*filter(None, found)]), 2)
         box = tuple(map(slice, starts.min(axis=0).tolist(), stops.max(axis=0).tolist()))
     cells = Cells.over(box)
@@ -113,11 +113,11 @@ def find_regions(
     if cells.area == 1 or pixels == math.prod(shape_of(box)):
         return regions
 
-    shares = dict(run("connecting", work=regions.share, halo=regions.halo))
-    graph, tables = join_shares(shares.values(), graph, cells.area)
+    shares = run("connecting", work=regions.share, halo=regions.halo)
+    graph, tables = join_shares(shares, graph, cells.area)
     graph, numbers = merge(graph, goal)
     numbers = np.append(0, numbers + 1).astype(label_dtype(len(graph.areas)))
-    pieces = {corner: numbers[table] for corner, table in zip(shares, tables, strict=True)}
+    pieces = {corner: numbers[table] for corner, table in tables.items()}
     return replace(regions, count=len(graph.areas), pieces=pieces)
 
 
@@ -129,11 +129,7 @@ def _set_contrast(sketch: Sketch, appearance: Appearance) -> Appearance:
     return replace(appearance, gain=gain)
 
 
-def _corner(window: Window) -> tuple[int, ...]:
-    return tuple(span.start for span in window)
-
-
-def _corners(plane: Plane, image: Image, window: Window) -> tuple[int, ...]:
+def _bounds(plane: Plane, image: Image, window: Window) -> tuple[int, ...]:
     """Return the top, left, bottom and right of a window's valid pixels, or () if it has none."""
     (down, across), (_, valid) = plane.window(window), plane.arrays(image, window)
     if valid is None:

@@ -14,8 +14,8 @@ EDGE_POWER, EDGE_FLOOR, TEXTURE_POWER = 2.3, 0.5, 0.7
 MAX_COST = 10.5
 # A piece that a mask cuts off uses up one of a count only if it has this share of a mean region.
 MIN_COUNTED_SHARE = 0.1
-# A round merges a share of the regions: their count over the last, but between the first two.
-ROUND_SHARES, MANY_REGIONS = (0.08, 0.3), 1000
+# A round merges a share of the regions, which falls with their count, as late merges matter most.
+MIN_SHARE, MAX_SHARE, SHARE_PER_REGION = 0.08, 0.3, 0.001
 
 
 class Graph(NamedTuple):
@@ -105,8 +105,7 @@ def merge(graph: Graph, goal: Goal) -> tuple[Graph, Array]:
         if not limit:
             break
         regions, order = np.count_nonzero(touches), np.argsort(costs, kind="stable")
-        low, high = ROUND_SHARES
-        merges = max(int(regions * min(max(regions / MANY_REGIONS, low), high)), 1)
+        merges = max(int(regions * min(max(regions * SHARE_PER_REGION, MIN_SHARE), MAX_SHARE)), 1)
         groups = _joined(graph.pairs[:, order[is_open[order]]], len(touches), min(merges, limit))
         graph, numbers = graph.merged(groups), groups[numbers]
     return graph, numbers

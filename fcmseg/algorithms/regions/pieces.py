@@ -22,6 +22,7 @@ from fcmseg.options import MAX_NUMBER
 class Share(NamedTuple):
     """A share is what one window holds of the pieces, under numbers of its own."""
 
+    corner: tuple[int, ...]  # of the window, in the plane
     parts: Parts
     faces: Faces
     pairs: Array  # (2, borders)
@@ -37,7 +38,12 @@ class Share(NamedTuple):
         is_own = (rows < height) & (columns < width)
         pairs, indices = distinct_pairs(numbers.take(first[is_own]), numbers.take(second[is_own]))
         parts = Parts.of(block, numbers, count, labels)
-        return cls(parts, faces_of(block, numbers), pairs, np.bincount(indices))
+        return cls(corner_of(block), parts, faces_of(block, numbers), pairs, np.bincount(indices))
+
+
+def corner_of(block: Block) -> tuple[int, ...]:
+    """Return the row and the column at which a block starts."""
+    return tuple(span.start for span in block.window)
 
 
 def block_of(window: Window, shape: tuple[int, ...]) -> Block:
@@ -47,16 +53,20 @@ def block_of(window: Window, shape: tuple[int, ...]) -> Block:
 
 def join_shares(
     shares: Iterable[Share], regions: Graph, cell_area: int
-) -> tuple[Graph, list[Array]]:
-    """Return the graph of the pieces, and for each window, its numbers' pieces from 1.
+) -> tuple[Graph, dict[tuple[int, ...], Array]]:
+    """Return the graph of the pieces, and by each window's corner, its numbers' pieces from 1.
 
     A piece takes its histogram and the strength of its borders from the `regions`.
     """
-    seams, tables, offsets, pairs, lengths = Seams(), [], [], [], []
+    seams, tables, spans, pairs, lengths, on_seams = Seams(), [], {}, [], [], 0
     for share in shares:
-        offsets.append(seams.add(share.faces, len(share.parts.sizes) - 1))
+        offset = seams.add(share.faces, len(share.parts.sizes) - 1)
+        spans[share.corner] = slice(offset + 1, seams.count + 1)
+        # Those off the seams are whole, so too many of them show before the memory fills.
+        on_seams += sum(len(np.unique(face)) for face in share.faces.values())
+        check_pieces(seams.count - on_seams)
         tables.append(share.parts)
-        pairs.append(share.pairs + offsets[-1])
+        pairs.append(share.pairs + offset)
         lengths.append(share.lengths)
     groups = seams.groups()
     parts = Parts.listed(tables).merged(groups)
@@ -75,8 +85,7 @@ def join_shares(
         ends,
         length / cell_area**0.5 * _mean_borders(regions, parents[ends].astype(np.intp)),
     )
-    spans = zip(offsets, tables, strict=True)
-    return graph, [np.append(0, groups[at + 1 : at + len(own.sizes)]) for at, own in spans]
+    return graph, {corner: np.append(0, groups[span]) for corner, span in spans.items()}
 
 
 def check_pieces(count: int) -> None:

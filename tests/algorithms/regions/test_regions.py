@@ -73,6 +73,12 @@ def test_borders_of_a_large_image_lie_on_its_own_pixels():
     assert wrong_pixels(regions(painted(truth)).labels, truth) < 100  # of 5,000 along the borders
 
 
+def test_an_enlarged_photo_has_much_the_same_regions():
+    pixels = enlarged(photo("astronaut"), (400, 400))
+    labels = regions(enlarged(pixels, (1600, 1600))).labels[2::4, 2::4]
+    assert Agreement.of(labels, [regions(pixels).labels]).pri > 0.9
+
+
 def test_regions_of_a_large_noisy_photo_are_connected():
     pixels = enlarged(photo("coffee"), LARGE[::-1])
     pixels = pixels // 2 + np.random.default_rng(0).integers(0, 60, pixels.shape, np.uint8)
@@ -160,7 +166,7 @@ def test_chunks_and_threads_change_no_label(is_masked):
     noise = np.random.default_rng(0).normal(size=pixels.shape[:2])
     mask = np.abs(ndimage.gaussian_filter(noise, 25)) > 2e-4 if is_masked else None
     whole = regions(pixels, mask=mask, threads=1)
-    lazy = regions(da.from_array(pixels, ((301, 1, 318), (407, 413), 3)), mask=mask, threads=2)
+    lazy = regions(da.from_array(pixels, ((301, 1, 318), (406, 1, 413), 3)), mask=mask, threads=2)
     np.testing.assert_array_equal(lazy.labels, whole.labels)
     np.testing.assert_allclose(lazy.centers, whole.centers)
     assert_connected(whole.labels)
