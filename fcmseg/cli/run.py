@@ -19,7 +19,7 @@ from fcmseg.cli.display import Display
 from fcmseg.cli.terminal import printable
 from fcmseg.errors import FcmsegError, OptionError
 from fcmseg.io.centers import parse_centers, read_centers
-from fcmseg.options import DEFAULTS, Options, check_classes, flag
+from fcmseg.options import DEFAULTS, Options, check_classes, check_has_classes, flag
 from fcmseg.report.document import read_model
 
 Parameters = dict[str, Any]
@@ -82,10 +82,11 @@ def _carry_out(plan: Plan, display: Display) -> None:
 def _plan(parameters: Parameters, display: Display) -> Plan:
     parameters = parameters | {"accelerate": not parameters["no_accelerate"]}
     parameters |= _centers(parameters)
-    options = Options(**_pick(parameters, DEFAULTS))
+    options = Options.of(**_pick(parameters, DEFAULTS))
     reading, writing = _reading(parameters), _writing(parameters)
     model = None
     if parameters["model"] is not None:
+        check_has_classes(options.algo, "--model")
         model, saved, bands = read_model(Path(parameters["model"]))
         for name in _overruled(options, saved):
             display.warn(f"{flag(name)} has no effect with --model.")
