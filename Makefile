@@ -1,7 +1,9 @@
 # make demo          Install into .venv, for the GPU too if there is one, and segment a sample.
 # make test          Run the tests. The CUDA kernels run on a stand-in driver.
+# make wheel         Build a manylinux wheel into dist. From Python 3.12 on, it suits later ones too.
+# make test-clang    Build with clang, with warnings as errors, and test the CPU passes of that build.
 # make test-install  Install a wheel and a git URL in new environments, and run the main job.
-# make test-lowest   Run the format tests on the lowest versions that pyproject.toml allows.
+# make test-lowest   Run the tests of formats and adapters on the lowest versions that are allowed.
 # make test-newest   Run them on the newest versions, and on the newest Python that is installed.
 # make test-isa      Run the fitting tests on each instruction set that `make test` does not use.
 # make constraints   Pin today's versions in constraints.txt, which the other targets install.
@@ -18,11 +20,13 @@
 PYTHON ?= python3
 VENV ?= $(if $(WHEELS),build/offline-venv,.venv)
 WERROR ?= OFF
+DIST ?= dist
 
 python := $(VENV)/bin/python
-pip_install := $(python) -m pip install --quiet --disable-pip-version-check \
+pip_options := --quiet --disable-pip-version-check \
 	$(if $(WHEELS),--no-index --no-deps --no-build-isolation,\
 	--constraint constraints.txt --build-constraint constraints.txt)
+pip_install := $(python) -m pip install $(pip_options)
 uv := $(python) -m uv --quiet
 install_project := $(pip_install) -Ccmake.define.FCMSEG_WERROR=$(WERROR) --editable
 # An editable install leaves this to the first run, which may not be allowed to store the result.
@@ -32,15 +36,20 @@ project := pyproject.toml constraints.txt $(shell find kernels -name '*.cuh' -o 
 python_tag := $(shell $(if $(wildcard $(python)),$(python),$(PYTHON)) \
 	-c 'import sys; print(sys.implementation.cache_tag)')
 pycuda_folder := build/pycuda/$(python_tag)
+# The newest is first. pyenv keeps those that are not selected off the PATH.
+pythons = $(shell PATH="$$PATH$$(printf ':%s' ~/.pyenv/versions/*/bin)" \
+	$(python) -m uv python list --only-installed '>=3.12' 2>/dev/null | awk '/^cpython/ {print $$2}')
 has_gpu := $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
 cpp_sources = $(shell find kernels tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' \
 	-o -name '*.h' -o -name '*.hpp')
 gpu_pytest := $(python) -m pytest --gpu $(PYTEST_ARGS)
 format_tests := tests/io tests/cli/test_formats.py tests/cli/test_zarr.py
+adapter_tests := tests/test_estimator.py tests/test_labelled.py
+pass_tests := $(addprefix tests/backends/test_,passes.py gaussian_passes.py sweeps.py spatial_passes.py)
 fitting_tests := $(addprefix tests/,core algorithms test_faults.py test_papers.py test_properties.py)
 
-.PHONY: demo test test-install test-lowest test-newest test-isa constraints lint
+.PHONY: demo wheel test test-clang test-install test-lowest test-newest test-isa constraints lint
 .PHONY: pycuda test-gpu test-gpu-plain bench-gpu
 .NOTPARALLEL:
 
@@ -51,22 +60,35 @@ demo: $(VENV)/has-project $(if $(has_gpu),pycuda)
 test: $(VENV)/has-tools pycuda
 	$(python) -m pytest --numprocesses auto $(PYTEST_ARGS)
 
+wheel: $(VENV)/has-auditwheel
+	rm -rf build/wheel
+	$(python) -m pip --python "$$($(PYTHON) -c 'import sys; print(sys.executable)')" wheel \
+		$(pip_options) --no-deps --wheel-dir build/wheel .
+	PATH="$(VENV)/bin:$$PATH" $(python) -m auditwheel repair --wheel-dir $(DIST) build/wheel/*.whl
+
+test-clang: $(VENV)/has-tools
+	$(uv) venv --clear --python $(python) build/$@
+	$(python) -c 'import site; print(*site.getsitepackages())' \
+		>"$$(build/$@/bin/python -c 'import site; print(*site.getsitepackages())')/base.pth"
+	CXX=clang++ $(python) -m pip --python build/$@ install $(pip_options) --no-deps \
+		--ignore-installed -Ccmake.define.FCMSEG_WERROR=ON --editable .
+	build/$@/bin/python -m pytest $(PYTEST_ARGS) -k 'not cuda' $(pass_tests)
+
 test-install: $(VENV)/has-tools
-	FCMSEG_TEST_INSTALL=1 $(python) -m pytest --numprocesses 2 tests/test_install.py
+	FCMSEG_TEST_INSTALL=1 FCMSEG_TEST_PYTHONS='$(pythons)' \
+		$(python) -m pytest --numprocesses 2 tests/test_install.py
 
 test-lowest: base := $(python)
 test-lowest: resolution := lowest-direct
-# pyenv keeps the Pythons that are not selected off the PATH.
-test-newest: base = $(shell PATH="$$PATH$$(printf ':%s' ~/.pyenv/versions/*/bin)" \
-	$(python) -m uv python list --only-installed 2>/dev/null | awk '/^cpython/ {print $$2; exit}')
+test-newest: base = $(firstword $(pythons) $(python))
 test-newest: resolution := highest
 test-lowest test-newest: $(VENV)/has-tools
 	$(uv) venv --clear --python $(base) build/$@
-	$(uv) pip compile --python build/$@ --resolution $(resolution) --extra dask --extra geo pyproject.toml \
-		--output-file build/$@/versions.txt
+	$(uv) pip compile --python build/$@ --resolution $(resolution) pyproject.toml \
+		--extra dask --extra geo --extra sklearn --extra xarray --output-file build/$@/versions.txt
 	$(uv) pip install --python build/$@ --requirements build/$@/versions.txt \
-		--editable . hypothesis pillow-heif pytest pytest-xdist
-	build/$@/bin/python -m pytest --numprocesses auto $(PYTEST_ARGS) $(format_tests)
+		--editable . hypothesis pillow-heif pytest pytest-xdist scikit-fuzzy
+	build/$@/bin/python -m pytest --numprocesses auto $(PYTEST_ARGS) $(format_tests) $(adapter_tests)
 
 test-isa: $(VENV)/has-tools
 	set -e; narrower=$$($(python) -c \
@@ -78,7 +100,7 @@ test-isa: $(VENV)/has-tools
 
 # One list serves every Python, so it holds the newest versions that the oldest Python can use.
 constraints: $(VENV)/has-tools
-	printf '%s\n' scikit-build-core nanobind cmake ninja pip pytools mako \
+	printf '%s\n' scikit-build-core nanobind cmake ninja pip pytools mako auditwheel patchelf \
 		| $(uv) pip compile - pyproject.toml --extra test --extra lint --python-version 3.11 \
 		--upgrade --no-header --no-annotate --output-file constraints.txt
 
@@ -96,7 +118,7 @@ test-gpu-plain: $(VENV)/has-tools pycuda
 test-gpu-%: $(VENV)/has-tools pycuda
 	compute-sanitizer --tool $* --error-exitcode 1 --show-backtrace device \
 		--target-processes application-only \
-		$(gpu_pytest) -k cuda $(addprefix tests/backends/test_,passes.py gaussian_passes.py sweeps.py spatial_passes.py)
+		$(gpu_pytest) -k cuda $(pass_tests)
 
 bench-gpu: $(VENV)/has-tools pycuda
 	FCMSEG_DEVICE=cuda $(VENV)/bin/fcmseg bench --suite kernels --suite tensors $(BENCH_ARGS)
@@ -112,6 +134,10 @@ $(VENV)/has-tools: $(project) | $(python)
 	$(install_project) '.[test,lint]'
 	@$(compile_project)
 	@touch $@ $(VENV)/has-project
+
+$(VENV)/has-auditwheel: constraints.txt | $(python)
+	$(pip_install) auditwheel patchelf
+	@touch $@
 
 ifdef WHEELS
 # PYTHON may be a virtual environment itself, whose packages --system-site-packages would miss.

@@ -13,13 +13,14 @@ LAYERS = [
     "__init__ __main__",
     "cli",
     "batch bench",
-    "api report",
+    "api estimator report",
     "pipeline",
     "result algorithms",
     "model",
     "core io",
     "backends",
-    "image options driver",
+    "image keywords driver",
+    "options",
     "threads",
     "arrays errors records",
 ]
@@ -36,6 +37,7 @@ HOMES = {
     "pydicom": {"io/formats/dicom"},
     "nrrd": {"io/formats/nrrd"},
     "rasterio": {"io/formats/gdal"},
+    "sklearn": {"estimator"},
     "zarr": {"io/formats/zarr"},
 }
 

@@ -17,30 +17,41 @@ pytestmark = pytest.mark.skipif(
     reason="downloads and compiles: run `make test-install`",
 )
 PIP = [sys.executable, "-m", "pip", "--quiet"]
+# Those that have the stable ABI, the newest first.
+PYTHONS = os.environ.get("FCMSEG_TEST_PYTHONS", "").split()
 
 
-def built_wheel(folder):
-    subprocess.run([*PIP, "wheel", "--no-deps", "--wheel-dir", folder, ROOT], check=True)
+def install(python, *arguments, **environment):
+    subprocess.run([python, "-m", "venv", "--without-pip", "venv"], check=True)
+    command = [*PIP, "--python", "venv", "install", "--no-compile", *arguments]
+    subprocess.run(command, check=True, env=os.environ | environment)
+
+
+def from_a_wheel(folder):
+    """The oldest Python builds it, and the newest installs it with no compiler to be found."""
+    pythons = PYTHONS or [sys.executable]
+    make = ["make", "--directory", ROOT, "wheel", f"PYTHON={pythons[-1]}", f"DIST={folder}"]
+    subprocess.run(make, check=True)
     (wheel,) = folder.glob("fcmseg-*.whl")
-    return wheel
+    assert "-manylinux" in wheel.name
+    assert ("-cp312-abi3-" in wheel.name) == bool(PYTHONS)
+    install(pythons[0], "--only-binary", ":all:", wheel, PATH=str(folder))
 
 
-def git_url(_folder):
-    return f"git+{ROOT.as_uri()}"
+def from_a_git_url(_folder):
+    install(sys.executable, f"git+{ROOT.as_uri()}")
 
 
 def names(folder, pattern):
     return sorted(path.relative_to(folder) for path in folder.glob(pattern))
 
 
-@pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_an_install_runs_the_main_job(source, tmp_path, monkeypatch):
+@pytest.mark.parametrize("install_it", [from_a_wheel, from_a_git_url])
+def test_an_install_runs_the_main_job(install_it, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.delenv("FCMSEG_DEVICE")
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "venv"], check=True)
-    install = [*PIP, "--python", "venv", "install", "--no-compile", source(tmp_path)]
-    subprocess.run(install, check=True)
+    install_it(tmp_path)
     shutil.copy(SAMPLE_IMAGES / "astronaut.png", "img.png")
 
     job = ["venv/bin/fcmseg", "segment", "img.png", "--algo", "ifcm", "--clusters", "8"]

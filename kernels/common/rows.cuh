@@ -61,8 +61,8 @@ PER_SAMPLE unsigned hash_rank(Hash hash) { return static_cast<unsigned>(hash >> 
 // Widens `low` and `high` to hold a value. A NaN takes over the bounds that it meets.
 template <class Value>
 PER_SAMPLE void widen(Value value, Value& low, Value& high) {
-  low = (value < low) | (value != value) ? value : low;
-  high = (value > high) | (value != value) ? value : high;
+  low = ((value < low) | (value != value)) ? value : low;
+  high = ((value > high) | (value != value)) ? value : high;
 }
 
 // Adds w e and w e^2, where e = (value - reference) * scale. The scale, a power of two, is applied

@@ -6,7 +6,8 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 # Wide vectors never cross a library boundary, so their ABI does not matter.
@@ -22,8 +23,9 @@ foreach(header IN LISTS rule_headers)
 endforeach()
 file(CONFIGURE OUTPUT rules.h CONTENT "@includes@#define FOR_EACH_RULE(X)@rules@\n")
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS module.cpp counting.cpp regions.cpp
-                    statistics.cpp)
+# nanobind uses the stable ABI from Python 3.12 on.
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS module.cpp counting.cpp
+                    regions.cpp statistics.cpp)
 target_compile_options(_native PRIVATE ${options})
 
 # The same sources, once for each instruction set. module.cpp chooses among them at run time.

@@ -19,6 +19,12 @@
 #define UNROLL _Pragma("GCC unroll 8")
 // Vectors are worked on in groups: their chains are independent, and share each center's load.
 #define EACH_VECTOR(count) _Pragma("GCC unroll 4") for (int v = 0; v < (count); ++v)
+// For a loop whose steps share no memory, which GCC doubts even of `__restrict` pointers.
+#if defined(__clang__)
+#define INDEPENDENT_STEPS
+#else
+#define INDEPENDENT_STEPS _Pragma("GCC ivdep")
+#endif
 
 namespace {
 
@@ -106,7 +112,7 @@ PER_SAMPLE double sum_lanes(Floats x) {
 }
 
 // Denormal weights count for nothing, and cost x86 a hundred cycles each.
-struct FlushDenormals {
+struct [[maybe_unused]] FlushDenormals {
 #if defined(__SSE2__)
   const unsigned saved = _mm_getcsr();
   FlushDenormals() { _mm_setcsr(saved | _MM_FLUSH_ZERO_ON); }

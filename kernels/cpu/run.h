@@ -133,7 +133,7 @@ class Run {
     if constexpr (Channels == 3 && sizeof(Value) == 1) i = load_colours(values);
 #endif
     const int loaded = static_cast<int>(i / kWidth);
-#pragma GCC ivdep
+    INDEPENDENT_STEPS
     for (; i < size; ++i) {
       for (int j = 0; j < Channels; ++j) floats[j * stride + i] = values[i * Channels + j];
     }

@@ -143,7 +143,7 @@ template <class Value>
 PER_SAMPLE void add_row(const Value* __restrict values, Index channels, double weight,
                         const double* __restrict reference, double scale, double* __restrict row) {
   row[0] += weight;
-#pragma GCC ivdep
+  INDEPENDENT_STEPS
   for (Index j = 0; j < channels; ++j) {
     add_moments(values[j], reference[j], scale, weight, row[1 + j], row[1 + channels + j]);
   }
