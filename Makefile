@@ -38,14 +38,14 @@ python_tag := $(shell $(if $(wildcard $(python)),$(python),$(PYTHON)) \
 pycuda_folder := build/pycuda/$(python_tag)
 # The newest is first. pyenv keeps those that are not selected off the PATH.
 pythons = $(shell PATH="$$PATH$$(printf ':%s' ~/.pyenv/versions/*/bin)" \
-	$(python) -m uv python list --only-installed '>=3.12' 2>/dev/null | awk '/^cpython/ {print $$2}')
+	$(python) -m uv python list --only-installed '>=3.12' 2>/dev/null | awk '/^cpython/ && !/shims/ {print $$2}')
 has_gpu := $(shell nvidia-smi -L 2>/dev/null | grep '^GPU')
 
 cpp_sources = $(shell find kernels tests -name '*.cu' -o -name '*.cuh' -o -name '*.cpp' \
 	-o -name '*.h' -o -name '*.hpp')
 gpu_pytest := $(python) -m pytest --gpu $(PYTEST_ARGS)
 format_tests := tests/io tests/cli/test_formats.py tests/cli/test_zarr.py
-adapter_tests := tests/test_estimator.py tests/test_labelled.py
+adapter_tests := tests/test_estimator.py tests/pipeline/test_data_arrays.py
 pass_tests := $(addprefix tests/backends/test_,passes.py gaussian_passes.py sweeps.py spatial_passes.py)
 fitting_tests := $(addprefix tests/,core algorithms test_faults.py test_papers.py test_properties.py)
 

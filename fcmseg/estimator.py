@@ -22,14 +22,15 @@ from sklearn.utils import assert_all_finite, check_array, check_random_state, ch
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fcmseg import algorithms
+from fcmseg.algorithms.quick import quick_fit
 from fcmseg.arrays import Array, Floats
 from fcmseg.backends import run_on
 from fcmseg.backends.protocol import KERNEL_DTYPES, Backend, Loaded
 from fcmseg.core.chunks import Chunk, Held
 from fcmseg.core.rules.fuzzy import FuzzyRule
 from fcmseg.core.rules.hard import nearest_center
-from fcmseg.core.samples import Samples, collect
-from fcmseg.core.space import choose_space
+from fcmseg.core.samples import Extent, Samples, collect
+from fcmseg.core.space import box_space
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError, OptionError
 from fcmseg.keywords import KEYWORDS, speaking
@@ -151,11 +152,10 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         start = self._start(rows.values.shape[1])
 
         def work(workspace: Workspace) -> tuple[tuple[float, ...], bool]:
-            samples = collect(Held([weighted]), workspace.backend)
-            is_all = weighted.values is rows.values
-            bounds = _finite_bounds(samples, rows) if is_all else _bounds_on(workspace, rows)
+            samples = _finite(weighted, workspace)
+            every = samples if weighted.values is rows.values else _finite(rows, workspace)
             history, converged = self._find_centers(samples, options, start, workspace)
-            self.labels_ = self._labels(rows, bounds, workspace)
+            self.labels_ = self._labels(rows, every.extent, workspace)
             if not (history and converged):
                 history += (self._objective(workspace.load(weighted, self._features)),)
             return history, converged
@@ -201,7 +201,7 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             Indices into `cluster_centers_`.
         """
         rows = self._rows(X)
-        return self._run(lambda on: self._labels(rows, _bounds_on(on, rows), on))
+        return self._run(lambda on: self._labels(rows, _finite(rows, on).extent, on))
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return each row's membership of each cluster.
@@ -238,7 +238,9 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         assert_all_finite(rows.values, input_name="X")
         return _in_type_of(rows, cdist(rows.values, self.cluster_centers_))
 
-    def score(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """Return minus the objective of some rows at the fitted centers, so that more is better.
 
         It rises with `n_clusters` and with `m`, so choose those by another score.
@@ -320,14 +322,18 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self, samples: Samples, options: Options, start: Floats | None, workspace: Workspace
     ) -> tuple[tuple[float, ...], bool]:
         """Set the centers, and return the objective at each pass and whether they converged."""
+        (rows,) = samples.source.map(Chunk.compacted)
         if self.n_clusters == 1:
-            ((values, weights, _),) = samples.source.map(lambda chunk: chunk)
-            self._features, self.m_ = choose_space(samples, options)[1].map, options.m
+            self._features, self.m_ = box_space(samples.extent).map, options.m
             self.cluster_centers_: Floats = np.average(
-                values.astype(np.float64), axis=0, weights=weights, keepdims=True
+                rows.values.astype(np.float64), axis=0, weights=rows.weights, keepdims=True
             )
             return (), True
-        model = algorithms.fit(samples, options, start, workspace=workspace)
+        model = quick_fit(rows, samples.extent, options, samples.threads) if start is None else None
+        if model is None:
+            merged = collect(samples.source, samples.backend)
+            samples = samples if merged.distinct is None else merged
+            model = algorithms.fit(samples, options, start, workspace=workspace)
         assert model.fit and isinstance(model.rule, FuzzyRule)
         self.cluster_centers_, self._features, self.m_ = model.centers, model.features, model.rule.m
         return model.fit.history, model.fit.converged
@@ -343,14 +349,17 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             return f"{fewer}: X has too few rows that differ. Lower n_clusters."
         return f'{fewer}: at m={self.m_:g}, the other centers coincide with theirs. Use m="auto".'
 
-    def _labels(self, rows: Chunk, bounds: Array, workspace: Workspace) -> Array:
-        """Return the nearest center of each row, given the rows' least and greatest values."""
+    def _labels(self, rows: Chunk, extent: Extent, workspace: Workspace) -> Array:
+        """Return the nearest center of each row. Those too far for float32 get it in float64."""
         loaded = workspace.load(rows, self._features)
         labels: Array = np.subtract(nearest_center(loaded, self._state), 1, dtype=np.int32)
-        if self._reach(bounds).max() > MAX_LABELLED_DISTANCE:
+        if self._reach_of(extent) > MAX_LABELLED_DISTANCE:
             far = self._reach(rows.values) > MAX_LABELLED_DISTANCE
             labels[far] = cdist(rows.values[far], self.cluster_centers_).argmin(axis=1)
         return labels
+
+    def _reach_of(self, extent: Extent) -> float:
+        return float(self._reach(np.array([extent.low, extent.high])).max())
 
     def _reach(self, values: Array) -> Floats:
         """Return how far out each row lies, in units of about the fitted data's range."""
@@ -364,7 +373,7 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         """Return `use` of the rows, which are loaded on the device in the fit's feature space."""
 
         def work(workspace: Workspace) -> Value:
-            if self._reach(_bounds_on(workspace, rows)).max() > MAX_REACH:
+            if self._reach_of(_finite(rows, workspace).extent) > MAX_REACH:
                 raise InputError(
                     "X has values too far beyond those that were fitted to measure their "
                     "memberships. If they mark missing data, leave out their rows."
@@ -404,17 +413,13 @@ def _weighted(rows: Chunk, sample_weight: ArrayLike | None) -> tuple[Chunk, floa
     return Chunk(rows.values, weights / unit, valid).compacted(), unit
 
 
-def _finite_bounds(samples: Samples, rows: Chunk) -> Array:
-    """Return the least and greatest values of the samples of `rows`, or raise unless finite."""
-    bounds = np.array([samples.extent.low, samples.extent.high])
-    if not np.isfinite(bounds).all():
+def _finite(rows: Chunk, workspace: Workspace) -> Samples:
+    """Return rows as samples whose extent is known, or raise ValueError unless they are finite."""
+    samples = Samples(Held([rows]), workspace.backend)
+    if not np.isfinite([samples.extent.low, samples.extent.high]).all():
         with config_context(assume_finite=False):
             assert_all_finite(rows.values, estimator_name="FuzzyCMeans", input_name="X")
-    return bounds
-
-
-def _bounds_on(workspace: Workspace, rows: Chunk) -> Array:
-    return _finite_bounds(Samples(Held([rows]), workspace.backend), rows)
+    return samples
 
 
 def _in_type_of(rows: Chunk, values: Array) -> Array:

@@ -35,6 +35,8 @@ MAX_SAFE_CHANNELS = 3
 FUZZINESS_LADDER = USUAL_FUZZINESS, 1.7, 1.5, 1.35, 1.25, 1.15, 1.1, 1.05, 1.02, 1.01
 # Centers are drawn together if they are nearer than this share of their classes' means.
 MIN_GAP_SHARE = 0.7
+# An m is tried for at most so many rounds, of so many steps.
+GAP_ROUNDS, GAP_STEPS = 5, 5
 
 
 class Count(NamedTuple):
@@ -154,15 +156,34 @@ def choose_fuzziness(problem: Problem) -> float:
     seeds = plus_plus_seeds(coarse.points, coarse.weights, clusters, 1, 2, random)
     hard = Update(summary.loaded.sums, HardRule())
     start = advance(hard, seeds, STEPS // 2)[0]
-    for m in FUZZINESS_LADDER:
-        (centers,), _ = advance(replace(hard, rule=FuzzyRule(m)), start, 2 * STEPS)
-        if are_apart(summary, centers, MIN_GAP_SHARE):
+    *ladder, lowest = FUZZINESS_LADDER
+    return next((m for m in ladder if _stay_apart(summary, FuzzyRule(m), start)), lowest)
+
+
+def _stay_apart(summary: Summary, rule: FuzzyRule, centers: Floats) -> bool:
+    """Return whether a stack of one set of centers keeps its gaps, under a rule."""
+    update, before = Update(summary.loaded.sums, rule), 1.0
+    for rounds_left in reversed(range(GAP_ROUNDS)):
+        centers, _ = advance(update, centers, GAP_STEPS)
+        share = _gap_share(summary, centers[0])
+        # A gap can recover from a poor start, so only a good trend ends the trial.
+        if share - 2 * rounds_left * abs(before - share) >= MIN_GAP_SHARE:
             break
-    return m
+        before = share
+    return share >= MIN_GAP_SHARE
 
 
 def are_apart(summary: Summary, centers: Floats, share: float) -> bool:
     """Return whether each center keeps a share of the gap from its class's mean to the nearest."""
+    return _gap_share(summary, centers) >= share
+
+
+def _gap_share(summary: Summary, centers: Floats) -> float:
+    """Return the least share that a center keeps of its class's mean's gap to the nearest."""
     (means,), _, sizes = HardRule().step(summary.loaded.sums, centers[np.newaxis])
+    if not sizes.all():
+        return 0.0
+    if len(centers) < 2:
+        return 1.0
     gaps, full_gaps = (center_gaps(each).min(axis=1) for each in (centers, means))
-    return bool(sizes.all() and (gaps >= share * full_gaps).all())
+    return float(np.divide(gaps, full_gaps, out=np.ones_like(gaps), where=full_gaps > 0).min())

@@ -14,6 +14,7 @@ from fcmseg.backends.protocol import RuleKernel
 from fcmseg.core import solver
 from fcmseg.core.cuts import kmeans_cuts
 from fcmseg.core.growth import Growth
+from fcmseg.core.ladder import pass_length
 from fcmseg.core.problem import MANY_CLASSES, MAX_EXACT_CLUSTERS, MAX_LEVELS, MAX_LOSS, Problem
 from fcmseg.core.rules import Step
 from fcmseg.core.rules.hard import nearest_center, partition
@@ -31,6 +32,8 @@ MIN_SLOWNESS = 20
 MAX_RESEEDS = 3
 # Newton's step shows how far the fixed point is, so by default a hundredth of a level will do.
 NEWTON_TOL = 4e-5
+# It saves about so many passes. Under this many samples x classes x channels, its own cost is nil.
+SAVED_PASSES, SMALL_WORK = 4, 20_000_000
 # Unless they are dear, so many passes are made before a small gain is believed.
 PATIENCE = 5
 # A summary may leave this share of what the fit may.
@@ -201,10 +204,18 @@ def _converge(problem: Problem, state: Floats, penalty: Penalty | None) -> Solut
         # Hard classes move in jumps, so their slope shows only over a wider nudge.
         nudge = stop.spread(rough.history[-1]) * (0.02 if problem.rule.is_fuzzy else 0.25)
         state, on_summary = rough.state, Update(summary.loaded.sums, problem.rule, penalty)
-        newton = solver.newton_matrix(on_summary, state, nudge)
+        if _newton_pays(problem):
+            newton = solver.newton_matrix(on_summary, state, nudge)
         if newton is not None and options.tol == "auto" and problem.rule.is_fuzzy:
             stop = replace(stop, tol=NEWTON_TOL)
     return solve(update, state, stop, QuasiNewton(newton))
+
+
+def _newton_pays(problem: Problem) -> bool:
+    """Return whether the summary's slope costs less than the full passes that it saves."""
+    size = problem.clusters * problem.channels
+    rows = 2 * size * len(problem.fine.weights)
+    return rows * size <= SMALL_WORK or rows <= SAVED_PASSES * pass_length(problem.samples)
 
 
 def _in_label_order(problem: Problem) -> Pass:

@@ -39,6 +39,8 @@ class HostSweeps:
 
     def _bounds(self, rows: Array, sweep: Callable[[slice], Array]) -> Array:
         parts = np.array(self.threads.map(sweep, _spans(rows)))
+        if len(parts) == 1:
+            return np.asarray(parts[0])
         return np.array([parts[:, 0].min(axis=0), parts[:, 1].max(axis=0)])
 
     def hash_sample(self, rows: Array, weights: Floats | None, buckets: int) -> Array:

@@ -7,6 +7,7 @@ SUITES = {
     "noise": ("noise:run", "sfcm against FCM and a median filter, on noisy phantoms"),
     "accuracy": ("accuracy:run", "every algorithm and the peers, on your images and --truth"),
     "peers": ("peers:run", "other libraries, where they are installed"),
+    "tables": ("tabular:run", "FuzzyCMeans against scikit-fuzzy and fuzzy-c-means; takes minutes"),
     "shapes": ("shapes:run", "many classes and many bands, against faiss; takes minutes"),
     "kernels": ("kernels:run", "the GPU against its own limit, CuPy, PyTorch and the CPU"),
     "tensors": ("tensors:run", "k-means on a tensor on the GPU, against flash-kmeans and others"),

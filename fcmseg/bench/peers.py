@@ -137,16 +137,26 @@ def compare(setup: Setup, picture: Picture, options: Options, peers: Sequence[Li
         quality = picture.score(ours.centers, ours)
         rows.append({"method": f"fcmseg, {device}", "seconds": timing, **quality})
     notes = {FCM: [FCM_NOTE], KMEANS: [KMEANS_NOTE]}.get(options, [])
-    for peer in (each for each in peers if each.takes(picture.points, len(ours.centers))):
+    able = [each for each in peers if each.takes(picture.points, len(ours.centers))]
+    rows += measured(able, lambda peer: _measure(setup, picture, peer, ours), notes)
+    rows = with_ratios(rows, rows[0])
+    work = {FCM: "FCM", KMEANS: "K-means", OTSU: "Multi-Otsu"}[options]
+    return Table(f"{work}, c = {len(ours.centers)}, on {picture.name}", rows, notes, COLUMNS)
+
+
+def measured(
+    peers: Sequence[Library], measure: Callable[[Library], Row], notes: list[str]
+) -> list[Row]:
+    """Return a row for each peer that can be measured, and add to `notes` why any other cannot."""
+    rows = []
+    for peer in peers:
         try:
-            rows.append({"method": peer.name, **_measure(setup, picture, peer, ours)})
+            rows.append({"method": peer.name, **measure(peer)})
         except ImportError:
             notes.append(f"{peer.name} is not installed: {peer.install}")
         except Exception as error:  # each library has its own, for data that it cannot take
             notes.append(f"{peer.name} failed on this image: {textwrap.shorten(repr(error), 120)}")
-    rows = with_ratios(rows, rows[0])
-    work = {FCM: "FCM", KMEANS: "K-means", OTSU: "Multi-Otsu"}[options]
-    return Table(f"{work}, c = {len(ours.centers)}, on {picture.name}", rows, notes, COLUMNS)
+    return rows
 
 
 def _measure(setup: Setup, picture: Picture, peer: Library, ours: Result) -> Row:

@@ -15,6 +15,8 @@ from fcmseg.threads import CACHE_VALUES, Threads, blocks
 # The kernels apply an offset and a scale in float32 only if they are this far from its limits.
 SAFE_MAGNITUDE = 2.0**60
 
+SHIFTED_VALUES = 1 << 16
+
 LUMA_THOUSANDTHS = (299, 587, 114)  # Rec. 601
 _SRGB_TO_XYZ = np.array(
     [[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]]
@@ -81,12 +83,14 @@ class FeatureMap:
 
     def points(self, chunk: Chunk, threads: Threads) -> Points:
         """Return a chunk as the kernels take it, mapped on the host if they cannot do that."""
-        values, kernel_map = chunk.values, self
-        if not self.runs_in_kernels(values.dtype):
-            values, kernel_map = self._mapped(values, threads), self.identity(self.size)
+        values, offset, scale = chunk.values, self.offset, self.scale
+        if not self.runs_in_kernels(np.dtype(np.float32)):
+            values = self._mapped(values, threads)
+            offset, scale = np.zeros(self.size), np.ones(self.size)
+        elif values.dtype not in KERNEL_DTYPES:
+            values, offset = _shifted(values, offset, threads), np.zeros(self.size)
         weights = None if chunk.weights is None else chunk.weights.astype(np.float32)
-        offset, scale = kernel_map.offset.astype(np.float32), kernel_map.scale.astype(np.float32)
-        return Points(values, weights, offset, scale)
+        return Points(values, weights, offset.astype(np.float32), scale.astype(np.float32))
 
     def to_dict(self) -> dict[str, Any]:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
@@ -122,6 +126,22 @@ class FeatureMap:
 
         threads.map(convert, blocks(len(values), CACHE_VALUES // values.shape[1]))
         return features
+
+
+def _shifted(values: Array, offset: Floats, threads: Threads) -> Array:
+    """Return `values - offset`, which is rounded to float32 only after the subtraction."""
+    shifted = np.empty(values.shape, np.float32)
+    # NumPy is slow along short rows, so each span is taken as one.
+    spans = blocks(len(values), SHIFTED_VALUES // len(offset))
+    offsets = np.tile(offset, spans[0].stop if spans else 0)
+
+    def convert(span: slice) -> None:
+        target = shifted[span].reshape(-1)
+        with np.errstate(invalid="ignore", over="ignore"):  # pixels that are left out
+            np.subtract(values[span].reshape(-1), offsets[: len(target)], out=target)
+
+    threads.map(convert, spans)
+    return shifted
 
 
 def finite_array(stored: object, shape: tuple[int, ...]) -> Floats:

@@ -58,7 +58,7 @@ def plus_plus_seeds(
         tries = trials if seed else 1
         running = np.cumsum(chances, axis=1)
         marks = rng.random((starts, tries)) * running[:, -1:]
-        drawn = np.array([row.searchsorted(mark) for row, mark in zip(running, marks, strict=True)])
+        drawn = (running[:, np.newaxis] >= marks[..., np.newaxis]).argmax(axis=2)
         errors = np.abs(left[drawn.ravel()] @ right).reshape(starts, tries, count)
         if seed:
             np.minimum(errors, chances[:, None], out=errors)

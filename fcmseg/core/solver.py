@@ -22,6 +22,8 @@ STALLED_PASSES = 100
 # A step minimises a quadratic bound on the objective, so any multiple below 2 still descends.
 OVERRELAXATION = 1.8
 ROUND_STEPS = 10
+# A race is over once its leaders' objectives are within this share: they have found one optimum.
+LEVEL = 1e-4
 # L-BFGS remembers this many moves.
 MEMORY = 30
 # A move that finds less than this share of the curvature expected, or none, counts as finding that.
@@ -274,9 +276,19 @@ def advance(update: Update, starts: Floats, steps: int) -> tuple[Floats, Floats]
 def race(update: Update, starts: Floats) -> Floats:
     """Return the best of many states, advancing all and dropping two thirds after each round."""
     while len(starts) > 1:
-        starts, objectives = advance(update, starts, ROUND_STEPS)
-        starts = starts[np.argsort(objectives, kind="stable")[: -(-len(starts) // 3)]]
+        starts = heat(update, starts)
     return np.asarray(starts[0])
+
+
+def heat(update: Update, starts: Floats) -> Floats:
+    """Return the best third of some states after a round of steps, or the best if those agree."""
+    starts, objectives = advance(update, starts, ROUND_STEPS)
+    leaders = starts[np.argsort(objectives, kind="stable")[: -(-len(starts) // 3)]]
+    if len(leaders) > 2:
+        moved, objectives, _ = update(leaders)
+        if objectives.max() - objectives.min() <= LEVEL * abs(objectives[0]):
+            return moved[:1]
+    return leaders
 
 
 def reseed(state: Floats, empty: Array, summary: Summary) -> None:

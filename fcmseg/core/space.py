@@ -10,7 +10,7 @@ from fcmseg.arrays import Array, Floats
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held, clamp_rows
 from fcmseg.core.features import FeatureMap, to_lab
-from fcmseg.core.samples import Samples, collect
+from fcmseg.core.samples import Extent, Samples, collect
 from fcmseg.core.sampling import quantiles
 from fcmseg.errors import InputError
 from fcmseg.options import Options
@@ -100,6 +100,12 @@ def _unclamped_space(samples: Samples, options: Options, peak: float | None) -> 
         corners = np.outer([-2, 2], np.full(len(base.offset), math.sqrt(max(extent.weight, 1))))
     low, middle, high = _bulk(base, samples)
     return _scaled(base, low, middle, high, corners)
+
+
+def box_space(extent: Extent) -> FeatureSpace:
+    """Return the Euclidean space that the samples' extent gives, which outliers would stretch."""
+    low, high = corners = np.array([extent.low, extent.high], np.float64)
+    return _scaled(FeatureMap.identity(len(low)), low, low, high, corners)
 
 
 def _drawn(samples: Samples) -> Samples:

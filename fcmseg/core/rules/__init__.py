@@ -72,7 +72,7 @@ class Rule(ABC):
         sums = full_pass(self.kernel(states), self.parameters(states))
         rows = sums[:, :-1].reshape(*states.shape[:2], -1)
         weighted, weights = rows[..., :-1], rows[..., -1:]
-        if weights.all():
+        if np.count_nonzero(weights) == weights.size:  # quicker than `all` on so few
             return Step(weighted / weights, sums[:, -1], weights)
         moved = np.divide(weighted, weights, out=states.copy(), where=weights != 0)
         return Step(moved, sums[:, -1], weights)
