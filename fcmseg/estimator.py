@@ -334,8 +334,9 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
             merged = collect(samples.source, samples.backend)
             samples = samples if merged.distinct is None else merged
             model = algorithms.fit(samples, options, start, workspace=workspace)
-        assert model.fit and isinstance(model.rule, FuzzyRule)
-        self.cluster_centers_, self._features, self.m_ = model.centers, model.features, model.rule.m
+        assert model.fit
+        self.cluster_centers_, self._features = model.centers, model.features
+        self.m_ = model.rule.to_dict()["m"]
         return model.fit.history, model.fit.converged
 
     def _trouble(self, converged: bool) -> str | None:

@@ -1,7 +1,6 @@
 """Chooses `--clusters auto` and `-m auto`, on a summary of the samples."""
 
 import math
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
