@@ -3,7 +3,7 @@
 # make wheel         Build a manylinux wheel into dist. From Python 3.12 on, it suits later ones too.
 # make test-clang    Build with clang, with warnings as errors, and test the CPU passes of that build.
 # make test-install  Install a wheel and a git URL in new environments, and run the main job.
-# make test-lowest   Run the tests of formats and adapters on the lowest versions that are allowed.
+# make test-lowest   Test the formats and the estimator on the lowest versions that are allowed.
 # make test-newest   Run them on the newest versions, and on the newest Python that is installed.
 # make test-isa      Run the fitting tests on each instruction set that `make test` does not use.
 # make constraints   Pin today's versions in constraints.txt, which the other targets install.
@@ -45,7 +45,7 @@ cpp_sources = $(shell find kernels tests -name '*.cu' -o -name '*.cuh' -o -name 
 	-o -name '*.h' -o -name '*.hpp')
 gpu_pytest := $(python) -m pytest --gpu $(PYTEST_ARGS)
 format_tests := tests/io tests/cli/test_formats.py tests/cli/test_zarr.py
-adapter_tests := tests/test_estimator.py tests/pipeline/test_data_arrays.py
+adapter_tests := tests/test_estimator.py tests/test_files.py
 pass_tests := $(addprefix tests/backends/test_,passes.py gaussian_passes.py sweeps.py spatial_passes.py)
 fitting_tests := $(addprefix tests/,core algorithms test_faults.py test_papers.py test_properties.py)
 

@@ -39,7 +39,12 @@ def from_a_wheel(folder):
 
 
 def from_a_git_url(_folder):
-    install(sys.executable, f"git+{ROOT.as_uri()}")
+    """Where there is clang, it builds this one, and may give no warning."""
+    url = f"git+{ROOT.as_uri()}"
+    if clang := shutil.which("clang++"):
+        install(sys.executable, "-Ccmake.define.FCMSEG_WERROR=ON", url, CXX=clang)
+    else:
+        install(sys.executable, url)
 
 
 def names(folder, pattern):
