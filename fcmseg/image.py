@@ -1,5 +1,6 @@
 """An image: its pixels, which of them count, what its axes mean, and its rectangular windows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
@@ -213,6 +214,14 @@ def default_axes(rank: int) -> str:
     return "ZYX".rjust(rank, "T")[-rank:]
 
 
+def pixel_size(image: Image) -> float | None:
+    """Return the area or volume of a pixel, if the image's spacing is in true lengths."""
+    if image.unit is None or image.spacing is None:
+        return None
+    steps = zip(image.axes, image.spacing, strict=True)
+    return math.prod(abs(step) for axis, step in steps if axis in "XYZ")
+
+
 def placeholder(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Return read-only zeros of this shape that take no memory."""
     return np.broadcast_to(np.zeros((), dtype), shape)
@@ -239,6 +248,18 @@ def shifted(part: Window, window: Window) -> Window:
     """Return a part of a window, which is given relative to it, in the image's coordinates."""
     spans = zip(part, window, strict=True)
     return tuple(slice(base.start + span.start, base.start + span.stop) for span, base in spans)
+
+
+def padded(window: Window, halo: tuple[int, ...] | None, shape: tuple[int, ...]) -> Window:
+    """Return a window widened by a halo along each axis, but not beyond an image of this shape."""
+    spans = zip(window, halo or (0,) * len(shape), shape, strict=True)
+    return tuple(slice(max(at.start - by, 0), min(at.stop + by, end)) for at, by, end in spans)
+
+
+def within(part: Window, window: Window) -> Window:
+    """Return a part of an image as a part of one of its windows."""
+    pairs = zip(part, window, strict=True)
+    return tuple(slice(at.start - on.start, at.stop - on.start) for at, on in pairs)
 
 
 def matching_window(window: Window, shape: tuple[int, ...], other: tuple[int, ...]) -> Window:

@@ -16,7 +16,7 @@ LAYERS = [
     "api estimator report",
     "pipeline",
     "result algorithms",
-    "model",
+    "model objects",
     "core io",
     "backends",
     "image keywords driver",
@@ -26,6 +26,8 @@ LAYERS = [
 ]
 DEPTH = {part: depth for depth, row in enumerate(LAYERS) for part in row.split()}
 HOMES = {
+    "cc3d": {"objects/parts"},
+    "edt": {"objects/watershed"},
     "click": {"cli", "bench/scripts"},
     "rich": {"cli", "bench/scripts"},
     "pycuda": {"backends/cuda"},

@@ -1,6 +1,7 @@
 """Runs a function on every window of some images, and gives the results in the windows' order."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from fcmseg.backends import Ran, run_on
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk
-from fcmseg.image import Image, Window, whole
+from fcmseg.image import Image, Window, padded, whole
 from fcmseg.pipeline.devices import Usage, as_task
 from fcmseg.records import record
 from fcmseg.threads import blocks
@@ -109,6 +110,7 @@ class Machine:
     # How many windows' results, and how many distinct values, there is memory for.
     max_waiting: int | None = None
     max_distinct: float = math.inf
+    spare_memory: int = sys.maxsize  # for work on the whole label image, between two passes
     passes: int = 0
     usage: Usage = field(default_factory=set)
 
@@ -126,15 +128,26 @@ class Machine:
         halo: tuple[int, ...] | None = None,
     ) -> Iterator[Part]:
         """Yield `work(image, window)` for each window. The image also covers any `halo`."""
+        return self.run_each(purpose, rasters, lambda _: work, halo)
 
+    def run_each(
+        self,
+        purpose: str,
+        rasters: Sequence[Raster],
+        work_on: Callable[[Window], Callable[[Image, Window], Part]],
+        halo: tuple[int, ...] | None = None,
+    ) -> Iterator[Part]:
+        """Do as `run` does, with the work that `work_on` makes for each window in this process."""
         if len(rasters) == 1 and rasters[0].is_held:
-            yield work(rasters[0].header, rasters[0].windows[0])
+            (window,) = rasters[0].windows
+            yield work_on(window)(rasters[0].header, window)
             return
 
         def task(raster: Raster, window: Window) -> Task:
             read, arguments = raster.reader(padded(window, halo, raster.header.shape))
             # Reading and working are one task, so that no pixels travel between workers.
-            return Task(partial(as_task, partial(_read_and_work, read, work, window)), arguments)
+            work = partial(_read_and_work, read, work_on(window), window)
+            return Task(partial(as_task, work), arguments)
 
         self.passes += 1
         title, total = f"Pass {self.passes}, {purpose}", sum(len(each.windows) for each in rasters)
@@ -176,18 +189,6 @@ def in_waves(
         yield from wait()
         wait = started
     yield from wait()
-
-
-def padded(window: Window, halo: tuple[int, ...] | None, shape: tuple[int, ...]) -> Window:
-    """Return a window widened by a halo along each axis, but not beyond an image of this shape."""
-    spans = zip(window, halo or (0,) * len(shape), shape, strict=True)
-    return tuple(slice(max(at.start - by, 0), min(at.stop + by, end)) for at, by, end in spans)
-
-
-def within(part: Window, window: Window) -> Window:
-    """Return a part of an image as a part of one of its windows."""
-    pairs = zip(part, window, strict=True)
-    return tuple(slice(at.start - on.start, at.stop - on.start) for at, on in pairs)
 
 
 def _changed_reader(
