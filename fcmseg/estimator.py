@@ -45,7 +45,11 @@ DTYPES = [np.dtype(np.float64), *KERNEL_DTYPES]
 INITS = {"auto": "auto", "k-means++": "kmeans++", "random": "random"}
 # Beyond this many times the data's range, a squared distance could overflow float32.
 MAX_REACH = 2.0**50
-PARAMETERS = KEYWORDS | {"--fuzziness": "m", "--clusters": "n_clusters", "--centers": "init"}
+PARAMETERS = KEYWORDS | {
+    "--fuzziness": "m",
+    "--clusters": "n_clusters",
+    "--centers": "the centers in init",
+}
 
 
 class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):  # type: ignore[misc]
@@ -281,6 +285,8 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
     def _options(self) -> Options:
         """Return the parameters as the core's options, or raise an error that names a wrong one."""
         check_scalar(self.n_clusters, "n_clusters", Integral, min_val=1, max_val=MAX_CLUSTERS)
+        if self.threads is not None:
+            check_scalar(self.threads, "threads", Integral)
         if self.m != "auto":
             check_scalar(self.m, "m", Real, min_val=1, include_boundaries="neither")
         if isinstance(self.init, str) and self.init not in INITS:
@@ -333,7 +339,9 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if model is None:
             merged = collect(samples.source, samples.backend)
             samples = samples if merged.distinct is None else merged
-            model = algorithms.fit(samples, options, start, workspace=workspace)
+            model = algorithms.fit(
+                samples, options, start, workspace=workspace, keeps_order=start is not None
+            )
         assert model.fit
         self.cluster_centers_, self._features = model.centers, model.features
         self.m_ = model.rule.to_dict()["m"]

@@ -25,7 +25,7 @@ Subject = Literal["array", "picture", "channels", "map", "anatomy"]
 MAX_AUTO_CHANNELS = 4
 CHANNEL_NAMES = ("c", "band", "bands", "channel", "channels", "wavelength")
 # A 2-D array with at most so many columns, and so many rows for each, looks like a table.
-MAX_TABLE_COLUMNS, MIN_TABLE_RATIO = 64, 16
+MAX_TABLE_COLUMNS, MIN_TABLE_RATIO = 64, 12
 
 
 @record(eq=False)
@@ -169,19 +169,22 @@ def checked_marks(train: ArrayLike, shape: tuple[int, ...]) -> Array:
     return np.asarray(np.nan_to_num(marks, nan=0) if marks.dtype.kind == "f" else marks)
 
 
+def is_table_like(shape: Sequence[int]) -> bool:
+    """Return whether a shape has so many rows for its few columns that it may be a table's."""
+    return len(shape) == 2 and 1 < shape[1] <= min(MAX_TABLE_COLUMNS, shape[0] / MIN_TABLE_RATIO)
+
+
 def shape_notices(shape: tuple[int, ...]) -> tuple[str, ...]:
     """Return how an array of unnamed axes was read, if it was taken for grey but may have bands."""
     lengths = [length for length in shape if length > 1]
-    is_table = len(lengths) == 2 and lengths[1] <= min(
-        MAX_TABLE_COLUMNS, lengths[0] / MIN_TABLE_RATIO
-    )
+    is_table = is_table_like(lengths)
     if len(lengths) < 3 and not is_table:
         return ()
     kind = "image" if is_table else "volume"
     return (
         f"The {describe_shape(shape)} array was read as one grey {kind}. "
-        "If an axis holds bands, name it with --channel-axis (in Python, channel_axis=); "
-        "none says that there is no such axis.",
+        "If an axis holds bands, name it with --channel-axis. "
+        "If none does, give --channel-axis none.",
     )
 
 

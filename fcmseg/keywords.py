@@ -3,15 +3,23 @@
 Messages are written once, in the command's words: "Use --algo kmeans" becomes 'Use algo="kmeans"'.
 """
 
+import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import wraps
+from typing import ParamSpec, TypeVar
 
-from fcmseg.errors import FcmsegError
+from fcmseg.errors import FcmsegError, OptionError
 from fcmseg.options import CHOICES, DEFAULTS, flag
+from fcmseg.threads import import_name
 
-_OTHERS = "mask exclude train model nodata channel_axis bands series device threads"
+Parameters = ParamSpec("Parameters")
+Value = TypeVar("Value")
+
+_OTHERS = "mask exclude train model nodata channel_axis bands series memory device threads"
 KEYWORDS = {flag(name): name for name in [*DEFAULTS, *_OTHERS.split()]}
+KEYWORDS |= {"--stack": "stack=True", "--slices": "slices=True", "--bias": "bias=True"}
 KEYWORDS |= {"-c": "clusters", "-m": "fuzziness", "--no-accelerate": "accelerate=False"}
 
 _WORDS = {word for words in CHOICES.values() for word in words} | {"cpu", "none"}
@@ -22,11 +30,20 @@ _FLAG = re.compile(
 )
 
 
+class KeywordError(OptionError, TypeError):
+    """A function was given a keyword that it does not have."""
+
+
 def in_keywords(message: str, keywords: Mapping[str, str] = KEYWORDS) -> str:
-    """Return a message with each flag that `keywords` has, and any value, as Python spells them."""
+    """Return a message with each flag that `keywords` has, and any value, as Python spells them.
+
+    A last sentence is dropped if it ends in a flag whose keyword is blank.
+    """
+    for blank in (each for each in keywords if not keywords[each]):
+        message = re.sub(rf"(?<=\.) [^.]* {blank}\.$", "", message)
 
     def respell(found: re.Match[str]) -> str:
-        if (keyword := keywords.get(found["flag"])) is None:
+        if not (keyword := keywords.get(found["flag"])):
             return found[0]
         values = " or ".join(map(_literal, found["values"].split()[::2] if found["values"] else ()))
         # "With nodata" could be taken for plain words.
@@ -44,6 +61,28 @@ def speaking(keywords: Mapping[str, str] = KEYWORDS) -> Iterator[None]:
     except FcmsegError as error:
         error.args = (in_keywords(str(error), keywords),)
         raise
+
+
+def known_keywords(
+    synonyms: Mapping[str, tuple[str, ...]],
+) -> Callable[[Callable[Parameters, Value]], Callable[Parameters, Value]]:
+    """Make a function answer an unknown keyword with the one that was probably meant."""
+
+    def decorate(function: Callable[Parameters, Value]) -> Callable[Parameters, Value]:
+        known = inspect.signature(function).parameters
+
+        @wraps(function)
+        def checked(*values: Parameters.args, **named: Parameters.kwargs) -> Value:
+            for name in (name for name in named if name not in known):
+                meant = [own for own, others in synonyms.items() if name in others]
+                meant += import_name("difflib").get_close_matches(name, known)
+                hint = f"Did you mean {meant[0]}?" if meant else "help() lists them all."
+                raise KeywordError(f"{function.__name__} has no keyword {name}. {hint}")
+            return function(*values, **named)
+
+        return checked
+
+    return decorate
 
 
 def _literal(value: str) -> str:

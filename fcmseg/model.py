@@ -3,7 +3,7 @@
 import base64
 import zlib
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from fcmseg.core.rules.thresholds import ThresholdRule
 from fcmseg.core.screen import Screen
 from fcmseg.core.workspace import Workspace
 from fcmseg.errors import InputError
+from fcmseg.image import stored_value
 from fcmseg.options import (
     ALGORITHMS,
     CLUSTERINGS,
@@ -158,7 +159,21 @@ class SpatialTerm(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Model:
-    """Fitted classes in label order, and the rule that gives a pixel to one of them."""
+    """Fitted classes in label order, and the rule that gives a pixel to one of them.
+
+    Take one from `Result.model` or `from_dict`, and apply it with ``segment(image, model=...)``.
+    It applies to images with as many channels, in a type whose values mean the same: any float type
+    for another, and an integer type of 32 or 64 bits for another of at least 16, or the reverse.
+
+    Attributes
+    ----------
+    algo : str
+        The algorithm that was fitted.
+    centers : ndarray of shape (c, channels)
+        The classes' centers, in the image's units.
+    thresholds : ndarray of shape (c - 1,) or None
+        The boundaries between the classes of one channel.
+    """
 
     algo: str
     rule: Rule
@@ -253,17 +268,49 @@ class Model:
         in_kernels = self.rule.thresholds is None and self.features.runs_in_kernels(values.dtype)
         return not in_kernels or len(self.centers) > MAX_DIRECT_CLUSTERS
 
-    def check_fits(self, pixels: Array) -> None:
-        """Raise InputError unless the model applies to these channels-last pixels."""
+    def for_pixels(self, pixels: Array) -> Self:
+        """Return the model for channels-last pixels, or raise InputError if it does not apply."""
         check_has_classes(self.algo, "--model")
-        if (found := PixelType.of(pixels)) != self.pixel_type:
+        own, found = self.pixel_type, PixelType.of(pixels)
+        if found == own:
+            return self
+        if found.channels != own.channels or not _mean_the_same(own.dtype, found.dtype):
+            remedy = "Fit a model on images of this kind."
+            if found.channels == own.channels:
+                remedy = f"If its values are on the model's scale, convert it to {own.dtype}."
             raise InputError(
-                f"The model is for images with {self.pixel_type}, but this one has {found}. "
-                "Fit a model on images of this kind."
+                f"The model is for images with {own}, but this one has {found}. {remedy}"
             )
+        fills = []
+        for fill in self.screen.fills:
+            values = [stored_value(value, pixels.dtype) for value in fill.value]
+            if all(value is not None for value in values):  # else no pixel can hold it
+                fills.append(fill._replace(value=tuple(np.array(values).tolist())))
+        return replace(self, pixel_type=found, screen=replace(self.screen, fills=tuple(fills)))
+
+    def settings(self, options: Options) -> Options:
+        """Return the options with those that the model decides replaced by its own."""
+        check_has_classes(self.algo, "--model")
+        term, space = self.spatial, "native" if self.features.lab_white is None else "lab"
+        return replace(
+            options,
+            algo=self.algo,
+            clusters=max(len(self.centers), 2),
+            fuzziness=self.rule.to_dict().get("m", Options.fuzziness),
+            space="gray" if self.gray else space,
+            metric=self.metric or Options.metric,
+            smoothing=term.strength if term else 0,
+            bias=bool(term and term.bias),
+        )
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the model in JSON's types, as the `model` key of a report holds it."""
+        """Return the model in JSON's types, as the `model` key of a report holds it.
+
+        Returns
+        -------
+        dict
+            All that `from_dict` needs.
+        """
         return {
             "algo": self.algo,
             "m": None,
@@ -290,7 +337,23 @@ class Model:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
-        """Return the model that `to_dict` stored, or raise InputError if it is damaged."""
+        """Return the model that `to_dict` stored.
+
+        Parameters
+        ----------
+        stored : dict
+            What `to_dict` returned, or the `model` key of a report.
+
+        Returns
+        -------
+        Model
+            A model that labels as the stored one did.
+
+        Raises
+        ------
+        InputError
+            If it is damaged.
+        """
         try:
             return cls._parse(stored)
         except (KeyError, TypeError, ValueError, OverflowError) as error:
@@ -330,6 +393,18 @@ class Model:
             if "screen" in stored
             else Screen(),
         )
+
+
+def _mean_the_same(*dtypes: str) -> bool:
+    """Return whether a number stands for the same quantity in two types.
+
+    That is not so where either type implies a scale: white is 255, or 65,535, or 1 in floats.
+    """
+    narrow, wide = sorted(map(np.dtype, dtypes), key=lambda dtype: dtype.itemsize)
+    are_whole = {narrow.kind, wide.kind} <= {"i", "u"}
+    return narrow.kind == wide.kind == "f" or (
+        are_whole and narrow.itemsize >= 2 and wide.itemsize >= 4
+    )
 
 
 def _numbers(stored: object, classes: int) -> tuple[int, ...]:

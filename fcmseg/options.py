@@ -22,6 +22,8 @@ SCREENING = {
     "gaps": ("label", "drop", "keep"),
     "transparency": ("weigh", "cut"),
 }
+# The settings that matter when a model is only applied.
+APPLIED = "peak", "gaps", "transparency", "min_size"
 USUAL_CLUSTERS = 8
 USUAL_FUZZINESS = 2.0
 USUAL_TOL = 1e-5
@@ -125,6 +127,9 @@ class Options:
     alpha: float = 0.5
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name != "centers" and not isinstance(value, str) and _has_entries(value):
+                raise OptionError(f"{flag(name)} takes one value, not a {type(value).__name__}.")
         for name, choices in CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise OptionError(f"--{name} must be one of {', '.join(choices)}, not {value!r}.")
@@ -285,6 +290,11 @@ class Options:
 DEFAULTS = {field.name: field.default for field in fields(Options)}
 
 
+def _has_entries(value: object) -> bool:
+    """Return whether a value is an array or a list, which could not be compared with a choice."""
+    return isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
+
+
 def _as_centers(given: Any) -> tuple[Center, ...]:
     """Return rows of numbers, single numbers or hex colours as centers, or raise OptionError."""
 
@@ -337,7 +347,7 @@ def flag(name: str) -> str:
 
 def check_device(device: str) -> str:
     """Return the name of a device, or raise OptionError if it cannot be one."""
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise OptionError(f"--device must be auto, cpu, cuda or cuda:N, not {device!r}.")
     return device
 

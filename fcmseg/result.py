@@ -1,10 +1,12 @@
 """A segmented image: its classes, their measurements, and each pixel's label and memberships."""
 
 import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
@@ -14,20 +16,33 @@ from fcmseg.core.screen import Findings, stray_note
 from fcmseg.core.solver import least_gap
 from fcmseg.errors import OptionError
 from fcmseg.image import Image, Window, full_scale, shape_of, shifted, stored_value, whole
+from fcmseg.io.metadata import metadata_of
+from fcmseg.keywords import in_keywords
 from fcmseg.model import Model
 from fcmseg.options import USUAL_FUZZINESS, Options, check_classes, check_has_classes
 from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, blocks, cached_property
+
+if TYPE_CHECKING:
+    from fcmseg.io.data_arrays import Frame
 
 PIECE_VALUES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Objects:
-    """These are the connected objects of some classes, in the order of their first pixels."""
+    """The connected objects of some classes, in the order of their first pixels.
 
-    labels: Array  # uint32: the number of each pixel's object, from 1, and 0 outside them
-    table: dict[str, Array]  # columns by name, with a row for each object
+    Attributes
+    ----------
+    labels : array of uint32
+        The number of each pixel's object, from 1, and 0 outside them.
+    table : dict of str to ndarray
+        Columns with a row for each object, as ``pandas.DataFrame`` takes them.
+    """
+
+    labels: Array
+    table: dict[str, Array]
 
     def __len__(self) -> int:
         return len(self.table["object"])
@@ -104,6 +119,14 @@ class Labelled:
         return self.memberships_at(pixels).reshape(*shape_of(part), -1)
 
 
+class Origin(Protocol):
+    """An origin knows how a caller's result was made, and so can write it and show it."""
+
+    def save(self, result: "Result", **choices: object) -> dict[str, Path]: ...
+
+    def html(self, result: "Result") -> str: ...
+
+
 def _with_spacing(header: Image, spacing: Sequence[float]) -> Image:
     """Return an image with a spacing in the caller's unit, or raise OptionError."""
     with suppress(TypeError, ValueError):
@@ -119,7 +142,34 @@ def _unchanged(array: Array) -> Array:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
-    """Classes are numbered from 1 by rising brightness, unless the user has given them."""
+    """A segmented image, as `segment` returns it.
+
+    Classes are numbered from 1 by rising brightness, unless the caller has given them. The result
+    refers to the input array, so take what you need of it before you change that.
+
+    Attributes
+    ----------
+    labels : array
+        The number of each pixel's class, and 0 where it is left out.
+    image : array
+        The input with each pixel replaced by its class's center.
+    centers, means, spreads : ndarray of shape (c, channels)
+        Each class's center, and the mean and the standard deviation of its pixels.
+    counts : ndarray of shape (c,)
+        The number of pixels in each class.
+    psnr, rmse : float
+        How near `image` is to the input.
+    objective : float
+        The algorithm's objective at the centers.
+    model : Model
+        All that is needed to label another image alike.
+    notes, warnings : list of str
+        What was decided about the data, and what may be wrong. Nothing is printed.
+    device : str
+        What did the work.
+    seconds : dict of str to float
+        The time that fitting and labelling took.
+    """
 
     header: Image
     options: Options
@@ -138,16 +188,23 @@ class Result:
     export: Callable[[Any], Array] = _unchanged
     # Takes the header, whether each class has objects, and whether to split them.
     find_objects: Callable[[Image, list[bool], bool], Objects] | None = None
+    # The input's dimensions and coordinates, if it came from xarray.
+    frame: "Frame | None" = None
+    origin: Origin | None = None  # None in the command
 
     def __repr__(self) -> str:
         found = f"{len(self.centers)} {'regions' if self.model.has_regions else 'classes'}"
         return f"<Result of {self.model.algo}: {found}, shape {self.header.shape}>"
 
+    def _repr_html_(self) -> str | None:
+        return self.origin.html(self) if self.origin else None
+
     @cached_property
     def labels(self) -> Array:
         """The number of each pixel's class, and 0 where it is left out."""
         maps, table = self._maps(), self.model.renumbering
-        return self.export(maps.labels if table is None else maps.painted(table[:, None])[..., 0])
+        labels = maps.labels if table is None else maps.painted(table[:, None])[..., 0]
+        return self._as_labels(labels, "labels")
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -175,6 +232,9 @@ class Result:
     @property
     def notes(self) -> list[str]:
         """A line for each decision that was made about the data, with how to turn it off."""
+        return list(map(in_keywords, self._notes())) if self.origin else self._notes()
+
+    def _notes(self) -> list[str]:
         notes, options = self.findings.notes(), self.options
         if self.model.fit is None:
             return notes
@@ -241,11 +301,13 @@ class Result:
     def image(self) -> Array:
         """The input with each pixel replaced by its class's center, and with any alpha.
 
-        A pixel that is left out holds the fill value that was found, or else 0.
+        A pixel that is left out holds the input's nodata value, or the fill that was found, or 0.
         """
-        table, nodata = np.pad(self.palette, ((1, 0), (0, 0))), self.findings.nodata
-        if nodata is not None:
-            table[0] = stored_value(nodata, table.dtype)
+        table = np.pad(self.palette, ((1, 0), (0, 0)))
+        values = metadata_of(self.header).nodata, self.findings.nodata
+        stored = (stored_value(value, table.dtype) for value in values if value is not None)
+        if (fill := next((value for value in stored if value is not None), None)) is not None:
+            table[0] = fill
         if not self.model.gray:
             table[:, list(self.findings.empty_bands)] = (
                 np.nan if table.dtype.kind == "f" else table[0, 0]
@@ -253,17 +315,30 @@ class Result:
         painted: Array = self._maps().painted(table)
         if (alpha := self.header.alpha) is not None:
             shown = alpha * (self._maps().labels != 0)
-            return self.export(np.concatenate([painted, shown[..., np.newaxis]], axis=-1))
-        return self.export(self._in_input_layout(painted))
+            return self._like_input(
+                np.concatenate([painted, shown[..., np.newaxis]], axis=-1), fill
+            )
+        return self._like_input(self._in_input_layout(painted), fill)
 
     def corrected(self) -> Array:
-        """Return the input as float32 without its bias field, and 0 where it is left out."""
+        """Return the input without its bias field.
+
+        Returns
+        -------
+        array of float32
+            In the input's layout, with 0 where a pixel is left out.
+
+        Raises
+        ------
+        OptionError
+            Unless the image was segmented with ``bias=True``.
+        """
         if not (
             (self.options.bias and self.options.is_spatial)
             or (self.model.spatial and self.model.spatial.bias)
         ):
-            raise OptionError("A corrected image needs --bias, with --algo sfcm or gmm.")
-        return self.export(self._in_input_layout(self._maps().corrected()))
+            raise OptionError('A corrected image needs bias=True, with algo="sfcm" or "gmm".')
+        return self._like_input(self._in_input_layout(self._maps().corrected()), None)
 
     @cached_property
     def validity(self) -> dict[str, float | None] | None:
@@ -281,11 +356,33 @@ class Result:
         }
 
     def memberships(self) -> Array:
-        """Return float32 memberships, with a last axis of classes that sums to 1 where valid."""
-        return self.export(self._fuzzy_maps().memberships())
+        """Return each pixel's membership of each class.
+
+        Returns
+        -------
+        array of float32
+            With a last axis of classes, along which it sums to 1, or 0 where a pixel is left out.
+
+        Raises
+        ------
+        OptionError
+            If the algorithm has hard classes.
+        """
+        maps = self.export(self._fuzzy_maps().memberships())
+        return (
+            cast(Array, self.frame.by_class(maps, "memberships", self.numbers))
+            if self.frame
+            else maps
+        )
 
     def membership_pieces(self) -> Iterator[Array]:
-        """Yield the memberships as (n, c) pieces in pixel order, where the whole is too large."""
+        """Give the memberships a piece at a time, for when the whole is too large.
+
+        Returns
+        -------
+        iterator of array of shape (n, c)
+            The memberships of the next n pixels, in C order.
+        """
         spans = blocks(math.prod(self.header.shape), PIECE_VALUES // len(self.centers))
         return map(self.export, map(self._fuzzy_maps().memberships_at, spans))
 
@@ -296,10 +393,22 @@ class Result:
         *,
         spacing: Sequence[float] | None = None,
     ) -> Objects:
-        """Return the connected objects of the classes with these numbers, or of all classes.
+        """Return the connected objects of some classes.
 
-        `split` parts objects that touch. `spacing` is a pixel's length along each axis but that of
-        the channels. It gives the table's `size`, and the distances by which objects are split.
+        Parameters
+        ----------
+        classes : int or iterable of int, optional
+            The classes' numbers, by default all.
+        split : bool, default=False
+            Whether to part objects that touch.
+        spacing : sequence of float, optional
+            A pixel's length along each axis but that of the channels, by default the input's own.
+            It gives the table's sizes, and the distances by which objects are split.
+
+        Returns
+        -------
+        Objects
+            A label image and a table.
         """
         if classes is not None:
             classes = list(classes) if isinstance(classes, Iterable) else [classes]
@@ -307,7 +416,83 @@ class Result:
         header = self.header if spacing is None else _with_spacing(self.header, spacing)
         assert self.find_objects is not None
         found = self.find_objects(header, self.model.chosen(classes), bool(split))
-        return replace(found, labels=self.export(found.labels))
+        return replace(found, labels=self._as_labels(found.labels, "objects"))
+
+    def save(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        labels: bool = False,
+        memberships: bool = False,
+        corrected: bool = False,
+        objects: bool | int | Iterable[int] = False,
+        split: bool = False,
+        preview: bool = False,
+        html: bool = False,
+        out_dir: str | os.PathLike[str] | None = None,
+        tag: str | None = None,
+        force: bool = False,
+    ) -> dict[str, Path]:
+        """Write the segmented image and its JSON report as the command does, with all metadata.
+
+        Parameters
+        ----------
+        path : path, optional
+            The segmented image, whose suffix gives its format. The other files go beside it. An
+            image that was read from a file has the command's own name for it by default.
+        labels : bool, default=False
+            Whether to write the label map too.
+        memberships : bool, default=False
+            Whether to write the membership maps too.
+        corrected : bool, default=False
+            Whether to write the image without its bias field too.
+        objects : bool, int or iterable of int, default=False
+            The classes whose connected objects to write as an image and a table, or True for all.
+        split : bool, default=False
+            Whether to part objects that touch.
+        preview : bool, default=False
+            Whether to write a PNG of the classes in distinct colours too.
+        html : bool, default=False
+            Whether to write the visual report too.
+        out_dir : path, optional
+            Without `path`: the folder for the files, by default the input's.
+        tag : str, optional
+            Without `path`: text to add to their names.
+        force : bool, default=False
+            Whether to replace existing files. A file that was read for the result never is.
+
+        Returns
+        -------
+        dict of str to Path
+            The files, by kind: "image", "report", "labels" and so on.
+
+        Raises
+        ------
+        OutputError
+            If a file exists, or cannot be written. Then none is.
+        """
+        assert self.origin is not None
+        switches = {"labels": labels, "memberships": memberships, "corrected": corrected}
+        return self.origin.save(
+            self,
+            switches=switches | {"preview": preview, "html": html},
+            objects=objects,
+            split=bool(split),
+            output=None if path is None else os.fspath(path),
+            out_dir=None if out_dir is None else os.fspath(out_dir),
+            tag=tag,
+            force=force,
+        )
+
+    def _as_labels(self, values: Array, name: str) -> Array:
+        """Return a number for each pixel, with 0 for none, as an array of the input's kind."""
+        values = self.export(values)
+        return cast(Array, self.frame.on_pixels(values, name, fill=0)) if self.frame else values
+
+    def _like_input(self, values: Array, fill: Any) -> Array:
+        """Return values in the input's layout as an array of its kind."""
+        values = self.export(values)
+        return cast(Array, self.frame.like_input(values, fill)) if self.frame else values
 
     def _in_input_layout(self, values: Array) -> Array:
         """Return values whose channels are last with those where the input had them."""
@@ -324,6 +509,6 @@ class Result:
         check_has_classes(self.model.algo, "memberships()")
         if not self.model.rule.is_fuzzy:
             raise OptionError(
-                f"--algo {self.model.algo} has hard classes and no memberships. Use fcm or gmm."
+                f'algo="{self.model.algo}" has hard classes and no memberships. Use fcm or gmm.'
             )
         return self._maps()

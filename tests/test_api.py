@@ -16,6 +16,7 @@ from skimage.metrics import peak_signal_noise_ratio
 import fcmseg
 from fcmseg.api import segment_image
 from fcmseg.image import Image
+from fcmseg.keywords import in_keywords
 from fcmseg.options import ALGORITHMS, CLUSTERINGS, METRICS, SPACES, Options
 from tests import standin
 from tests.cli.helpers import COMMAND, report
@@ -194,7 +195,7 @@ def test_a_gpu_without_pycuda_hands_auto_to_the_cpu(cuda, command, tmp_path):
     assert "PyCUDA is not installed. Run `fcmseg install-cuda`" in warning
 
 
-@pytest.mark.parametrize("shape", [(6, 40, 40), (3, 30, 50), (20, 20, 98), (400, 5)])
+@pytest.mark.parametrize("shape", [(6, 40, 40), (3, 30, 50), (20, 20, 98)])
 def test_an_array_that_may_have_bands_is_not_read_as_grey_in_silence(shape, tmp_path):
     array = np.random.default_rng(0).random(shape)
     (warning,) = fcmseg.segment(array, 2).warnings
@@ -202,9 +203,15 @@ def test_an_array_that_may_have_bands_is_not_read_as_grey_in_silence(shape, tmp_
     assert "channel_axis=" in warning
     assert fcmseg.segment(dask.array.from_array(array), 2).warnings == [warning]
     np.save(tmp_path / "a.npy", array)
-    assert report(tmp_path / "a.npy", "-c", 2)["warnings"] == [warning]
+    assert list(map(in_keywords, report(tmp_path / "a.npy", "-c", 2)["warnings"])) == [warning]
     for named in None, 0:
         assert warning not in fcmseg.segment(array, 2, channel_axis=named).warnings
+
+
+def test_the_command_says_that_it_read_a_table_as_a_grey_image(tmp_path):
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).random((400, 5)))
+    (warning,) = report(tmp_path / "a.npy", "-c", 2)["warnings"]
+    assert "400 x 5 array was read as one grey image" in warning
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,8 @@ def test_commands(name):
 def test_python(page):
     names = {}
     exec("\n".join(blocks(page, "python")), names)
-    assert names["result"].counts.sum() > 0
+    counts = names["result"].counts if "result" in names else names["model"].labels_
+    assert counts.sum() > 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fcmseg.estimator import FuzzyCMeans
+from fcmseg import FuzzyCMeans
 
 IRIS, SPECIES = load_iris(return_X_y=True)
 
@@ -135,6 +135,11 @@ def test_a_far_row_gets_its_nearest_center():
     assert np.array_equal(model.predict(far), cdist(far, model.cluster_centers_).argmin(axis=1))
     with pytest.raises(ValueError, match="too far"):
         model.predict_proba(far * 1e30)
+
+
+def test_clusters_keep_the_order_of_their_starts():
+    model = FuzzyCMeans(3, init=IRIS[[100, 0, 50]]).fit(IRIS)
+    assert model.labels_[[100, 0, 75]].tolist() == [0, 1, 2]
 
 
 def test_one_cluster_is_the_weighted_mean():

@@ -58,7 +58,7 @@ def test_extreme_fuzziness_finds_the_obvious_classes(segment, m):
 @fuzzy
 @pytest.mark.parametrize("m", [1, 0.8, float("nan")])
 def test_fuzziness_of_one_or_less_points_to_kmeans(algo, m):
-    with pytest.raises(fcmseg.OptionError, match="--algo kmeans"):
+    with pytest.raises(fcmseg.OptionError, match='algo="kmeans"'):
         fcmseg.segment(row([1, 2, 3]), 2, algo, fuzziness=m)
 
 

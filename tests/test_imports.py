@@ -12,8 +12,10 @@ from tests.data import ROOT
 LAYERS = [
     "__init__ __main__",
     "cli",
-    "batch bench",
-    "api estimator report",
+    "bench",
+    "api estimator",
+    "batch",
+    "report",
     "pipeline",
     "result algorithms",
     "model objects",
@@ -40,6 +42,7 @@ HOMES = {
     "nrrd": {"io/formats/nrrd"},
     "rasterio": {"io/formats/gdal"},
     "sklearn": {"estimator"},
+    "xarray": {"io/data_arrays"},
     "zarr": {"io/formats/zarr"},
 }
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import fcmseg
+from fcmseg.keywords import in_keywords
 from fcmseg.options import ALGORITHMS, DEFAULTS, SCREENING, flag
 from tests.photos import photo
 
@@ -57,7 +58,7 @@ def test_an_option_has_an_effect_or_warns(noisy, algo, name):
     image = (noisy * shading).astype(np.uint8)
     usual = fcmseg.segment(image, 7, algo, **settings)
     changed = fcmseg.segment(image, 7, algo, **settings, **{name: value})
-    warns = f"{flag(name)} has no effect with --algo {algo}." in changed.warnings
+    warns = in_keywords(f"{flag(name)} has no effect with --algo {algo}.") in changed.warnings
     assert warns == (outcome(changed) == outcome(usual))
 
 

@@ -51,6 +51,7 @@ def fit(
     workspace: Workspace | None = None,
     is_featureless: Callable[[], bool] = lambda: False,
     marks: Marks | None = None,
+    keeps_order: bool = False,
 ) -> Model:
     """Return the model of the samples, which are grey already if `options.space` asks for it.
 
@@ -59,6 +60,7 @@ def fit(
     their full intensity. A `workspace` keeps the samples loaded, for labelling them afterwards.
     `is_featureless` tells whether their image shows only noise, and so may be of one class.
     With `marks`, the classes are those of the marked pixels, and keep their numbers.
+    With `keeps_order`, they stay in the order of `start`, and are not sorted by brightness.
     """
     check_has_classes(options.algo, "A fit of samples")
     pixel_type = pixel_type or PixelType.of(samples.extent.low)
@@ -111,7 +113,8 @@ def fit(
     if start is not None:
         source = "--train" if marked else "--centers"
         warnings += given.idle_settings(options, source, bool(classes.fit.history))
-    order, numbers = label_order(classes.centers), None
+    order = np.arange(len(classes.centers)) if keeps_order else label_order(classes.centers)
+    numbers = None
     if options.fixed and start is not None:
         order, classes = np.arange(len(start)), replace(classes, centers=start)
         numbers = marked.numbers if marked else tuple(range(1, len(start) + 1))

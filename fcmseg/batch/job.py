@@ -187,9 +187,7 @@ class Job:
             request.options,
             memory,
             fits=request.model is None,
-            # Floats as made, as stored, and as bytes.
-            pixel_bytes=12
-            * (request.membership_maps + channels * ("corrected" in request.writing.extras)),
+            pixel_bytes=request.float_bytes(channels),
             output_bytes=output_bytes,
             has_objects=request.writing.objects is not None,
         )

@@ -46,7 +46,6 @@ class Collector(NamedTuple):
 class Destination:
     """This is all that a collector may need to know, and where it writes."""
 
-    opened: Input
     header: Image
     labeller: Labeller
     tiling: Tiling
@@ -175,10 +174,11 @@ def page(kind: str, path: Path, to: Destination) -> Collector:
     return Collector(shown.take, gathered.put, finish)
 
 
-def truth_scores(to: Destination, kind: str) -> Collector:
-    """Add the scores against `--truth` to the report. `kind` is the value of `--truth-as`."""
+def truth_scores(to: Destination, opened: Input) -> Collector:
+    """Add the scores against `--truth`, which is a side input of `opened`, to the report."""
     from fcmseg.report.truth import Confusion
 
+    kind = to.request.reading.truth_as
     parts: list[Confusion] = []
 
     def put(part: Confusion) -> None:
@@ -201,7 +201,7 @@ def truth_scores(to: Destination, kind: str) -> Collector:
         objects = int(np.count_nonzero(confusion.boxes.values)) if has_objects else None
         report["truth"] = scores | {"unlabelled": unlabelled, "objects": objects}
 
-    return Collector(partial(_confusion, Confusion.of, to.opened, kind), put, finish)
+    return Collector(partial(_confusion, Confusion.of, opened, kind), put, finish)
 
 
 def take_all(takes: list[Callable[[Labelled], Any]], labelled: Labelled) -> list[Any]:

@@ -51,7 +51,7 @@ def make_plan(
         for group, own in zip(groups, names, strict=True)
     ]
     _refuse_reread_pipes(jobs, request.joint)
-    inputs = _input_files({*arguments} - {each.name for each in earlier}, sources, jobs)
+    inputs = input_files({*arguments} - {each.name for each in earlier}, sources, jobs)
     if stdin and stdin.identity:
         inputs.add(stdin.identity)
     if request.joint:
@@ -106,9 +106,10 @@ def _refuse_reread_pipes(jobs: Sequence[Job], joint: bool) -> None:
                 )
 
 
-def _input_files(
+def input_files(
     arguments: set[str], sources: Sequence[Source], jobs: Sequence[Job]
 ) -> set[Identity]:
+    """Return all the files that some jobs read, which no output may replace."""
     names = {*arguments, *(source.name for source in sources)} - {STREAM}
     sides = {path for job in jobs for path in job.side_files()}
     paths = {*map(Path, names), *sides}

@@ -156,6 +156,10 @@ class Request:
         """How many membership maps are written, at most."""
         return self.options.max_classes * ("memberships" in self.writing.extras)
 
+    def float_bytes(self, channels: int) -> int:
+        """Return what the outputs of floats take for each pixel: as made, stored, and encoded."""
+        return 12 * (self.membership_maps + channels * ("corrected" in self.writing.extras))
+
     @property
     def run_name(self) -> str:
         """The part of the outputs' names that describes this run, such as `ifcm8`."""

@@ -2,6 +2,7 @@
 
 import time
 import traceback
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import field
 from functools import partial
@@ -13,8 +14,10 @@ from fcmseg.batch.job import Job
 from fcmseg.batch.overwrite import Ownership, checksum
 from fcmseg.batch.request import STREAM
 from fcmseg.errors import FcmsegError
+from fcmseg.image import Image, Window
 from fcmseg.io.input import Input
 from fcmseg.io.staging import MemoryStage, Stage, staged_outputs
+from fcmseg.io.tiling import Tiling
 from fcmseg.pipeline.memory import Layout, TooLargeError, max_distinct
 from fcmseg.pipeline.passes import Machine, Progress, Raster, Scheduler, Task, unwatched
 from fcmseg.pipeline.segmentation import Segmentation
@@ -79,10 +82,20 @@ def _write_files(job: Job, site: Site, ownership: Ownership) -> Outcome:
         return Outcome(current, skipped=True)
     job = job.after(current) if current else job
     ownership.check()
+    write = partial(_segment, job, site, ownership=ownership)
+    # Extras of an earlier run on the same files and options still hold.
+    return Outcome(publish(ownership, write, current["outputs"] if current else {}))
+
+
+def publish(
+    ownership: Ownership, write: Callable[[Stage], Report], earlier: Mapping[str, str] = {}
+) -> Report:
+    """Give the outputs that `write` stages their names, with their report, and return that.
+
+    `earlier` has outputs that are on disk already, by kind. The report lists the extras among them.
+    """
     with staged_outputs(lambda staged: ownership.claim(report, staged)) as stage:
-        report = _segment(job, site, stage, ownership)
-        # Extras of an earlier run on the same files and options still hold.
-        earlier = current["outputs"] if current else {}
+        report = write(stage)
         names = report["outputs"] | {kind: earlier[kind] for kind in EXTRAS if kind in earlier}
         paths = {kind: Path(name) for kind, name in names.items()}
         report |= {
@@ -94,7 +107,7 @@ def _write_files(job: Job, site: Site, ownership: Ownership) -> Outcome:
         # The report is last, since it vouches for the others.
         with stage.open(ownership.report) as stream:
             stream.write(to_document(report).encode())
-    return Outcome(report)
+    return report
 
 
 def _failure(job: Job, error: Exception) -> Outcome:
@@ -148,24 +161,51 @@ def _run_pipeline(
     ownership: Ownership | None,
     started: float,
 ) -> Report:
-    request, reading, tiling = job.request, job.request.reading, layout.tiling
-    if tiling.is_tiled:
-        opened.load()
-        raster = Raster(opened.header, tiling.windows, lambda at: Task(partial(opened.read, at)))
-    else:
-        raster, site = Raster.held(opened.read()), Site(site.memory)
+    raster = open_raster(opened, layout.tiling)
     paths = job.output_paths(raster.header)
     if ownership:
         ownership.check(paths.values())
     read = time.perf_counter() - started
+    machine = (Site(site.memory) if raster.is_held else site).machine(job, layout)
+    segmentation = Segmentation(raster, job.request.options, job.model, machine)
+    return write_outputs(
+        job, raster.header, segmentation, layout.tiling, stage, paths, read, opened
+    )
 
-    segmentation = Segmentation(raster, request.options, job.model, site.machine(job, layout))
+
+def open_raster(opened: Input, tiling: Tiling) -> Raster:
+    """Return an input as the tiling's windows, or in memory if it is not tiled."""
+    if not tiling.is_tiled:
+        return Raster.held(opened.read())
+    opened.load()
+    return Raster(opened.header, tiling.windows, partial(_window_reader, opened))
+
+
+def _window_reader(opened: Input, window: Window) -> Task:
+    return Task(partial(opened.read, window))
+
+
+def write_outputs(
+    job: Job,
+    header: Image,
+    segmentation: Segmentation,
+    tiling: Tiling,
+    stage: Stage,
+    paths: dict[str, Path],
+    read: float,
+    opened: Input | None = None,
+) -> Report:
+    """Stage the outputs of a segmentation at their `paths`, and return its report.
+
+    Its input took `read` seconds to read, and must be `opened` if the job has a truth.
+    """
+    request, reading = job.request, job.request.reading
+    started = time.perf_counter() - read - segmentation.seconds
     if request.writing.objects:
         segmentation.find_objects(request.writing.object_classes, request.writing.split)
     with ExitStack() as closing:
         to = outputs.Destination(
-            opened,
-            raster.header,
+            header,
             segmentation.labeller,
             tiling,
             request,
@@ -174,7 +214,7 @@ def _run_pipeline(
             segmentation.final,
         )
         # This comes first, since the page shows what it adds to the report.
-        collectors = [outputs.truth_scores(to, reading.truth_as)] if reading.truth else []
+        collectors = [outputs.truth_scores(to, opened)] if opened and reading.truth else []
         for kind, path in paths.items():
             collectors.append(getattr(outputs, OUTPUTS[kind].collector)(kind, path, to))
         for parts in segmentation.label(partial(outputs.take_all, [c.take for c in collectors])):

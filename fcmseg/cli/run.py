@@ -19,13 +19,10 @@ from fcmseg.cli.display import Display
 from fcmseg.cli.terminal import printable
 from fcmseg.errors import FcmsegError, OptionError
 from fcmseg.io.centers import parse_centers, read_centers
-from fcmseg.options import DEFAULTS, Options, check_classes, check_has_classes, flag
+from fcmseg.options import APPLIED, DEFAULTS, Options, check_classes, check_has_classes, flag
 from fcmseg.report.document import read_model
 
 Parameters = dict[str, Any]
-
-# The settings that matter when a model is only applied.
-_APPLIED = "peak", "gaps", "transparency", "min_size"
 
 
 def run(parameters: Parameters) -> bool:
@@ -90,7 +87,7 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
         model, saved, bands = read_model(Path(parameters["model"]))
         for name in _overruled(options, saved):
             display.warn(f"{flag(name)} has no effect with --model.")
-        given = {name: getattr(options, name) for name in ["peak", *_given(_APPLIED)]}
+        given = {name: getattr(options, name) for name in ["peak", *_given(APPLIED)]}
         options = replace(saved, **given)
         reading = replace(reading, bands=reading.bands or bands)
         if writing.object_classes:
@@ -144,7 +141,7 @@ def _writing(parameters: Parameters) -> Writing:
 
 def _overruled(given: Options, saved: Options) -> list[str]:
     """Return the settings on the command line that differ from the model's."""
-    names = _given(name for name in DEFAULTS if name not in _APPLIED)
+    names = _given(name for name in DEFAULTS if name not in APPLIED)
     return [name for name in names if getattr(given, name) != getattr(saved, name)]
 
 

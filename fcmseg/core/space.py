@@ -6,7 +6,7 @@ from functools import partial, reduce
 
 import numpy as np
 
-from fcmseg.arrays import Array, Floats
+from fcmseg.arrays import FEW_CHANNELS, Array, Floats
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.chunks import Chunk, Held, clamp_rows
 from fcmseg.core.features import FeatureMap, to_lab
@@ -21,6 +21,8 @@ from fcmseg.threads import CACHE_VALUES, Threads, blocks
 TAIL_SHARE = 0.001
 # It is found from about this many values, and from no fewer rows than that.
 BULK_VALUES, MIN_BULK_ROWS = 1 << 17, 512
+# Of many channels only the widest matters, so these rows are enough: two fall in each tail.
+MAX_WIDE_ROWS = 2048
 # No feature is larger, so that squared distances stay well inside float32.
 MAX_FEATURE = 2.0**40
 # A direction with less than this share of the largest variance holds only rounding errors.
@@ -139,7 +141,9 @@ def principal_space(samples: Samples, space: FeatureSpace, size: int) -> Feature
 def _bulk(base: FeatureMap, samples: Samples) -> Floats:
     """Return the low end, the median and the high end of each channel's features."""
     shares = np.array([0, TAIL_SHARE, 0.5, 1 - TAIL_SHARE, 1])
-    draw = samples.draw.thinned(max(BULK_VALUES // len(base.offset), MIN_BULK_ROWS))
+    channels = len(base.offset)
+    rows = max(BULK_VALUES // channels, MIN_BULK_ROWS)
+    draw = samples.draw.thinned(rows if channels <= FEW_CHANNELS else min(rows, MAX_WIDE_ROWS))
     features = base.to_features(draw.values)
     lowest, low, middle, high, highest = quantiles(features, draw.weights, shares)
     return np.array([low, middle, high] if (low < high).any() else [lowest, middle, highest])

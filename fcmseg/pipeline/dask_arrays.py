@@ -31,8 +31,6 @@ from fcmseg.image import (
     shape_of,
     within,
 )
-from fcmseg.model import Model
-from fcmseg.options import Options
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.passes import Machine, Raster, Scheduler, Task, in_waves
 from fcmseg.pipeline.refining import LabelImage
@@ -45,22 +43,18 @@ if TYPE_CHECKING:
     from fcmseg.objects.blocks import PixelMap
 
 
-def segment_lazily(
-    raster: Raster, options: Options, model: Model | None, device: str | None, threads: int | None
-) -> Result:
-    """Fit and measure now, and return a result whose maps are Dask arrays."""
-    machine = Machine(_current_scheduler(threads), device, threads)
-    segmentation = Segmentation(raster, options, model, machine)
+def lazy_result(segmentation: Segmentation, min_size: int, threads: int | None) -> Result:
+    """Measure now, and return a result whose maps are Dask arrays."""
     if not segmentation.is_measured:
         deque(segmentation.label(bool), maxlen=0)
     final = segmentation.final
-    refined = _packed(final.labels, raster.windows) if final else None
+    refined = _packed(final.labels, segmentation.raster.windows) if final else None
     maps = LazyMaps(segmentation.raster, segmentation.labeller, threads, refined)
-    return replace(segmentation.result(maps), find_objects=partial(maps.objects, options.min_size))
+    return replace(segmentation.result(maps), find_objects=partial(maps.objects, min_size))
 
 
 def as_raster(
-    array: Any, channel_axis: ChannelAxis, mask: Any, exclude: Any = None, train: Any = None
+    array: Any, channel_axis: ChannelAxis, mask: Any = None, exclude: Any = None, train: Any = None
 ) -> Raster:
     """Return a Dask array as a raster whose windows are its chunks, each with all channels."""
     if any(map(math.isnan, (*array.shape, *np.shape(mask), *np.shape(exclude)))):
@@ -118,14 +112,19 @@ class LazyMaps:
             return self._joined(self.refined, (), self.labeller.label_dtype)
         return self._array(attrgetter("labels"), (), self.labeller.label_dtype)
 
+    def machine(self) -> Machine:
+        """Return a machine for further passes, on the scheduler that is current now."""
+        return Machine(current_scheduler(self.threads), self.labeller.device, self.threads)
+
+    def refined_windows(self) -> Iterator[Array] | None:
+        """Return each window's labels, or None if they are the model's own."""
+        return (task.run() for task in self.refined) if self.refined else None
+
     def objects(self, min_size: int, header: Image, chosen: list[bool], split: bool) -> Objects:
         """Return the objects of the `chosen` classes, which are found and measured now."""
         raster, labeller = replace(self.raster, header=header), self.labeller
-        machine = Machine(_current_scheduler(self.threads), labeller.device, self.threads)
-        windows: Iterator[Array]
-        if self.refined:
-            windows = (task.run() for task in self.refined)
-        else:
+        machine, windows = self.machine(), self.refined_windows()
+        if windows is None:
             work = partial(_labels, labeller)
             windows = machine.run("labelling", [raster], work, labeller.halo)
         image = LabelImage.gathered(raster, labeller, machine, windows)
@@ -179,7 +178,7 @@ class DaskThreads(Scheduler):
             yield from in_waves(start, tasks, ahead)
 
 
-def _current_scheduler(threads: int | None) -> Scheduler:
+def current_scheduler(threads: int | None) -> Scheduler:
     """Return the caller's `distributed.Client` as a scheduler if there is one, or else threads."""
     if distributed := sys.modules.get("distributed"):
         from fcmseg.pipeline.cluster import Cluster

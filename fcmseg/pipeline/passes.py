@@ -81,7 +81,11 @@ class Raster:
     @classmethod
     def held(cls, image: Image) -> "Raster":
         """Return an image in memory as a single window."""
-        return cls(image, [whole(image.shape)], lambda _: Task(lambda: image), is_held=True)
+        return cls(image, [whole(image.shape)], partial(_held_reader, image), is_held=True)
+
+    def with_header(self, header: Image) -> "Raster":
+        """Return the raster under another description of the same pixels."""
+        return Raster.held(header) if self.is_held else replace(self, header=header)
 
     def cut(self) -> "Raster":
         """Return a large image in memory as several windows, for work that makes copies of them."""
@@ -189,6 +193,10 @@ def in_waves(
         yield from wait()
         wait = started
     yield from wait()
+
+
+def _held_reader(image: Image, _: Window) -> Task:
+    return Task(lambda: image)
 
 
 def _changed_reader(

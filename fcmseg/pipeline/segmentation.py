@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from time import perf_counter
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Self, TypeVar
 
 import numpy as np
 
 from fcmseg import algorithms
+from fcmseg.arrays import Array
 from fcmseg.backends.protocol import Backend
 from fcmseg.core.marks import Marks
 from fcmseg.core.measures import Measures
@@ -55,9 +57,8 @@ class Segmentation:
     def __init__(
         self, raster: Raster, options: Options, given: Model | None, machine: Machine
     ) -> None:
-        if given is not None:
-            given.check_fits(raster.header.pixels)
-        self._options, self._given, self._machine = options, given, machine
+        given = given and given.for_pixels(raster.header.pixels)
+        self._options, self._given, self.machine = options, given, machine
         self._totals: Totals | None = None
         self._held: Assignment | None = None
         # Once the labels have been gathered: they, and their measures if they are not the model's.
@@ -75,6 +76,32 @@ class Segmentation:
     def is_measured(self) -> bool:
         """Whether the totals are known without `label`, as for pixels that have few values."""
         return (self._measures if self._is_refined else self._totals) is not None
+
+    @property
+    def seconds(self) -> float:
+        """The time that fitting and labelling have taken so far."""
+        return sum(self._seconds.values())
+
+    def recut(
+        self,
+        header: Image,
+        windows: Sequence[Window],
+        machine: Machine,
+        refined: Iterator[Array] | None = None,
+    ) -> Self:
+        """Return a copy that labels other windows on another machine, under a fuller header.
+
+        It keeps no labels that lie on disk. To have them, give each present window's as `refined`.
+        """
+        other = copy(self)
+        other.raster = replace(self.raster.with_header(header), windows=windows)
+        other.machine = replace(machine, usage={*self.machine.usage})
+        other._seconds = dict(self._seconds)
+        final = self.final if self.raster.is_held else None
+        if refined is not None:
+            final = LabelImage.gathered(self.raster, self.labeller, other.machine, refined)
+        other.final = final and replace(final, raster=other.raster, machine=other.machine)
+        return other
 
     def refine(self, change: Callable[[LabelImage], LabelImage]) -> None:
         """Change the labels of the whole image. `label` then gives and measures the new ones."""
@@ -107,7 +134,7 @@ class Segmentation:
             )
             return
         work = partial(_label_window, labeller, not self.is_measured, use)
-        for part, totals in self._machine.run("labelling", [raster], work, labeller.halo):
+        for part, totals in self.machine.run("labelling", [raster], work, labeller.halo):
             if totals is not None:
                 self._totals = totals if self._totals is None else self._totals + totals
             yield part
@@ -115,7 +142,7 @@ class Segmentation:
 
     def result(self, maps: Maps | None) -> Result:
         """Return the result, once it is measured."""
-        totals, held, machine = self._totals, self._held, self._machine
+        totals, held, machine = self._totals, self._held, self.machine
         model, objective = self.labeller.model, self.labeller.objective
         assert totals is not None
         measures = self._measures or totals.measures
@@ -157,7 +184,7 @@ class Segmentation:
     def _work_on_labels(self, work: Callable[[LabelImage], LabelImage]) -> None:
         """Replace the label image, which is first gathered if need be, by `work` of it."""
         image = self.final or LabelImage.gathered(
-            self.raster, self.labeller, self._machine, self.label(attrgetter("labels"))
+            self.raster, self.labeller, self.machine, self.label(attrgetter("labels"))
         )
         started = perf_counter()
         self.final = work(image)
@@ -168,7 +195,7 @@ class Segmentation:
 
         An image in memory is labelled too, while the device still holds its samples.
         """
-        given, machine = self._given, self._machine
+        given, machine = self._given, self.machine
         screened = screen([raster], self._options, given, machine, home)
         findings, extent = screened.findings, screened.whole.samples.extent
         field, regions, smoother = None, None, None

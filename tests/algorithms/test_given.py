@@ -128,7 +128,7 @@ def test_settings_that_given_classes_leave_idle_are_named():
     image, truth = scene(1)
     settings = {"init": "random", "tol": 1e-4}
     assert segment(image, centers=[1000, 1200], **settings).warnings == [
-        "--init has no effect with --centers."
+        "init has no effect with centers=."
     ]
     assert len(segment(image, train=marks_of(truth), **settings).warnings) == 2
 
@@ -154,8 +154,8 @@ def test_hex_colours_suit_any_depth(dtype, white):
         ({"centers": [[1, 2], [3, 4]]}, InputError, "has 1 channel"),
         ({"centers": [1, 1e300]}, InputError, "far beyond"),
         ({"fixed": True}, OptionError, "Give those too"),
-        ({"centers": [1, 2], "algo": "kapur"}, OptionError, "takes no --centers"),
-        ({"train": np.eye(3), "algo": "firefly"}, OptionError, "takes no --train"),
+        ({"centers": [1, 2], "algo": "kapur"}, OptionError, "takes no centers"),
+        ({"train": np.eye(3), "algo": "firefly"}, OptionError, "takes no train"),
         ({"train": np.eye(3), "centers": [1, 2]}, OptionError, "one of them"),
         ({"train": np.eye(3) + 1, "clusters": 3}, OptionError, "asks for 3"),
     ],

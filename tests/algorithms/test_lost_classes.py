@@ -35,8 +35,8 @@ def test_centers_that_coincide_are_one_class_and_the_remedy_works(algo, count, c
     assert result.objective == pytest.approx(objective, rel=1e-5 if algo == "fcm" else 0.011)
     (warning,) = result.warnings
     assert f"{count} of the {clusters} classes" in warning
-    assert "--algo kmeans" in warning
-    m = float(re.search(r"lower -m, such as ([\d.]+),", warning)[1])
+    assert 'algo="kmeans"' in warning
+    m = float(re.search(r"lower fuzziness, such as ([\d.]+),", warning)[1])
     for remedy in {"algo": algo, "fuzziness": m}, {"algo": algo}, {"algo": "kmeans"}:
         assert len(fcmseg.segment(points, clusters, channel_axis=-1, **remedy).centers) == clusters
 
@@ -65,7 +65,7 @@ def test_a_fill_value_that_swamps_the_signal_is_named(algo):
     result = fcmseg.segment(image, 5, algo, nodata=None)
     assert result.counts.tolist() == [20 * 150, 80 * 150]
     (warning,) = result.warnings
-    assert "--nodata" in warning
+    assert "nodata=" in warning
 
 
 @pytest.mark.parametrize("algo", ["fcm", "ifcm", "kmeans"])
@@ -75,8 +75,7 @@ def test_a_fill_value_that_blurs_the_signal_is_named(algo, fill, named):
     image[:20] = fill
     assert (
         any(
-            "--nodata" in warning
-            for warning in fcmseg.segment(image, 5, algo, nodata=None).warnings
+            "nodata=" in warning for warning in fcmseg.segment(image, 5, algo, nodata=None).warnings
         )
         == named
     )

@@ -112,4 +112,4 @@ def test_what_was_learnt_on_the_way_to_an_outlier_does_not_stall_the_rest(far):
 def test_running_out_of_iterations_is_reported():
     result = fcmseg.segment(photo("camera"), 8, "ifcm", max_iter=3)
     assert (result.converged, result.iterations) == (False, 3)
-    assert result.warnings == ["Not converged after 3 iterations. Raise --max-iter."]
+    assert result.warnings == ["Not converged after 3 iterations. Raise max_iter."]

@@ -41,7 +41,7 @@ def test_a_fit_in_lab(dtype, white):
 
 
 def test_lab_needs_three_channels():
-    with pytest.raises(fcmseg.InputError, match="--space lab needs"):
+    with pytest.raises(fcmseg.InputError, match='space="lab" needs'):
         fcmseg.segment(photo("coffee")[..., :2], space="lab")
 
 

@@ -53,6 +53,13 @@ class Format(NamedTuple):
         module, _, name = class_path.rpartition(".")
         return getattr(import_module(f"{__name__}.{module}"), name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _row_at, (FORMATS.index(self),)  # since its functions have no names
+
+
+def _row_at(index: int) -> Format:
+    return FORMATS[index]
+
 
 def _raw_pair(header_pattern: bytes, path: Path) -> tuple[Path, ...]:
     """Return the files of a raw raster. A picture beside its header is only a quick look."""

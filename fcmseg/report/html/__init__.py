@@ -38,6 +38,7 @@ def _environment() -> jinja2.Environment:
         name=lambda path: PurePath(path).name,
         number=_number,
         numbers=_numbers,
+        unit=lambda unit: unit.replace("^1", "").replace("^2", "²").replace("^3", "³"),
         percent="{:.1%}".format,
         decibels=lambda psnr: "exact" if psnr is None else f"{psnr:.2f} dB",
         css=lambda colour: "#{:02x}{:02x}{:02x}".format(*colour),

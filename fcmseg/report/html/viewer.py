@@ -5,7 +5,7 @@ import math
 import zlib
 from base64 import b64encode
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -21,6 +21,7 @@ from fcmseg.result import Result
 
 # Up to this many pixels, the original is stored without loss, since it is shown enlarged.
 LOSSLESS_PIXELS = 400_000
+LOSSLESS_STILL_VALUES = 50_000
 JPEG_QUALITY = 85
 THUMBNAIL_SIDE = 144
 MAX_ASPECT = 12
@@ -63,6 +64,30 @@ def build_viewer(
     return Viewer(data, aspect, _thumbnail(labels[data["start"]], colours, aspect), note)
 
 
+class Stills(NamedTuple):
+    """These are one plane's original and its classes, as data URLs."""
+
+    original: str
+    classes: str
+    aspect: float
+    note: str | None
+
+
+def still_pictures(
+    result: Result, grid: Grid, shown: Mapping[str | int, Array], colours: Array
+) -> Stills:
+    """Draw the first plane of the `shown` layers, which are as `build_viewer` takes them."""
+    original, _, note = for_display(result, shown)
+    is_small = original[0].size <= LOSSLESS_STILL_VALUES
+    classes = _data_url(_coloured(shown["labels"][0], colours), lossless=True)
+    return Stills(_data_url(original[0], is_small), classes, _aspect(result.header, grid), note)
+
+
+def _coloured(labels: Array, colours: Array) -> Array:
+    """Return a picture of labels in their classes' colours, and nearly black where they are 0."""
+    return np.asarray(np.insert(colours, 0, 24, axis=0)[labels])
+
+
 def _first_plane(labels: Array) -> int:
     """Return the plane to open on: the middle one of those with most labelled pixels."""
     filled = np.count_nonzero(labels, axis=(1, 2))
@@ -83,7 +108,7 @@ def _aspect(image: Image, grid: Grid) -> float:
 
 def _thumbnail(labels: Array, colours: Array, aspect: float) -> str:
     size = round(THUMBNAIL_SIDE * min(aspect, 1)), round(THUMBNAIL_SIDE / max(aspect, 1))
-    picture = PIL.Image.fromarray(np.insert(colours, 0, 24, axis=0)[labels])
+    picture = PIL.Image.fromarray(_coloured(labels, colours))
     return _data_url(np.asarray(picture.resize(size, PIL.Image.Resampling.BOX)), lossless=False)
 
 

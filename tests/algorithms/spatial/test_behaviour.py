@@ -122,7 +122,7 @@ def test_a_class_that_smoothing_erases_is_reported():
     pixels = np.where(np.random.default_rng(0).random(TRUTH.shape) < 0.01, 1.0, 0.0)
     result = sfcm(gaussian(pixels, 0.005), 2, smoothing=1000)
     assert result.counts[1] == 0
-    assert "Smoothing has left class 2 empty. Lower --smoothing." in result.warnings
+    assert "Smoothing has left class 2 empty. Lower smoothing." in result.warnings
 
 
 def test_a_flat_image_has_no_shading_to_find():

@@ -87,5 +87,5 @@ def test_marked_pixels_are_corrected_before_they_train():
 
 
 def test_a_corrected_image_needs_a_bias_field():
-    with pytest.raises(OptionError, match="--bias"):
+    with pytest.raises(OptionError, match="bias=True"):
         segment(CLEAN, 3, "sfcm").corrected()

@@ -285,7 +285,7 @@ def test_a_spatial_term_that_does_nothing_is_refused():
 
 
 def test_a_strength_that_would_overflow_is_refused():
-    with pytest.raises(OptionError, match="--smoothing"):
+    with pytest.raises(OptionError, match="smoothing must"):
         segment(NOISY, 3, "sfcm", smoothing=1e50)
 
 

@@ -127,7 +127,7 @@ class GdalReader(Reader):
             ),
             notices=notices,
         )
-        image = _placed(image, first)
+        image = placed(image, **_place_of(first))
         if not (is_picture or metadata_of(image).geotags):
             image = with_metadata(image, subject="array")
         self.header = image
@@ -226,18 +226,23 @@ def _where_nodata(plane: Array, nodata: float | None) -> Array:
     return np.zeros(plane.shape, bool) if valid is None else ~valid
 
 
-def _placed(image: Image, dataset: Any) -> Image:
-    """Return `image` with a dataset's georeferencing, in the tags that GDAL writes for it."""
+def _place_of(dataset: Any) -> dict[str, Any]:
+    """Return a dataset's georeferencing, as the keywords with which rasterio writes a file."""
     (points, crs), place = dataset.gcps, {"crs": dataset.crs, "rpcs": dataset.rpcs}
     if not dataset.transform.is_identity:
         place["transform"] = dataset.transform
     elif points:
         place |= {"gcps": points, "crs": crs or rasterio.CRS()}
+    return place
+
+
+def placed(image: Image, **place: Any) -> Image:
+    """Return `image` with a `crs`, a `transform` and the like, in the tags that GDAL writes."""
     with MemoryFile() as file:
         file.open(driver="GTiff", width=1, height=1, count=1, dtype="uint8", **place).close()
         content = file.read()
     with MemoryFile(content) as file, file.open(driver="GTiff") as written:
-        if dataset.crs and not (written.crs or written.gcps[1]):
+        if place["crs"] and not (written.crs or written.gcps[1]):
             notice = (
                 "A GeoTIFF cannot name this file's coordinate system, so the outputs have none."
             )
