@@ -84,6 +84,17 @@ class Labelled:
     # The number of each pixel's object, if objects were sought.
     objects: Array | None = None
 
+    def on_host(self) -> "Labelled":
+        """Return the window with NumPy's arrays in place of any that lie on a GPU."""
+        if not (is_on_card(self.labels) or is_on_card(self.image.pixels)):
+            return self
+        return replace(
+            self,
+            image=replace(self.image, pixels=np.asarray(self.image.pixels)),
+            labels=np.asarray(self.labels),
+            memberships_at=lambda pixels: np.asarray(self.memberships_at(pixels)),
+        )
+
     def painted(self, table: Array) -> Array:
         """Return `table[labels]`, where the table has a row for each label from 0."""
         if is_on_card(self.labels):

@@ -66,7 +66,7 @@ def test_regions_are_saved_and_shown_as_the_command_does():
 @pytest.mark.usefixtures("cuda")
 def test_an_array_on_the_card_is_saved_and_shown():
     result = fcmseg.segment(Foreign(iio.imread("photo.png")), 3)
-    saved = result.save("a.npy", labels=True, memberships=True, html=True)
+    saved = result.save("a.npy", labels=True, memberships=True, objects=True, html=True)
     assert np.array_equal(np.load(saved["labels"]), np.asarray(result.labels))
     assert np.allclose(np.load(saved["memberships"]), np.asarray(result.memberships()))
     assert result._repr_html_().count("<img") == 2

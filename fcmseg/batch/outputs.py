@@ -206,6 +206,7 @@ def truth_scores(to: Destination, opened: Input) -> Collector:
 
 def take_all(takes: list[Callable[[Labelled], Any]], labelled: Labelled) -> list[Any]:
     """Return what each of several collectors takes from a window."""
+    labelled = labelled.on_host()
     return [take(labelled) for take in takes]
 
 

@@ -20,7 +20,7 @@ def notebook_html(result: Result) -> str:
         grid = Grid.over(
             result.header, pixels=pixels.stop, plane_pixels=pixels, planes=1, longest_side=2 * SIDE
         )
-        _, layers = Shown(grid, (), False, 0).take(result.maps)
+        _, layers = Shown(grid, (), False, 0).take(result.maps.on_host())
         planes = {name: grid.as_planes(values) for name, values in layers.items()}
         pictures = still_pictures(result, grid, planes, colours)
     return render(
