@@ -100,7 +100,12 @@ def save(
     classes = _object_classes(objects, result.numbers)
     asked = {**switches, **dict.fromkeys(OBJECT_OUTPUTS, bool(classes))}
     extras = tuple(kind for kind in EXTRAS if asked[kind])
-    job, ownership = _job(result, provenance, Writing(extras=extras, objects=classes, **writing))
+    job, ownership = _job(
+        result,
+        provenance,
+        MODEL if segmentation.given else None,
+        Writing(extras=extras, objects=classes, **writing),
+    )
     header = segmentation.raster.header
     if provenance is None and job.names and job.names.chosen and not metadata_of(header).suffix:
         # An array has no format of its own for the other outputs to follow.
@@ -135,16 +140,17 @@ def _object_classes(
     return tuple(map(int, classes))
 
 
-def _job(result: Result, provenance: Provenance | None, writing: Writing) -> tuple[Job, Ownership]:
+def _job(
+    result: Result, provenance: Provenance | None, model: str | None, writing: Writing
+) -> tuple[Job, Ownership]:
     """Return the job that would write a result as it is asked for, and its right to those names."""
     if writing.output == STREAM or not (provenance or writing.output):
         raise OptionError("Give save the path of a file, such as 'classes.tif'.")
-    options, model = result.options, MODEL if result.model.fit is None else None
     if provenance:
         job = provenance.job
     else:
         request = Request(
-            options=options,
+            options=result.options,
             reading=Reading(),
             writing=writing,
             memory=default_budget(),

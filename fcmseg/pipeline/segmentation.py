@@ -58,7 +58,7 @@ class Segmentation:
         self, raster: Raster, options: Options, given: Model | None, machine: Machine
     ) -> None:
         given = given and given.for_pixels(raster.header.pixels)
-        self._options, self._given, self.machine = options, given, machine
+        self._options, self.given, self.machine = options, given, machine
         self._totals: Totals | None = None
         self._held: Assignment | None = None
         # Once the labels have been gathered: they, and their measures if they are not the model's.
@@ -150,7 +150,7 @@ class Segmentation:
         warnings = [*sorted(of_devices), *self.raster.header.notices]
         if model.fit:
             warnings += [*model.fit.warnings, *self._options.warnings()]
-        if self._given is None and model.spatial and model.numbers is None:
+        if self.given is None and model.spatial and model.numbers is None:
             empty = np.flatnonzero(totals.measures.counts == 0) + 1
             warnings += [
                 f"Smoothing has left class {each} empty. Lower --smoothing." for each in empty
@@ -160,7 +160,7 @@ class Segmentation:
             warnings += [
                 f"--min-size has left class {model.class_numbers[each]} empty." for each in lost
             ]
-        if self._given is None and not model.has_regions:
+        if self.given is None and not model.has_regions:
             warnings += _far_class_warnings(totals.measures)
         device, count = self._ran.device, len(self.raster.windows)
         if not self.raster.is_held:
@@ -195,7 +195,7 @@ class Segmentation:
 
         An image in memory is labelled too, while the device still holds its samples.
         """
-        given, machine = self._given, self.machine
+        given, machine = self.given, self.machine
         screened = screen([raster], self._options, given, machine, home)
         findings, extent = screened.findings, screened.whole.samples.extent
         field, regions, smoother = None, None, None
