@@ -133,7 +133,7 @@ def save(
 def _object_classes(
     objects: bool | int | Iterable[int], numbers: Sequence[int]
 ) -> tuple[int, ...] | Literal["all"] | None:
-    if isinstance(objects, bool):
+    if isinstance(objects, bool | None):
         return "all" if objects else None
     classes = list(objects) if isinstance(objects, Iterable) else [objects]
     check_classes(classes, numbers, "objects")
