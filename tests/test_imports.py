@@ -12,14 +12,17 @@ from tests.data import ROOT
 LAYERS = [
     "__init__ __main__",
     "cli",
-    "batch bench",
-    "api report",
+    "bench",
+    "api estimator",
+    "batch",
+    "report",
     "pipeline",
     "result algorithms",
     "model objects",
     "core io",
     "backends",
-    "image options driver",
+    "image keywords driver",
+    "options",
     "threads",
     "arrays errors records",
 ]
@@ -38,6 +41,8 @@ HOMES = {
     "pydicom": {"io/formats/dicom"},
     "nrrd": {"io/formats/nrrd"},
     "rasterio": {"io/formats/gdal"},
+    "sklearn": {"estimator"},
+    "xarray": {"io/data_arrays"},
     "zarr": {"io/formats/zarr"},
 }
 
