@@ -19,6 +19,7 @@ from fcmseg.api.files import SAVING
 from fcmseg.keywords import in_keywords
 from fcmseg.options import CHOICES, DEFAULTS
 from tests.data import ROOT
+from tests.photos import photo
 
 IRIS = load_iris().data
 GREY = np.random.default_rng(0).integers(256, size=(20, 20), dtype=np.uint8)
@@ -92,6 +93,17 @@ def test_what_may_be_a_table_is_not_guessed():
     assert fcmseg.segment(IRIS, 3, mask=IRIS[:, 0] > 5).labels.shape == (150,)
     assert fcmseg.segment(IRIS, 3, mask=IRIS > 1).labels.shape == (150, 4)
     assert fcmseg.segment(IRIS, 3, channel_axis=None).labels.shape == (150, 4)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int64", "float32", "float64"])
+def test_a_narrow_crop_of_an_image_is_no_table(dtype):
+    strip = photo("camera")[:, 200:220].astype(dtype)
+    assert fcmseg.segment(strip, 3).labels.shape == (512, 20)
+
+
+def test_a_narrow_crop_of_noise_is_no_table_in_a_type_for_pixels():
+    strip = np.random.default_rng(0).integers(900, size=(200, 8), dtype=np.uint16)
+    assert fcmseg.segment(strip, 3).labels.shape == strip.shape
 
 
 def test_an_array_for_init_is_the_centers():

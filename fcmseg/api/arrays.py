@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from fcmseg.api.running import segment_raster
-from fcmseg.arrays import is_on_card
+from fcmseg.arrays import Array, is_on_card
 from fcmseg.errors import InputError, describe_shape
 from fcmseg.image import (
     ChannelAxis,
@@ -37,6 +37,8 @@ Sides = Mapping[str, Any]
 # Alpha is opaque on most pixels. Or else it is on this share of those that are not clear, and is
 # clear on that share of all.
 MIN_OPAQUE_SHARE, MIN_CLEAR_SHARE = 0.1, 0.05
+# So many rows tell a narrow image from a table.
+JUDGED_ROWS = 4096
 ALPHA_NOTICE = "The fourth channel was taken for alpha. If it is a band, give channel_axis=-1."
 
 
@@ -97,11 +99,22 @@ def _evident_axis(array: Any, sides: Sides, model: Model | None) -> ChannelAxis:
         return -1 if model.pixel_type.channels > 1 else None
     for side in sides.values():
         return -1 if np.shape(side) == shape[:1] else None
+    if _is_strip(np.asarray(card_arrays.taken(array)[:JUDGED_ROWS])):
+        return "auto"
     raise InputError(
         f"The {describe_shape(shape)} array may be a table or a narrow grey image. To cluster its "
         "rows, use fcmseg.FuzzyCMeans, or give channel_axis=-1. For an image, give "
         "channel_axis=None."
     )
+
+
+def _is_strip(rows: Array) -> bool:
+    """Return whether rows are a narrow image's: in a type for pixels, or changing gradually."""
+    if rows.dtype.kind not in "fiu" or rows.itemsize <= 2:
+        return True
+    values = np.ma.masked_invalid(rows.astype(np.float64))
+    # The mean squared step equals the variance where neighbours correlate by a half.
+    return bool(np.ma.filled((np.diff(values) ** 2).mean() <= values.var(), True))
 
 
 def _as_raster(

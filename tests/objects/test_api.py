@@ -61,7 +61,7 @@ def test_a_class_that_the_sieve_empties_is_named():
     pixels = np.zeros((20, 20))
     pixels[3:5, 3:5] = 1
     result = fcmseg.segment(pixels, 2, min_size=5, nodata=None, outliers="keep")
-    assert result.warnings == ["--min-size has left class 2 empty."]
+    assert result.warnings == ["min_size has left class 2 empty."]
     assert len(result.objects(2, split=True)) == 0
 
 

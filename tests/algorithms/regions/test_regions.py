@@ -191,7 +191,7 @@ def test_what_needs_classes_is_refused():
         lambda: regions(pixels, train=TRUTH),
         lambda: regions(pixels, centers=["#000000", "#ffffff"]),
     ):
-        with pytest.raises(OptionError, match="does not go with --algo regions"):
+        with pytest.raises(OptionError, match='does not go with algo="regions"'):
             call()
     with pytest.raises(InputError, match="2-D images"):
         regions(np.arange(210).reshape(5, 6, 7))
