@@ -166,7 +166,7 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
 
         history, converged = self._run(work)
         self.objective_, self.n_iter_ = history[-1] * unit, min(len(history), options.max_iter)
-        if trouble := self._trouble(converged):
+        if trouble := self._trouble(converged, weighted.values):
             warnings.warn(trouble, ConvergenceWarning, stacklevel=3)
         return self
 
@@ -288,7 +288,9 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if self.threads is not None:
             check_scalar(self.threads, "threads", Integral)
         if self.m != "auto":
-            check_scalar(self.m, "m", Real, min_val=1, include_boundaries="neither")
+            check_scalar(
+                self.m, "m", Real, min_val=1, max_val=math.inf, include_boundaries="neither"
+            )
         if isinstance(self.init, str) and self.init not in INITS:
             raise OptionError(
                 f"init must be an array or one of {', '.join(INITS)}, not {self.init!r}."
@@ -347,14 +349,14 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         self.m_ = model.rule.to_dict()["m"]
         return model.fit.history, model.fit.converged
 
-    def _trouble(self, converged: bool) -> str | None:
-        """Return the warning that a finished fit needs, if any."""
+    def _trouble(self, converged: bool, rows: Array) -> str | None:
+        """Return the warning that a finished fit of these rows needs, if any."""
         if not converged:
             return f"Not converged after {self.max_iter} iterations. Raise max_iter."
         if (found := len(self.cluster_centers_)) == self.n_clusters:
             return None
         fewer = f"Only {found} of the {self.n_clusters} clusters are distinct"
-        if self.m == "auto":
+        if self.m == "auto" or len(np.unique(rows, axis=0)) == found:
             return f"{fewer}: X has too few rows that differ. Lower n_clusters."
         return f'{fewer}: at m={self.m_:g}, the other centers coincide with theirs. Use m="auto".'
 

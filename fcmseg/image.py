@@ -23,6 +23,8 @@ Window = tuple[slice, ...]
 Subject = Literal["array", "picture", "channels", "map", "anatomy"]
 
 MAX_AUTO_CHANNELS = 4
+AXIS_LETTERS = {"x": "X", "lon": "X", "longitude": "X", "y": "Y", "lat": "Y", "latitude": "Y"}
+AXIS_LETTERS |= {"z": "Z", "t": "T", "time": "T"}
 CHANNEL_NAMES = ("c", "band", "bands", "channel", "channels", "wavelength")
 # A 2-D array with at most so many columns, and so many rows for each, looks like a table.
 MAX_TABLE_COLUMNS, MIN_TABLE_RATIO = 64, 12
@@ -193,7 +195,7 @@ def named_channel_axis(names: Sequence[str]) -> ChannelAxis:
     names = [name.lower() for name in names]
     if found := [place for place, name in enumerate(names) if name in CHANNEL_NAMES]:
         return found[0]
-    return None if names and names[-1] in ("x", "y", "z", "lon", "longitude") else "auto"
+    return None if names and names[-1] in AXIS_LETTERS else "auto"
 
 
 def find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int | None:
@@ -223,6 +225,12 @@ def pixel_size(image: Image) -> float | None:
         return None
     steps = zip(image.axes, image.spacing, strict=True)
     return math.prod(abs(step) for axis, step in steps if axis in "XYZ")
+
+
+def size_unit(image: Image) -> str | None:
+    """Return the unit of a pixel's area or volume, if the file gives true lengths."""
+    rank = sum(axis in "XYZ" for axis in image.axes)
+    return f"{image.unit}^{rank}" if image.unit and image.spacing else None
 
 
 def placeholder(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

@@ -187,6 +187,7 @@ class Model:
     numbers: tuple[int, ...] | None = None
     metric: str | None = None  # None where a report does not say
     screen: Screen = field(default_factory=Screen)
+    min_size: int = 0  # of the run that gave it, for `settings` to pass on
     fit: Fit | None = None  # None once stored
 
     @property
@@ -301,6 +302,7 @@ class Model:
             metric=self.metric or Options.metric,
             smoothing=term.strength if term else 0,
             bias=bool(term and term.bias),
+            min_size=self.min_size,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -327,13 +329,15 @@ class Model:
         }
 
     def _stored_rule(self) -> dict[str, Any]:
-        """Return the rule's keys. Numbers rename it, so that a version without them refuses it."""
+        """Return the rule's keys. Additions rename it, so a version without them refuses it."""
         stored = self.rule.to_dict()
         if self.has_regions:
             return {"rule": "regions"}
-        if self.numbers is None:
-            return stored
-        return stored | {"rule": f"numbered {stored['rule']}", "numbers": list(self.numbers)}
+        if self.numbers is not None:
+            stored |= {"rule": f"numbered {stored['rule']}", "numbers": list(self.numbers)}
+        if self.min_size > 1:
+            stored |= {"rule": f"sieved {stored['rule']}", "min_size": self.min_size}
+        return stored
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
@@ -369,7 +373,9 @@ class Model:
         mapped = shape[0], min(shape[1], ALGORITHMS[algo].max_features or shape[1])
         rule = rule_type(algo).from_dict(stored, mapped)
         numbers = _numbers(stored["numbers"], shape[0]) if "numbers" in stored else None
-        if stored["rule"] != "numbered " * bool(numbers) + rule.to_dict()["rule"]:
+        min_size = Options(min_size=stored.get("min_size", 0)).min_size
+        additions = "sieved " * (min_size > 1) + "numbered " * bool(numbers)
+        if stored["rule"] != additions + rule.to_dict()["rule"]:
             raise ValueError(f"its rule is {stored['rule']!r}")
         if "spatial" in stored and "smoothing" not in ALGORITHMS[algo].settings:
             raise ValueError(f"{algo} has no spatial term")
@@ -388,6 +394,7 @@ class Model:
             feature_centers=finite_array(stored["feature_centers"], mapped),
             spatial=spatial,
             numbers=numbers,
+            min_size=min_size,
             metric=Options(metric=stored["metric"]).metric if stored.get("metric") else None,
             screen=Screen.from_dict(stored["screen"], *pixel_type)
             if "screen" in stored

@@ -340,6 +340,15 @@ def check_classes(classes: Iterable[object], numbers: Sequence[int], option: str
         raise OptionError(f"{option} takes the numbers of classes, {known}, not {wrong or given}.")
 
 
+def listed_classes(given: Any, numbers: Sequence[int], keyword: str) -> tuple[int, ...] | None:
+    """Return a caller's class or classes, or None for "all". They must be among the `numbers`."""
+    if given is None or (isinstance(given, str) and given == "all"):
+        return None
+    classes = list(given) if _has_entries(given) and not isinstance(given, str) else [given]
+    check_classes(classes, numbers, keyword)
+    return tuple(map(int, classes))
+
+
 def flag(name: str) -> str:
     """Return the command's spelling of a setting."""
     return "--no-accelerate" if name == "accelerate" else "--" + name.replace("_", "-")

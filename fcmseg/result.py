@@ -15,11 +15,20 @@ from fcmseg.core.measures import Measures
 from fcmseg.core.screen import Findings, stray_note
 from fcmseg.core.solver import least_gap
 from fcmseg.errors import OptionError
-from fcmseg.image import Image, Window, full_scale, shape_of, shifted, stored_value, whole
+from fcmseg.image import (
+    Image,
+    Window,
+    full_scale,
+    shape_of,
+    shifted,
+    size_unit,
+    stored_value,
+    whole,
+)
 from fcmseg.io.metadata import metadata_of
-from fcmseg.keywords import in_keywords
+from fcmseg.keywords import in_keywords, speaking
 from fcmseg.model import Model
-from fcmseg.options import USUAL_FUZZINESS, Options, check_classes, check_has_classes
+from fcmseg.options import USUAL_FUZZINESS, Options, check_has_classes, listed_classes
 from fcmseg.records import record
 from fcmseg.threads import CACHE_VALUES, blocks, cached_property
 
@@ -39,10 +48,13 @@ class Objects:
         The number of each pixel's object, from 1, and 0 outside them.
     table : dict of str to ndarray
         Columns with a row for each object, as ``pandas.DataFrame`` takes them.
+    size_unit : str or None
+        The unit of the table's sizes, such as "mm^3", if the input has one.
     """
 
     labels: Array
     table: dict[str, Array]
+    size_unit: str | None = None
 
     def __len__(self) -> int:
         return len(self.table["object"])
@@ -421,13 +433,13 @@ class Result:
         Objects
             A label image and a table.
         """
-        if classes is not None:
-            classes = list(classes) if isinstance(classes, Iterable) else [classes]
-            check_classes(classes, self.numbers, "classes")
+        chosen = self.model.chosen(listed_classes(classes, self.numbers, "classes"))
         header = self.header if spacing is None else _with_spacing(self.header, spacing)
         assert self.find_objects is not None
-        found = self.find_objects(header, self.model.chosen(classes), bool(split))
-        return replace(found, labels=self._as_labels(found.labels, "objects"))
+        with speaking():
+            found = self.find_objects(header, chosen, bool(split))
+        labels = self._as_labels(found.labels, "objects")
+        return replace(found, labels=labels, size_unit=size_unit(header))
 
     def save(
         self,
@@ -516,6 +528,7 @@ class Result:
         assert self.maps is not None
         return self.maps
 
+    @speaking()
     def _fuzzy_maps(self) -> Maps:
         check_has_classes(self.model.algo, "memberships()")
         if not self.model.rule.is_fuzzy:

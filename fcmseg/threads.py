@@ -58,7 +58,7 @@ class Threads:
     def __init__(self, count: int | None = None) -> None:
         if count is not None and count < 1:
             raise OptionError(f"--threads must be at least 1, not {count}.")
-        self.count = count or usable_cores()
+        self.count = int(count or usable_cores())
         self._pool: ThreadPoolExecutor | None = None
 
     def __reduce__(self) -> tuple[type["Threads"], tuple[int]]:

@@ -182,3 +182,8 @@ def test_the_gpu_gives_the_cpus_answer(cuda):
     assert on_gpu.cluster_centers_ == pytest.approx(on_cpu.cluster_centers_, abs=1e-3)
     assert on_gpu.labels_.tolist() == on_cpu.labels_.tolist()
     assert on_gpu.predict_proba(table) == pytest.approx(on_cpu.predict_proba(table), abs=1e-4)
+
+
+def test_too_few_distinct_rows_are_not_blamed_on_m():
+    with pytest.warns(ConvergenceWarning, match="too few rows that differ"):
+        FuzzyCMeans(5, m=2).fit([[0, 0], [1, 1]] * 5)

@@ -178,3 +178,33 @@ def test_a_model_is_refused_for_a_type_that_may_have_another_scale(fitted, appli
     model = fcmseg.segment(np.array([[1, 2, 90]], fitted), 2).model
     with pytest.raises(fcmseg.InputError, match=f"convert it to {np.dtype(fitted)}"):
         fcmseg.segment(np.array([[1, 2, 90]], applied), model=model)
+
+
+def test_the_objects_of_a_trained_class_are_saved_by_its_number():
+    image = np.uint8([[10, 12, 200, 11, 205]] * 3)
+    marks = np.where(image == 10, 7, 0) + np.where(image == 200, 40, 0)
+    result = fcmseg.segment(image, train=marks)
+    for name, classes, count in ("one", 40, 2), ("every", "all", 4):
+        files = result.save(f"{name}.tif", objects=classes)
+        assert stored(files["report"])["objects"] == len(result.objects(classes)) == count
+
+
+def test_a_model_keeps_its_min_size_unless_another_is_given():
+    image = np.zeros((20, 20), np.uint8)
+    image[10:] = image[2, 2] = 200
+    result = fcmseg.segment(image, 2, min_size=5)
+    path = result.save("sieved.png")["report"]
+    # 0.1.0, which would not sieve, refuses any rule but "nearest" and "thresholds".
+    assert stored(path)["model"]["rule"] == "sieved nearest"
+    for model in result.model, fcmseg.Model.from_dict(result.model.to_dict()), path:
+        assert fcmseg.segment(image, model=model).counts.tolist() == [200, 200]
+        unsieved = fcmseg.segment(image, model=model, min_size=0)
+        assert unsieved.counts.tolist() == [199, 201]
+        assert unsieved.model.to_dict()["rule"] == "nearest"
+
+
+def test_a_reports_settings_can_be_set_back_to_their_defaults():
+    path = fcmseg.segment("map.tif", 2, gaps="drop", transparency="cut").save()["report"]
+    assert fcmseg.segment("map.tif", model=path).options.gaps == "drop"
+    options = fcmseg.segment("map.tif", model=path, gaps="label").options
+    assert (options.gaps, options.transparency) == ("label", "cut")

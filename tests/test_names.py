@@ -17,7 +17,7 @@ from sklearn.datasets import load_iris
 import fcmseg
 from fcmseg.api.files import SAVING
 from fcmseg.keywords import in_keywords
-from fcmseg.options import CHOICES, DEFAULTS
+from fcmseg.options import APPLIED, CHOICES, DEFAULTS
 from tests.data import ROOT
 from tests.photos import photo
 
@@ -75,12 +75,15 @@ def test_the_docstrings_examples(name):
 
 def test_the_keywords_have_the_commands_defaults_and_choices():
     parameters = inspect.signature(fcmseg.segment).parameters
-    assert {name: parameters[name].default for name in DEFAULTS} == DEFAULTS | {"clusters": None}
+    left_open = dict.fromkeys(["clusters", *APPLIED])  # to the algorithm, or to a model
+    assert {name: parameters[name].default for name in DEFAULTS} == DEFAULTS | left_open
     for name, choices in CHOICES.items():
         entry = re.search(rf"^{name} : .*\n(    .*\n)*", inspect.getdoc(fcmseg.segment), re.M)[0]
         assert all(f'"{choice}"' in entry for choice in choices)
-        if typing.get_origin(parameters[name].annotation) is typing.Literal:
-            assert typing.get_args(parameters[name].annotation) == choices
+        annotation = parameters[name].annotation
+        for part in annotation, *typing.get_args(annotation):
+            if typing.get_origin(part) is typing.Literal:
+                assert typing.get_args(part) == choices
 
 
 def test_what_may_be_a_table_is_not_guessed():
@@ -150,6 +153,31 @@ def test_notes_and_warnings_name_keywords():
 def test_a_files_name_is_left_as_it_is():
     message = "Cannot open a--mask.png, --mask.png or ./-m: no."
     assert in_keywords(message) == message
+
+
+def test_a_name_with_a_flag_among_its_words_is_left_as_it_is(tmp_path):
+    path = tmp_path / "photo -c 3 --mask b.npy"
+    with pytest.raises(fcmseg.InputError, match=re.escape(path.name)):
+        fcmseg.segment(path)
+    path.write_text("damaged")
+    with pytest.raises(fcmseg.InputError, match=re.escape(path.name)):
+        fcmseg.segment(tmp_path)
+    np.save(path, GREY)
+    result = fcmseg.segment(path, 2)
+    result.save()
+    with pytest.raises(fcmseg.OutputError, match=r"photo -c 3 --mask b_fcm2\..* with force=True"):
+        result.save()
+
+
+def test_a_results_errors_name_keywords():
+    with pytest.raises(fcmseg.OptionError, match='does not go with algo="regions"'):
+        fcmseg.segment(GREY, algo="regions").memberships()
+    with pytest.raises(fcmseg.InputError, match=re.escape('use algo="sfcm" with objects().')):
+        fcmseg.segment(np.stack([GREY] * 5), algo="regions")
+
+
+def test_threads_may_be_a_numpy_integer():
+    assert "2 threads" in fcmseg.segment(GREY, 2, threads=np.int64(2), device="cpu").device
 
 
 def test_no_message_below_the_command_has_a_flag_without_a_keyword():

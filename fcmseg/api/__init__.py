@@ -35,7 +35,6 @@ SYNONYMS = {
 
 
 @known_keywords(SYNONYMS)
-@speaking()
 def segment(
     array: ArrayLike | File | Sequence[File],
     clusters: int | Auto | None = None,
@@ -50,15 +49,15 @@ def segment(
     channel_axis: int | str | None = "auto",
     nodata: float | Literal["auto", "none"] | None = "auto",
     outliers: Literal["ignore", "keep"] = "ignore",
-    gaps: Literal["label", "drop", "keep"] = "label",
-    transparency: Literal["weigh", "cut"] = "weigh",
+    gaps: Literal["label", "drop", "keep"] | None = None,
+    transparency: Literal["weigh", "cut"] | None = None,
     clip: float = Options.clip,
     space: Literal["native", "gray", "lab"] = "native",
     metric: Literal["auto", "euclidean", "diagonal", "mahalanobis"] = "auto",
     fuzziness: float | Auto = Options.fuzziness,
     smoothing: float | Auto | None = Options.smoothing,
     bias: bool = Options.bias,
-    min_size: int = Options.min_size,
+    min_size: int | None = None,
     init: str | ArrayLike = Options.init,
     seed: int = Options.seed,
     tol: float | Auto = Options.tol,
@@ -114,11 +113,12 @@ def segment(
         found. None keeps every value but NaN, infinity and what a masked array hides.
     outliers : {"ignore", "keep"}, default="ignore"
         Whether strays, such as hot pixels, are kept out of the fit. They are labelled either way.
-    gaps : {"label", "drop", "keep"}, default="label"
+    gaps : {"label", "drop", "keep"}, optional
         Whether a pixel that lacks some bands is labelled from the others, is left out, or keeps the
-        fill as its values.
-    transparency : {"weigh", "cut"}, default="weigh"
-        Whether a translucent pixel counts by its alpha, or as opaque.
+        fill as its values. By default "label", or what the report that `model` names has.
+    transparency : {"weigh", "cut"}, optional
+        Whether a translucent pixel counts by its alpha, or as opaque. By default "weigh", or what
+        the report that `model` names has.
     clip : float, default=0
         The percentage at each end of each channel that is clamped before the fit.
     space : {"native", "gray", "lab"}, default="native"
@@ -131,8 +131,9 @@ def segment(
         How much a pixel's neighbours count. By default "auto" for sfcm, and 0 for gmm.
     bias : bool, default=False
         Whether sfcm or gmm removes uneven lighting or a scanner's bias field.
-    min_size : int, default=0
-        Connected parts with fewer pixels than this join the class around them.
+    min_size : int, optional
+        Connected parts with fewer pixels than this join the class around them. By default 0, or
+        that of `model`.
     init : str or array-like, default="auto"
         The seeding: "auto", "race", "distance", "firefly", "pso", "kmeans++" or "random". An array
         stands for `centers`.
@@ -202,20 +203,31 @@ def segment(
     given = dict(locals())
     for late in "numpy.ma", "numpy.random":
         import_name(late)  # or NumPy would import it in mid-fit, where a fork can catch it
-    options, nodata = _options({name: given[name] for name in DEFAULTS}), _nodata(nodata)
-    options.check_sources(train=train is not None, model=model is not None)
-    sides = {name: given[name] for name in ("mask", "exclude", "train") if given[name] is not None}
+    with speaking(given=given.values()):
+        return _segment(given)
+
+
+def _segment(given: dict[str, Any]) -> Result:
+    """Check the arguments of `segment`, which are given by name, and carry it out."""
     for name in "series", "memory", "threads":
         _check_count(name, given[name])
+    array, model, channel_axis = given["array"], given["model"], given["channel_axis"]
+    bands, device, threads = given["bands"], given["device"], given["threads"]
+    chosen = {name: given[name] for name in APPLIED if given[name] is not None}
+    settings = {name: given[name] for name in DEFAULTS if name not in APPLIED}
+    options, nodata = _options(settings | chosen), _nodata(given["nodata"])
+    options.check_sources(train=given["train"] is not None, model=model is not None)
+    sides = {name: given[name] for name in ("mask", "exclude", "train") if given[name] is not None}
     if not isinstance(channel_axis, Integral | str | None):
         raise OptionError(f"channel_axis must be a number, a name or None, not {channel_axis!r}.")
     paths, report = _paths(array), None
     if isinstance(model, str | os.PathLike):
         report = os.fspath(model)
-        model, options, fitted_bands = _from_report(Path(report), options)
+        model, saved, fitted_bands = import_name("fcmseg.report.document:read_model")(Path(report))
+        options = replace(saved, **{"peak": None} | chosen)
         bands = fitted_bands if bands is None else bands
     elif isinstance(model, Model):
-        options = model.settings(options)
+        options = replace(model.settings(options), **chosen)
     elif model is not None:
         raise OptionError(f"model must be a Model or a report's path, not {type(model).__name__}.")
     if not paths:
@@ -227,13 +239,11 @@ def segment(
         sides,
         options,
         report or (model and files.MODEL),
-        memory,
+        given["memory"],
         nodata=nodata,
         channel_axis=channel_axis,
         bands=_bands(bands),
-        series=series,
-        stack=stack,
-        slices=slices,
+        **{name: given[name] for name in ("series", "stack", "slices")},
     )
     return segment_raster(raster, options, model, device, threads, provenance)
 
@@ -247,13 +257,6 @@ def _options(settings: dict[str, Any]) -> Options:
     with speaking({"--centers": "init"}):
         settings.update(centers=settings["init"], init=Options.init)
         return Options.of(**settings)
-
-
-def _from_report(path: Path, given: Options) -> tuple[Model, Options, tuple[int, ...] | None]:
-    """Return a report's model, options and bands, with the caller's settings that still apply."""
-    model, saved, bands = import_name("fcmseg.report.document:read_model")(path)
-    changed = {name for name in APPLIED if getattr(given, name) != DEFAULTS[name]} | {"peak"}
-    return model, replace(saved, **{name: getattr(given, name) for name in changed}), bands
 
 
 def _nodata(given: object) -> Any:

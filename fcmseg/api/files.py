@@ -23,7 +23,7 @@ from fcmseg.io.metadata import metadata_of, with_metadata
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
 from fcmseg.keywords import KEYWORDS, speaking
-from fcmseg.options import Options, check_classes
+from fcmseg.options import Options, listed_classes
 from fcmseg.pipeline.memory import plan_layout
 from fcmseg.pipeline.passes import Raster
 from fcmseg.pipeline.segmentation import Segmentation
@@ -79,15 +79,24 @@ def read(
     raster = open_raster(opened, Tiling.whole(tiling.shape) if arrays else tiling)
     header = with_sides(raster.header, arrays)
     raster = raster.with_header(replace(header, notices=(*warnings, *header.notices)))
-    return raster, Provenance(job, ownership, time.perf_counter() - started)
+    return raster, Provenance(
+        job, ownership, time.perf_counter() - started, (*names, *files.values())
+    )
 
 
 def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-@speaking(SAVING)
 def save(
+    result: Result, segmentation: Segmentation, provenance: Provenance | None, **choices: Any
+) -> dict[str, Path]:
+    """Do what `Result.save` is asked to, with errors that name its keywords."""
+    with speaking(SAVING, [provenance and provenance.names, *choices.values()]):
+        return _save(result, segmentation, provenance, **choices)
+
+
+def _save(
     result: Result,
     segmentation: Segmentation,
     provenance: Provenance | None,
@@ -135,9 +144,7 @@ def _object_classes(
 ) -> tuple[int, ...] | Literal["all"] | None:
     if isinstance(objects, bool | None):
         return "all" if objects else None
-    classes = list(objects) if isinstance(objects, Iterable) else [objects]
-    check_classes(classes, numbers, "objects")
-    return tuple(map(int, classes))
+    return listed_classes(objects, numbers, "objects") or "all"
 
 
 def _job(

@@ -29,6 +29,7 @@ class Provenance:
     job: "Job"
     ownership: "Ownership"  # but for the names of the outputs
     seconds: float
+    names: tuple[str, ...]  # as the caller gave them, with those of any masks and marks
 
 
 @record(eq=False)
@@ -69,7 +70,8 @@ def segment_raster(
         machine = Machine(current_scheduler(threads), device, threads)
         segmentation = Segmentation(raster, options, model, machine)
         result = lazy_result(segmentation, options.min_size, threads)
-    warnings = list(map(in_keywords, result.warnings))
+    names = provenance.names if provenance else ()
+    warnings = [in_keywords(line, given=names) for line in result.warnings]
     # A cluster's client would keep the result from being pickled, and may be gone when it is saved.
     raster, here = segmentation.raster, Machine(device=device, threads=threads)
     origin = Finished(segmentation.recut(raster.header, raster.windows, here), provenance)

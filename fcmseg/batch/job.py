@@ -234,7 +234,7 @@ class Job:
             or report.get("fingerprint") != ownership.fingerprint
             or report.get("origin", {}).get("others") not in (None, ownership.others)
             # A joint fit changes too when an input that could not be read now can.
-            or (self.request.joint and self.model and report["model"] != self.model.to_dict())
+            or (self.request.joint and not self._has_model(report["model"]))
         ):
             return None
         outputs = ownership.intact_outputs(report) | {"report": ownership.report}
@@ -243,6 +243,11 @@ class Job:
             outputs = {kind: path for kind, path in outputs.items() if kind not in OBJECT_OUTPUTS}
         names = {kind: str(path) for kind, path in outputs.items()}
         return report | {"input": self.name, "outputs": names}
+
+    def _has_model(self, stored: Report) -> bool:
+        """Return whether a report's model is the job's, if the job has one yet."""
+        model, min_size = self.model, self.request.options.min_size
+        return model is None or stored == replace(model, min_size=min_size).to_dict()
 
     def after(self, current: Report) -> "Job":
         """Return the job that also remakes what counts objects among the `current` outputs.

@@ -13,7 +13,7 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.batch.request import Request
 from fcmseg.errors import InputError, describe_shape
-from fcmseg.image import Image, Window
+from fcmseg.image import Image, Window, size_unit
 from fcmseg.io.input import Input
 from fcmseg.io.layer import Kind, Layer
 from fcmseg.io.metadata import metadata_of, with_metadata
@@ -24,7 +24,7 @@ from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.refining import LabelImage, object_sums
 from fcmseg.records import record
 from fcmseg.report.colours import class_colours
-from fcmseg.report.document import Report, size_unit
+from fcmseg.report.document import Report
 from fcmseg.report.grid import Grid
 from fcmseg.result import Labelled, Result
 

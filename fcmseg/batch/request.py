@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal, NamedTuple
 
 from fcmseg.errors import OptionError
-from fcmseg.options import MAX_NUMBER, Options, check_classes, check_has_classes
+from fcmseg.options import Options, check_has_classes
 from fcmseg.records import record
 
 STREAM = "-"
@@ -145,11 +145,6 @@ class Request:
             self.options.bias and self.options.is_spatial
         ):
             raise OptionError("--corrected needs --bias, with --algo sfcm or gmm.")
-        # Marks bring their own numbers, which are known only once they are read.
-        if self.writing.object_classes and not (reading.train or self.model):
-            most = options.max_classes if options.algorithm.fit else MAX_NUMBER
-            numbers = range(1, most + 1)
-            check_classes(self.writing.object_classes, numbers, "--objects")
 
     @property
     def membership_maps(self) -> int:

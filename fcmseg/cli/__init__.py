@@ -6,9 +6,11 @@ from fcmseg.cli.bench import bench
 from fcmseg.cli.info import info
 from fcmseg.cli.install import install_cuda
 from fcmseg.cli.segment import segment
+from fcmseg.cli.stdout import Group
 
 
 @click.group(
+    cls=Group,
     commands=[segment, bench, info, install_cuda],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

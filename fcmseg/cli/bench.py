@@ -6,12 +6,13 @@ from typing import Any
 import click
 
 from fcmseg.bench import DEFAULT_SUITES, SUITES
+from fcmseg.cli.stdout import Command
 from fcmseg.errors import FcmsegError, OptionError
 
 EPILOG = "\b\nSuites:\n" + "\n".join(f"  {name:10}{about}" for name, (_, about) in SUITES.items())
 
 
-@click.command(epilog=EPILOG, context_settings={"show_default": True})
+@click.command(cls=Command, epilog=EPILOG, context_settings={"show_default": True})
 @click.argument("images", nargs=-1, metavar="[IMAGE]...", type=click.Path(path_type=Path))
 @click.option(
     "--suite",

@@ -24,6 +24,7 @@ from fcmseg.bench import SUITES
 from fcmseg.bench.pictures import LabelledPicture, from_file
 from fcmseg.bench.table import Table, Timing
 from fcmseg.bench.timing import Setup, describe_machine, devices_to_time
+from fcmseg.cli.stdout import writing_results
 from fcmseg.cli.terminal import Printer, printable
 from fcmseg.errors import OptionError, OutputError
 from fcmseg.io.file import Selection
@@ -67,8 +68,9 @@ def run(
         messages.say(notice)
     machine = describe_machine(devices)
     if not as_json:
-        output.say("fcmseg {fcmseg}, Python {python}, {system}; {devices}".format(**machine))
-        output.console.print(LEGEND, style="dim")
+        with writing_results():
+            output.say("fcmseg {fcmseg}, Python {python}, {system}; {devices}".format(**machine))
+            output.console.print(LEGEND, style="dim")
     tables, stored = [], []
     for suite, table in _measure(suites, setup, messages):
         tables.append(table)
@@ -77,7 +79,8 @@ def run(
             _show(output, table)
     if as_json:
         document = {"machine": machine, "tables": stored}
-        click.echo(json.dumps(document, allow_nan=False, default=Timing.to_dict))
+        with writing_results():
+            click.echo(json.dumps(document, allow_nan=False, default=Timing.to_dict))
     if plot:
         with staged_outputs(partial(_claim, plot, images, force)) as stage, stage.open(plot) as out:
             _chart(tables).savefig(out, format=plot.suffix[1:].lower(), dpi=120)
@@ -173,6 +176,7 @@ def _measure(suites: Sequence[str], setup: Setup, printer: Printer) -> Iterator[
             yield suite, table
 
 
+@writing_results()
 def _show(printer: Printer, table: Table) -> None:
     grid = rich.table.Table(
         box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 1, 0, 0), pad_edge=False

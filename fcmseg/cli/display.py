@@ -1,6 +1,5 @@
 """What `fcmseg segment` prints: results on standard output, and the rest on standard error."""
 
-import io
 import re
 import sys
 import time
@@ -15,6 +14,7 @@ import click
 from fcmseg import driver
 from fcmseg.batch.work import Outcome
 from fcmseg.cli.results import count, print_bands, print_line, print_result
+from fcmseg.cli.stdout import writing_results
 from fcmseg.cli.terminal import Printer
 from fcmseg.pipeline.passes import Progress, unwatched
 from fcmseg.report.document import to_json
@@ -22,19 +22,6 @@ from fcmseg.report.document import to_json
 # How many inputs of a batch are named for one and the same warning.
 MAX_REPEATS = 3
 BAR_DELAY_SECONDS = 0.25
-
-
-@contextmanager
-def _writing_results() -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise  # Click ends quietly when a reader has gone
-    except OSError as error:
-        sys.stdout = io.StringIO()  # or Python tries to flush it again on exit
-        raise click.ClickException(
-            f"Cannot write standard output: {error.strerror}. Redirect it elsewhere."
-        ) from None
 
 
 class Display:
@@ -106,7 +93,7 @@ class Display:
                 if timer.is_alive():
                     timer.join()
 
-    @_writing_results()
+    @writing_results()
     def show(self, outcome: Outcome) -> None:
         report = outcome.report
         if outcome.content is not None:

@@ -2,6 +2,8 @@
 
 import click
 
+from fcmseg.cli.stdout import Command, writing_results
+
 LIBRARIES = (
     "numpy",
     "pillow",
@@ -17,7 +19,7 @@ LIBRARIES = (
 )
 
 
-@click.command()
+@click.command(cls=Command)
 def info() -> None:
     """Show versions and devices, and why CUDA is unusable if it is."""
     import platform
@@ -36,14 +38,15 @@ def info() -> None:
     }
     machine = describe_devices() | {"Memory budget": describe_size(default_budget())}
     printer, width = Printer(), max(map(len, versions | machine)) + 2
-    for facts in versions, machine:
-        if facts is machine:
-            printer.say()
-        for name, text in facts.items():
-            for number, line in enumerate(
-                textwrap.wrap(text, max(printer.console.width - width, 20))
-            ):
-                printer.say((("" if number else name).ljust(width), "bold"), line)
+    with writing_results():
+        for facts in versions, machine:
+            if facts is machine:
+                printer.say()
+            for name, text in facts.items():
+                for number, line in enumerate(
+                    textwrap.wrap(text, max(printer.console.width - width, 20))
+                ):
+                    printer.say((("" if number else name).ljust(width), "bold"), line)
 
 
 def _installed(name: str) -> str:

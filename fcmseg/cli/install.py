@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
+from fcmseg.cli.stdout import Command
 from fcmseg.errors import FcmsegError
 
 
-@click.command("install-cuda")
+@click.command("install-cuda", cls=Command)
 @click.option(
     "--wheel-dir",
     type=click.Path(file_okay=False, path_type=Path),

@@ -19,7 +19,15 @@ from fcmseg.cli.display import Display
 from fcmseg.cli.terminal import printable
 from fcmseg.errors import FcmsegError, OptionError
 from fcmseg.io.centers import parse_centers, read_centers
-from fcmseg.options import APPLIED, DEFAULTS, Options, check_classes, check_has_classes, flag
+from fcmseg.options import (
+    APPLIED,
+    DEFAULTS,
+    MAX_NUMBER,
+    Options,
+    check_classes,
+    check_has_classes,
+    flag,
+)
 from fcmseg.report.document import read_model
 
 Parameters = dict[str, Any]
@@ -90,8 +98,11 @@ def _plan(parameters: Parameters, display: Display) -> Plan:
         given = {name: getattr(options, name) for name in ["peak", *_given(APPLIED)]}
         options = replace(saved, **given)
         reading = replace(reading, bands=reading.bands or bands)
-        if writing.object_classes:
-            check_classes(writing.object_classes, model.class_numbers, "--objects")
+    # Marks bring their own numbers, which are known only once they are read.
+    if writing.object_classes and not reading.train:
+        most = options.max_classes if options.algorithm.fit else MAX_NUMBER
+        numbers = model.class_numbers if model else range(1, most + 1)
+        check_classes(writing.object_classes, numbers, "--objects")
     if writing.tag and writing.output:
         display.warn("--tag has no effect with -o, which gives the whole name.")
     request = Request(

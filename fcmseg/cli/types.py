@@ -8,6 +8,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
+from fcmseg.cli.stdout import Command
 from fcmseg.errors import OptionError
 
 MAX_RANGE = 1 << 16
@@ -25,7 +26,7 @@ class HeadedOption(click.Option):
         return extra
 
 
-class GroupedCommand(click.Command):
+class GroupedCommand(Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
         for heading, members in groupby(options, _heading):

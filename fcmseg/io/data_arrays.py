@@ -10,13 +10,20 @@ import numpy as np
 import xarray as xr
 
 from fcmseg.errors import InputError, OptionError, describe_extra, one_of
-from fcmseg.image import ChannelAxis, Image, default_axes, find_channel_axis, named_channel_axis
+from fcmseg.image import (
+    AXIS_LETTERS,
+    ChannelAxis,
+    Image,
+    default_axes,
+    find_channel_axis,
+    header_of,
+    named_channel_axis,
+)
 from fcmseg.io.metadata import Band, band_name, subject_of, with_metadata, with_spacing
 from fcmseg.records import record
 from fcmseg.threads import import_name
 
 BAND, CLASS = "band", "class"
-LETTERS = {"x": "X", "lon": "X", "longitude": "X", "y": "Y", "lat": "Y", "latitude": "Y", "z": "Z"}
 FILL_KEYS = "_FillValue", "missing_value", "nodata"
 SYSTEM_KEYS = "crs", "crs_wkt", "spatial_ref"
 # These say where an array lies, and so hold for its labels too.
@@ -150,9 +157,9 @@ def _aligned(side: Any, name: str, array: xr.DataArray, frame: Frame) -> Any:
 def _described(array: xr.DataArray, frame: Frame, header: Image) -> Image:
     """Return an image with what the array's labels say of its axes, bands, fill and place."""
     dims = [str(dim) for dim in frame.pixel_dims]
-    letters = "".join(LETTERS.get(dim.lower(), "T") for dim in dims)
+    letters = "".join(AXIS_LETTERS.get(dim.lower(), "T") for dim in dims)
     is_named = letters.count("X") == letters.count("Y") == 1 and letters.count("Z") <= 1
-    header = replace(header, axes=letters if is_named else default_axes(len(dims)))
+    header = replace(header, axes=letters if is_named else _axes_by_place(dims))
     fill = _declared_fill(array)
     header = with_metadata(
         header,
@@ -161,18 +168,31 @@ def _described(array: xr.DataArray, frame: Frame, header: Image) -> Image:
         is_bare=not is_named,
         bands=_bands(array, frame.channel_dim),
     )
-    steps = (_step(array, dim) for dim in frame.pixel_dims)
-    header = with_spacing(header, dict(zip(header.axes, steps, strict=True)))
-    header = _georeferenced(header, array, frame) if is_named else header
+    steps = {
+        axis: _step(array, dim) for axis, dim in zip(header.axes, frame.pixel_dims, strict=True)
+    }
+    holders = array, *array.coords.values()
+    if is_named and any(key in holder.attrs for holder in holders for key in SYSTEM_KEYS):
+        # Only the projection tells whether a map's units are true lengths.
+        plane = _georeferenced(header, array, frame)
+        header = replace(header, metadata=plane.metadata, notices=plane.notices)
+        down, across = plane.spacing or (0, 0)
+        steps |= {"Y": (down, "m"), "X": (across, "m")}
+    header = with_spacing(header, steps)
     return replace(header, subject=subject_of(header) if header.alpha is None else header.subject)
 
 
-def _georeferenced(header: Image, array: xr.DataArray, frame: Frame) -> Image:
-    """Return an image with the array's coordinate system and transform, if it has those."""
-    holders = array, *array.coords.values()
-    if not any(key in holder.attrs for holder in holders for key in SYSTEM_KEYS):
-        return header
-    dims = dict(zip(header.axes, frame.pixel_dims, strict=True))
+def _axes_by_place(dims: Sequence[str]) -> str:
+    """Return the letters of dimensions whose names do not give X and Y. Time is still no space."""
+    is_time = [AXIS_LETTERS.get(dim.lower()) == "T" and len(dims) > 2 for dim in dims]
+    others = iter(default_axes(is_time.count(False)))
+    return "".join("T" if each else next(others) for each in is_time)
+
+
+def _georeferenced(whole: Image, array: xr.DataArray, frame: Frame) -> Image:
+    """Return the header of one plane, in rows and columns, at the array's place on its map."""
+    dims = dict(zip(whole.axes, frame.pixel_dims, strict=True))
+    header = replace(header_of(whole, tuple(array.sizes[dims[axis]] for axis in "YX")), axes="YX")
     given = [dims[axis] for axis in "XY" if dims[axis] in array.coords]
     if find_spec("rioxarray") is None:
         return _unplaced(header, f"that needs {describe_extra('xarray')}")

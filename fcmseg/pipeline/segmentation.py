@@ -169,7 +169,7 @@ class Segmentation:
         return Result(
             header=self.raster.header,
             options=self._options,
-            model=model,
+            model=replace(model, min_size=self._options.min_size),
             palette=self.labeller.palette,
             measures=measures,
             findings=self.labeller.findings,

@@ -10,7 +10,7 @@ import numpy as np
 
 from fcmseg import __version__
 from fcmseg.errors import InputError
-from fcmseg.image import Image, full_scale, pixel_size
+from fcmseg.image import Image, full_scale, pixel_size, size_unit
 from fcmseg.io.metadata import bands_of, metadata_of
 from fcmseg.model import Model
 from fcmseg.options import DEFAULTS, Options, check_has_classes
@@ -97,12 +97,6 @@ def physical_size(image: Image) -> tuple[float | None, str | None]:
     if any(length > 1 and axis not in "XYZ" for axis, length in lengths):
         return None, None  # a sum over time is no object's size
     return pixel_size(image), size_unit(image)
-
-
-def size_unit(image: Image) -> str | None:
-    """Return the unit of a pixel's area or volume, if the file gives true lengths."""
-    rank = sum(axis in "XYZ" for axis in image.axes)
-    return None if pixel_size(image) is None else f"{image.unit}^{rank}"
 
 
 def plain(value: Any) -> Any:

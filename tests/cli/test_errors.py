@@ -105,12 +105,18 @@ def test_without_a_gpu_cuda_fails_and_auto_runs_on_the_cpu(device, status):
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
-@pytest.mark.parametrize("arguments", [[], ["--json"], ["-o", "-"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *(f"segment a.png {more}" for more in ("", "--json", "-o -", "--help")),
+        *("info", "--version", "bench --help"),
+    ],
+)
 def test_a_full_standard_output_is_an_error_without_a_traceback(arguments):
     photo("a.png")
     buffered = os.environ | {"PYTHONUNBUFFERED": ""}
     with Path("/dev/full").open("wb") as full:
-        command = [*COMMAND, "segment", "a.png", *arguments]
+        command = [*COMMAND, *arguments.split()]
         run = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True, env=buffered)
     assert run.returncode == 1
     (message,) = run.stderr.splitlines()

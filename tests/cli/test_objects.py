@@ -161,3 +161,11 @@ def test_a_class_that_the_image_lacks_is_a_warning():
 def test_bad_usage(options, words):
     cells()
     assert words in segment("a.png", "-c", 2, *options, status=2).stderr
+
+
+def test_a_sieved_joint_batch_is_skipped_when_it_is_finished():
+    cells("a.png"), cells("b.png")
+    command = "a.png", "b.png", "-c", 2, "--joint", "--min-size", 5, "--skip-existing"
+    segment(*command)
+    Path("b_fcm2.json").unlink(), Path("b_fcm2.png").unlink()
+    assert "1 skipped" in segment(*command).stderr

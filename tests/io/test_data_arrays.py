@@ -109,3 +109,32 @@ def test_coordinates_with_units_give_sizes_and_time_is_not_space():
 
 def test_grey_classes_of_colours_have_no_channel_axis(bands):
     assert fcmseg.segment(bands[:3], 3, space="gray").image.dims == ("y", "x")
+
+
+def dates(crs):
+    """Return three dates of a map of 10 x 30 m pixels, each with one bright object of six."""
+    values = np.zeros((3, 8, 9))
+    values[:, 2:4, 3:6] = 5
+    steps = {"y": 5e6 - 30 * np.arange(8), "x": 4e5 + 10 * np.arange(9)}
+    places = {dim: (dim, each, {"units": "m"}) for dim, each in steps.items()}
+    return xr.DataArray(values, places, ("time", "y", "x")).rio.write_crs(crs)
+
+
+@pytest.mark.parametrize("dims", [("time", "y", "x"), ("y", "x", "time"), ("x", "time", "y")])
+def test_objects_have_their_dates_and_areas_in_any_order_of_dimensions(dims):
+    given = dates(32633).transpose(*dims)
+    given.x.attrs = given.y.attrs = {}
+    found = fcmseg.segment(given, 2).objects(2)
+    assert found.table["t"].tolist() == [0, 1, 2]
+    assert (found.table["size"].tolist(), found.size_unit) == ([1800] * 3, "m^2")
+    assert found.table["world_x"].tolist() == [400_040] * 3
+
+
+def test_a_projection_that_stretches_areas_gives_none_though_its_unit_is_the_metre():
+    found = fcmseg.segment(dates(3857)[0], 2).objects(2)
+    assert (np.isnan(found.table["size"]).tolist(), found.size_unit) == ([True], None)
+
+
+def test_time_connects_nothing_beside_dimensions_of_other_names():
+    given = xr.DataArray(dates(32633).values, dims=("time", "row", "column"))
+    assert fcmseg.segment(given, 2).objects(2).table["pixels"].tolist() == [6, 6, 6]

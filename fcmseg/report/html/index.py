@@ -23,7 +23,7 @@ def write_index(
     entries: Iterable[tuple[dict[str, Any], Path | None]], folder: Path, stream: BinaryIO
 ) -> None:
     """List each report with a link from `folder` to its page. A failed input has no page."""
-    rows = [
+    rows: list[dict[str, Any]] = [
         {
             "report": report,
             "link": _link(page, folder) if page else None,
@@ -31,7 +31,10 @@ def write_index(
         }
         for report, page in entries
     ]
-    stream.write(render("index.html", rows=rows, class_colours=class_colours))
+    has_regions = any(row["report"].get("algo") == "regions" for row in rows)
+    stream.write(
+        render("index.html", rows=rows, has_regions=has_regions, class_colours=class_colours)
+    )
 
 
 def read_entries(page: str) -> list[tuple[str, object]] | None:

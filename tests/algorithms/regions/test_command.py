@@ -95,3 +95,9 @@ def test_a_report_of_regions_is_no_model():
 def test_a_volume_is_refused():
     np.save("v.npy", np.arange(210).reshape(5, 6, 7))
     assert "for 2-D images" in segment("v.npy", *REGIONS, status=1).stderr
+
+
+def test_the_index_of_a_batch_counts_regions():
+    save("b.png", painted(TRUTH[:, :90]))
+    segment("a.png", "b.png", *REGIONS, "--html")
+    assert "<th>Regions</th>" in Path("regionsauto_index.html").read_text()
