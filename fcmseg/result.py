@@ -216,7 +216,8 @@ class Result:
     origin: Origin | None = None  # None in the command
 
     def __repr__(self) -> str:
-        found = f"{len(self.centers)} {'regions' if self.model.has_regions else 'classes'}"
+        one, many = ("region", "regions") if self.model.has_regions else ("class", "classes")
+        found = f"{len(self.centers)} {many if len(self.centers) > 1 else one}"
         return f"<Result of {self.model.algo}: {found}, shape {self.header.shape}>"
 
     def _repr_html_(self) -> str | None:

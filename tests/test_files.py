@@ -208,3 +208,15 @@ def test_a_reports_settings_can_be_set_back_to_their_defaults():
     assert fcmseg.segment("map.tif", model=path).options.gaps == "drop"
     options = fcmseg.segment("map.tif", model=path, gaps="label").options
     assert (options.gaps, options.transparency) == ("label", "cut")
+
+
+def test_a_result_keeps_to_its_file_when_the_working_directory_changes(tmp_path, monkeypatch):
+    image = np.tile(np.uint8([10, 200]), (1500, 1000))
+    Path("other").mkdir()
+    np.save("big.npy", image)
+    np.save("other/big.npy", image[:, ::-1])
+    result = fcmseg.segment("big.npy", 2, memory=6_000_000)
+    monkeypatch.chdir("other")
+    assert result.labels[0, :2].compute().tolist() == [1, 2]
+    assert result.save()["image"] == tmp_path / "big_fcm2.npy"
+    assert np.array_equal(np.load(tmp_path / "big_fcm2.npy"), image)

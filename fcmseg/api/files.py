@@ -69,7 +69,8 @@ def read(
     # The command must not take what was shaped by a caller's arrays for its own finished work.
     peers = ARRAY if arrays or model == MODEL else ""
     job = Job(request=request, sources=tuple(sources), names=Names(Path(), ""), peers=peers)
-    job = replace(job, inputs=frozenset(input_files({*names}, sources, [job])))
+    # The working directory may have changed by the time that windows are read, or outputs named.
+    job = replace(job, inputs=frozenset(input_files({*names}, sources, [job])), folder=Path.cwd())
     ownership, opened = job.ownership(), job.open()
     assert ownership is not None
     tiling = plan_layout(job.name, opened, options, memory, fits=model is None).tiling
@@ -155,6 +156,9 @@ def _job(
         raise OptionError("Give save the path of a file, such as 'classes.tif'.")
     if provenance:
         job = provenance.job
+        if job.folder != Path.cwd():
+            sources = (replace(each, name=str(job.folder / each.name)) for each in job.sources)
+            job = replace(job, sources=tuple(sources))
     else:
         request = Request(
             options=result.options,
