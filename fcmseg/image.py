@@ -23,8 +23,6 @@ Window = tuple[slice, ...]
 Subject = Literal["array", "picture", "channels", "map", "anatomy"]
 
 MAX_AUTO_CHANNELS = 4
-AXIS_LETTERS = {"x": "X", "lon": "X", "longitude": "X", "y": "Y", "lat": "Y", "latitude": "Y"}
-AXIS_LETTERS |= {"z": "Z", "t": "T", "time": "T"}
 CHANNEL_NAMES = ("c", "band", "bands", "channel", "channels", "wavelength")
 # A 2-D array with at most so many columns, and so many rows for each, looks like a table.
 MAX_TABLE_COLUMNS, MIN_TABLE_RATIO = 64, 12
@@ -77,16 +75,18 @@ class Image:
         """Return a window of the image, without copying it."""
         return replace(self, **{name: each[window] for name, each in self.maps().items()})
 
-    def transposed(self) -> Self:
-        """Return the image with its axes in the reverse order, without copying it."""
+    def transposed(self, order: Sequence[int] | None = None) -> Self:
+        """Return a view of the image with its axes in this order, by default the reverse."""
         rank = len(self.shape)
-        order = (*reversed(range(rank)), rank)
-        maps = {name: each.transpose(order[: each.ndim]) for name, each in self.maps().items()}
+        order = range(rank)[::-1] if order is None else order
+        maps = {
+            name: each.transpose((*order, rank)[: each.ndim]) for name, each in self.maps().items()
+        }
         return replace(
             self,
             **maps,
-            axes=self.axes[::-1],
-            spacing=self.spacing and self.spacing[::-1],
+            axes="".join(self.axes[axis] for axis in order),
+            spacing=self.spacing and tuple(self.spacing[axis] for axis in order),
             channel_axis=None if self.channel_axis is None else rank,
         )
 
@@ -195,7 +195,7 @@ def named_channel_axis(names: Sequence[str]) -> ChannelAxis:
     names = [name.lower() for name in names]
     if found := [place for place, name in enumerate(names) if name in CHANNEL_NAMES]:
         return found[0]
-    return None if names and names[-1] in AXIS_LETTERS else "auto"
+    return None if names and names[-1] in ("x", "y", "z", "lon", "longitude") else "auto"
 
 
 def find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int | None:

@@ -11,7 +11,6 @@ import xarray as xr
 
 from fcmseg.errors import InputError, OptionError, describe_extra, one_of
 from fcmseg.image import (
-    AXIS_LETTERS,
     ChannelAxis,
     Image,
     default_axes,
@@ -24,6 +23,8 @@ from fcmseg.records import record
 from fcmseg.threads import import_name
 
 BAND, CLASS = "band", "class"
+LETTERS = {"x": "X", "lon": "X", "longitude": "X", "y": "Y", "lat": "Y", "latitude": "Y", "z": "Z"}
+LETTERS |= {"t": "T", "time": "T"}
 FILL_KEYS = "_FillValue", "missing_value", "nodata"
 SYSTEM_KEYS = "crs", "crs_wkt", "spatial_ref"
 # These say where an array lies, and so hold for its labels too.
@@ -80,7 +81,8 @@ def _channel_axis(array: xr.DataArray, given: ChannelAxis | str) -> ChannelAxis:
     """Return the channel axis that the caller's name for it, or the dimensions' names, give."""
     names = [str(name) for name in array.dims]
     if given == "auto":
-        return named_channel_axis(names)
+        axis = named_channel_axis(names)
+        return None if axis == "auto" and names and names[-1].lower() in LETTERS else axis
     if not isinstance(given, str):
         return given
     if given not in names:
@@ -157,7 +159,7 @@ def _aligned(side: Any, name: str, array: xr.DataArray, frame: Frame) -> Any:
 def _described(array: xr.DataArray, frame: Frame, header: Image) -> Image:
     """Return an image with what the array's labels say of its axes, bands, fill and place."""
     dims = [str(dim) for dim in frame.pixel_dims]
-    letters = "".join(AXIS_LETTERS.get(dim.lower(), "T") for dim in dims)
+    letters = "".join(LETTERS.get(dim.lower(), "T") for dim in dims)
     is_named = letters.count("X") == letters.count("Y") == 1 and letters.count("Z") <= 1
     header = replace(header, axes=letters if is_named else _axes_by_place(dims))
     fill = _declared_fill(array)
@@ -184,7 +186,7 @@ def _described(array: xr.DataArray, frame: Frame, header: Image) -> Image:
 
 def _axes_by_place(dims: Sequence[str]) -> str:
     """Return the letters of dimensions whose names do not give X and Y. Time is still no space."""
-    is_time = [AXIS_LETTERS.get(dim.lower()) == "T" and len(dims) > 2 for dim in dims]
+    is_time = [LETTERS.get(dim.lower()) == "T" and len(dims) > 2 for dim in dims]
     others = iter(default_axes(is_time.count(False)))
     return "".join("T" if each else next(others) for each in is_time)
 

@@ -161,6 +161,9 @@ class Canvas(ExitStack):
 
     def pixels(self, window: Window) -> Array:
         """Return a window's values, with channels last."""
+        if self.details is None:
+            every = slice(0, self.layer.channels)
+            return np.moveaxis(self._spilled.read(self._file, (every, *window)), 0, -1)
         return self.layer.draw(self.labels, self.details, window)
 
     def channel(self, index: int, window: Window) -> Array:

@@ -117,6 +117,16 @@ def is_x_first(image: Image) -> bool:
     return image.axes.startswith("XY")
 
 
+def picture_order(image: Image) -> tuple[int, ...]:
+    """Return the indices of an image's axes in a picture's order, which ends in Z, Y and X."""
+    axes = tuple(range(len(image.axes)))
+    if is_x_first(image):
+        return axes[::-1]
+    if image.axes.endswith("YX") or not metadata_of(image).axis_names:
+        return axes
+    return tuple(sorted(axes, key=lambda axis: "ZYX".find(image.axes[axis])))
+
+
 def with_affine(image: Image, affine: Floats, is_placed: bool = True) -> Image:
     """Return a scan with the voxel size of a 4 x 4 affine, and its place if `is_placed`.
 

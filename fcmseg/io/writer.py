@@ -15,7 +15,7 @@ from fcmseg.errors import OutputError, describe_shape, require_extra
 from fcmseg.image import Image, Window, placeholder, shifted, whole
 from fcmseg.io.formats import NPY, OUTPUT_SUFFIXES, PNG, TIFF, suffix_of
 from fcmseg.io.layer import LIKE_THE_INPUT, Canvas, Details, Kind, Layer, piece_bytes
-from fcmseg.io.metadata import is_x_first, metadata_of
+from fcmseg.io.metadata import metadata_of, picture_order
 from fcmseg.io.reader import with_channels
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling, Windows
@@ -85,9 +85,11 @@ class Writer:
         # X stays X, but a plain array has no X and keeps its order.
         source = metadata_of(header)
         is_named = "X" in header.axes and not (source.is_bare and source.format.is_array)
-        self.is_turned = is_named and self.is_x_first == (not is_x_first(header))
+        self._order = picture_order(header)[:: -1 if self.is_x_first else 1]
+        is_in_order = self.is_x_first is None or [*self._order] == sorted(self._order)
+        self.is_turned = is_named and not is_in_order
         if self.is_turned:
-            header = header.transposed()
+            header = header.transposed(self._order)
             tiling = tiling._replace(shape=header.shape, window_shape=header.shape)
         self.path, self.header, self.layer, self.tiling = path, header, layer, tiling
         self.suffix, self.source = suffix_of(path), source
@@ -123,7 +125,8 @@ class Writer:
             # Turned windows do not follow a format's tiles, and so are gathered.
             opened = Writer.open_tiled(self, stage) if self.is_turned else self.open_tiled(stage)
         with opened as sink:
-            yield Sink(partial(_encode_turned, sink.encode), sink.put) if self.is_turned else sink
+            turned = Sink(partial(_encode_turned, self._order, sink.encode), sink.put)
+            yield turned if self.is_turned else sink
 
     def put_whole(self, stage: Stage, labels: Array, details: Details) -> None:
         """Write the output of an image in memory to the stage."""
@@ -160,15 +163,19 @@ class Writer:
 
 
 def _encode_turned(
-    encode: Callable[[Window, Array, Details], Any], window: Window, labels: Array, details: Details
+    order: tuple[int, ...],
+    encode: Callable[[Window, Array, Details], Any],
+    window: Window,
+    labels: Array,
+    details: Details,
 ) -> Any:
-    """Encode a window with its axes reversed."""
+    """Encode a window with its axes in another order."""
 
     def turned(part: Window) -> Array:
-        values = details(part[::-1])
-        return values.transpose(*reversed(range(len(part))), *range(len(part), values.ndim))
+        values = details(tuple(part[axis] for axis in np.argsort(order)))
+        return values.transpose(*order, *range(len(part), values.ndim))
 
-    return encode(window[::-1], labels.T, turned)
+    return encode(tuple(window[axis] for axis in order), labels.transpose(order), turned)
 
 
 def _encode_for_canvas(

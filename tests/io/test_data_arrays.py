@@ -3,16 +3,19 @@
 import pickle
 
 import dask.array as da
+import nibabel
 import numpy as np
 import pytest
 import rasterio
 import rioxarray
+import tifffile
 import xarray as xr
 
 import fcmseg
 from tests.maps import CRS, TRANSFORM, scene, write_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:rioxarray")
+EXTRAS = {"labels": True, "memberships": True, "preview": True}
 IS_FILL = scene()[0] == -9999
 
 
@@ -138,3 +141,19 @@ def test_a_projection_that_stretches_areas_gives_none_though_its_unit_is_the_met
 def test_time_connects_nothing_beside_dimensions_of_other_names():
     given = xr.DataArray(dates(32633).values, dims=("time", "row", "column"))
     assert fcmseg.segment(given, 2).objects(2).table["pixels"].tolist() == [6, 6, 6]
+
+
+@pytest.mark.parametrize("dims", [("y", "x", "time"), ("x", "time", "y"), ("time", "x", "y")])
+@pytest.mark.parametrize("chunk", [None, 5])
+def test_saved_files_are_upright_in_any_order_of_dimensions(tmp_path, dims, chunk):
+    upright = dates(32633)
+    turned = upright.transpose(*dims).chunk(chunk) if chunk else upright.transpose(*dims)
+    for suffix, read in (".tif", tifffile.imread), (".nii", lambda p: nibabel.load(p).get_fdata()):
+        expected, found = (
+            fcmseg.segment(given, 2).save(tmp_path / f"{name}{suffix}", **EXTRAS, force=True)
+            for name, given in (("upright", upright), ("turned", turned))
+        )
+        assert np.array_equal(read(found["image"]), read(expected["image"]))
+    for kind in "labels", "memberships":
+        assert np.array_equal(tifffile.imread(found[kind]), tifffile.imread(expected[kind]))
+    assert found["preview"].read_bytes() == expected["preview"].read_bytes()

@@ -15,7 +15,14 @@ from fcmseg.arrays import Array
 from fcmseg.image import Image, full_scale, whole
 from fcmseg.io.formats.pillow import PillowReader
 from fcmseg.io.layer import Canvas, Layer
-from fcmseg.io.metadata import INCH, is_x_first, matching_profile, metadata_of, with_metadata
+from fcmseg.io.metadata import (
+    INCH,
+    is_x_first,
+    matching_profile,
+    metadata_of,
+    picture_order,
+    with_metadata,
+)
 from fcmseg.io.pixels import peak_of, with_alpha
 from fcmseg.io.reader import MAX_DEFLATE_RATIO, too_short
 from fcmseg.io.writer import Writer
@@ -198,6 +205,8 @@ def montage(header: Image, labels: Array) -> Array:
     """Return the plane of labels that a preview shows: for a volume, a sheet of its slices."""
     if is_x_first(header):
         labels = _axial(labels, metadata_of(header).affine)
+    else:
+        labels = labels.transpose(picture_order(header))
     labels = np.atleast_2d(labels)
     if labels.ndim == 2:
         return labels
