@@ -75,16 +75,18 @@ class Image:
         """Return a window of the image, without copying it."""
         return replace(self, **{name: each[window] for name, each in self.maps().items()})
 
-    def transposed(self) -> Self:
-        """Return the image with its axes in the reverse order, without copying it."""
+    def transposed(self, order: Sequence[int] | None = None) -> Self:
+        """Return a view of the image with its axes in this order, by default the reverse."""
         rank = len(self.shape)
-        order = (*reversed(range(rank)), rank)
-        maps = {name: each.transpose(order[: each.ndim]) for name, each in self.maps().items()}
+        order = range(rank)[::-1] if order is None else order
+        maps = {
+            name: each.transpose((*order, rank)[: each.ndim]) for name, each in self.maps().items()
+        }
         return replace(
             self,
             **maps,
-            axes=self.axes[::-1],
-            spacing=self.spacing and self.spacing[::-1],
+            axes="".join(self.axes[axis] for axis in order),
+            spacing=self.spacing and tuple(self.spacing[axis] for axis in order),
             channel_axis=None if self.channel_axis is None else rank,
         )
 
@@ -223,6 +225,12 @@ def pixel_size(image: Image) -> float | None:
         return None
     steps = zip(image.axes, image.spacing, strict=True)
     return math.prod(abs(step) for axis, step in steps if axis in "XYZ")
+
+
+def size_unit(image: Image) -> str | None:
+    """Return the unit of a pixel's area or volume, if the file gives true lengths."""
+    rank = sum(axis in "XYZ" for axis in image.axes)
+    return f"{image.unit}^{rank}" if image.unit and image.spacing else None
 
 
 def placeholder(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
