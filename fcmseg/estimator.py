@@ -356,8 +356,13 @@ class FuzzyCMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixi
         if (found := len(self.cluster_centers_)) == self.n_clusters:
             return None
         fewer = f"Only {found} of the {self.n_clusters} clusters are distinct"
-        if self.m == "auto" or len(np.unique(rows, axis=0)) == found:
+        if len(np.unique(rows, axis=0)) == found:
             return f"{fewer}: X has too few rows that differ. Lower n_clusters."
+        if self.m == "auto":
+            return (
+                f"{fewer}: the other rows differ by too little of the range of X for float32. "
+                "If far values mark missing data, leave out their rows."
+            )
         return f'{fewer}: at m={self.m_:g}, the other centers coincide with theirs. Use m="auto".'
 
     def _labels(self, rows: Chunk, extent: Extent, workspace: Workspace) -> Array:

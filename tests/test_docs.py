@@ -36,7 +36,7 @@ SHELL = {name: text for name, text in SHELL.items() if commands(text)} | {"help"
 def example_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(SAMPLE_IMAGES, "sample_images")
-    for seed, name in enumerate(["img.png", "photo.jpg", "slide.tif", "cells.tif", "mosaic.tif"]):
+    for seed, name in enumerate(["img.png", "photo.jpg", "slide.tif", "mosaic.tif"]):
         pixels = photo(name, seed)
     for folder in "photos", "study", "week1", "week2":
         photo(f"{folder}/a.png")

@@ -78,6 +78,16 @@ def test_a_far_row_does_not_blur_a_small_table():
     assert model.cluster_centers_[1:] == pytest.approx(scikit_fuzzy(IRIS, 3, 2)[0], abs=0.01)
 
 
+@pytest.mark.parametrize("clusters", [4, 5, 6])
+def test_a_far_row_does_not_lower_the_fuzziness(clusters):
+    assert FuzzyCMeans(clusters).fit(np.vstack([IRIS, np.full(4, 1e9)])).m_ == 2
+
+
+def test_a_row_too_far_for_float32_is_named_as_the_cause():
+    with pytest.warns(ConvergenceWarning, match="far values mark missing data"):
+        FuzzyCMeans(4).fit(np.vstack([IRIS, np.full(4, 1e30)]))
+
+
 def test_it_is_tuned_inside_a_pipeline():
     table, classes = blobs(300, classes=4)
     pipeline = make_pipeline(StandardScaler(), FuzzyCMeans())

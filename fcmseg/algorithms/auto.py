@@ -153,7 +153,7 @@ def choose_fuzziness(problem: Problem) -> float:
     # Its own random numbers, so that the fit is the one that naming this m would give.
     coarse, random = problem.coarse, np.random.default_rng(problem.options.seed)
     seeds = plus_plus_seeds(coarse.points, coarse.weights, clusters, 1, 2, random)
-    hard = Update(summary.loaded.sums, HardRule())
+    hard = Update(summary.loaded.sums, HardRule(), spare_points=summary)
     start = advance(hard, seeds, STEPS // 2)[0]
     *ladder, lowest = FUZZINESS_LADDER
     return next((m for m in ladder if _stay_apart(summary, FuzzyRule(m), start)), lowest)
