@@ -78,6 +78,7 @@ test-install: $(VENV)/has-tools
 	FCMSEG_TEST_INSTALL=1 FCMSEG_TEST_PYTHONS='$(pythons)' \
 		$(python) -m pytest --numprocesses 2 tests/test_install.py
 
+# These two environments have no PyCUDA. `make test` runs the tests that need it.
 test-lowest: base := $(python)
 test-lowest: resolution := lowest-direct
 test-newest: base = $(firstword $(pythons) $(python))
@@ -88,7 +89,8 @@ test-lowest test-newest: $(VENV)/has-tools
 		--extra dask --extra geo --extra sklearn --extra xarray --output-file build/$@/versions.txt
 	$(uv) pip install --python build/$@ --requirements build/$@/versions.txt \
 		--editable . hypothesis pillow-heif pytest pytest-xdist scikit-fuzzy
-	build/$@/bin/python -m pytest --numprocesses auto $(PYTEST_ARGS) $(format_tests) $(adapter_tests)
+	env -u FCMSEG_REQUIRE_CUDA build/$@/bin/python -m pytest --numprocesses auto $(PYTEST_ARGS) \
+		$(format_tests) $(adapter_tests)
 
 test-isa: $(VENV)/has-tools
 	set -e; narrower=$$($(python) -c \
