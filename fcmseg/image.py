@@ -75,6 +75,12 @@ class Image:
         """Return a window of the image, without copying it."""
         return replace(self, **{name: each[window] for name, each in self.maps().items()})
 
+    def without_halo(
+        self, window: Window, halo: tuple[int, ...] | None, shape: tuple[int, ...]
+    ) -> Self:
+        """Return a window's own pixels, where these are `padded(window, halo, shape)`."""
+        return self.crop(within(window, padded(window, halo, shape)))
+
     def transposed(self, order: Sequence[int] | None = None) -> Self:
         """Return a view of the image with its axes in this order, by default the reverse."""
         rank = len(self.shape)

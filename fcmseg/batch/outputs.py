@@ -20,13 +20,14 @@ from fcmseg.io.metadata import metadata_of, with_metadata
 from fcmseg.io.staging import Stage
 from fcmseg.io.tiling import Tiling
 from fcmseg.io.writer import writer_for
+from fcmseg.pipeline.labelled import Labelled
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.refining import LabelImage, object_sums
 from fcmseg.records import record
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import Report
 from fcmseg.report.grid import Grid
-from fcmseg.result import Labelled, Result
+from fcmseg.result import Result
 
 # A preview keeps every pixel up to this count under any budget, and this many planes beyond it.
 MIN_PREVIEW_PIXELS, PREVIEW_PLANES = 1 << 24, 16

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from fcmseg.arrays import Array
 from fcmseg.backends.lattice import Lattice
 from fcmseg.errors import OutputError
-from fcmseg.image import Image, Window, shape_of, whole
+from fcmseg.image import Image, Window, shape_of, whole, within
 from fcmseg.io.reader import RawArray
 from fcmseg.io.tiling import Windows
 from fcmseg.records import record
@@ -139,7 +139,7 @@ class Space:
 
     def shape_of(self, window: Window) -> tuple[int, ...]:
         """Return a window's lengths along the axes of space."""
-        return shape_of(tuple(window[axis] for axis in self.axes))
+        return shape_of(self._spans(window))
 
     def widened(self, window: Window, before: Array | int, after: Array | int) -> Window:
         """Return a window widened along the axes of space, but not beyond the image."""
@@ -151,8 +151,10 @@ class Space:
 
     def within(self, part: Window, window: Window) -> Window:
         """Return where a part of the image lies in the array that `read` gives of a window."""
-        pairs = ((part[axis], window[axis].start) for axis in self.axes)
-        return tuple(slice(span.start - start, span.stop - start) for span, start in pairs)
+        return within(self._spans(part), self._spans(window))
+
+    def _spans(self, window: Window) -> Window:
+        return tuple(window[axis] for axis in self.axes)
 
 
 @contextmanager

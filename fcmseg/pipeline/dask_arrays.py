@@ -31,12 +31,13 @@ from fcmseg.image import (
     shape_of,
     within,
 )
+from fcmseg.pipeline.labelled import Labelled
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.passes import Machine, Raster, Scheduler, Task, in_waves
 from fcmseg.pipeline.refining import LabelImage
 from fcmseg.pipeline.segmentation import Segmentation
 from fcmseg.records import record
-from fcmseg.result import Labelled, Objects, Result
+from fcmseg.result import Objects, Result
 from fcmseg.threads import Threads, cached_property
 
 if TYPE_CHECKING:

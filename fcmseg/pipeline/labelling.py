@@ -19,9 +19,9 @@ from fcmseg.core.workspace import Workspace
 from fcmseg.image import Image, Window, padded, translucent, within
 from fcmseg.model import Model
 from fcmseg.pipeline.devices import on_worker
+from fcmseg.pipeline.labelled import Labelled
 from fcmseg.pipeline.screening.survey import alpha_weights, weighted_rows
 from fcmseg.records import record
-from fcmseg.result import Labelled
 from fcmseg.threads import Threads, blocks
 
 if TYPE_CHECKING:
@@ -129,8 +129,7 @@ class Labeller:
 
     def label(self, image: Image, window: Window, measure: bool) -> tuple[Labelled, Totals | None]:
         """Label a window as a task. `image` covers its halo too. With no valid pixel, no totals."""
-        around = padded(window, self.halo, self.shape)
-        own = image.crop(within(window, around))
+        own = image.without_halo(window, self.halo, self.shape)
 
         def work(backend: Backend) -> tuple[Labelled, Totals | None]:
             pixels = weighted_rows(own, self.model.gray, backend.threads)

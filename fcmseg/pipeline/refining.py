@@ -10,13 +10,14 @@ import numpy as np
 from fcmseg.arrays import Array
 from fcmseg.backends.cpu import CpuBackend
 from fcmseg.core.measures import Measures
-from fcmseg.image import Image, Window, padded, shifted, within
+from fcmseg.image import Image, Window, shifted
 from fcmseg.io.tiling import Windows
 from fcmseg.model import Model
+from fcmseg.pipeline.labelled import Labelled
 from fcmseg.pipeline.labelling import Labeller
 from fcmseg.pipeline.passes import Machine, Raster
 from fcmseg.records import record
-from fcmseg.result import Labelled, Objects
+from fcmseg.result import Objects
 from fcmseg.threads import CACHE_VALUES, Threads, cached_property, import_name
 
 if TYPE_CHECKING:
@@ -164,7 +165,7 @@ def _use_window(
     image: Image,
     window: Window,
 ) -> tuple[Part, Measures | None]:
-    own, measures = image.crop(within(window, padded(window, labeller.halo, labeller.shape))), None
+    own, measures = image.without_halo(window, labeller.halo, labeller.shape), None
     if measure and labels.any():
         measures = labeller.measure_pixels(own, labels.reshape(-1), CpuBackend(Threads(threads)))
     memberships_at = memberships_at or _ModelMemberships(labeller, image, window).at

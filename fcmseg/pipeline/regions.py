@@ -14,7 +14,7 @@ from fcmseg.core.chunks import clamp_rows
 from fcmseg.core.features import FeatureMap, pixel_rows
 from fcmseg.core.measures import Measures
 from fcmseg.core.samples import Extent
-from fcmseg.image import Image, Window, padded, within
+from fcmseg.image import Image, Window
 from fcmseg.model import Fit, Model, PixelType, rule_type
 from fcmseg.pipeline.screening import Screened
 from fcmseg.threads import Threads
@@ -70,7 +70,7 @@ def _measure(
     window: Window,
 ) -> Measures:
     """Return the measures of a window's regions, in which a stray counts as a `usual` value."""
-    own = image.crop(within(window, padded(window, regions.halo, regions.shape)))
+    own = image.without_halo(window, regions.halo, regions.shape)
     rows = pixel_rows(np.asarray(own.pixels), None, gray, threads)
     if has_strays:
         rows = rows._replace(values=clamp_rows(rows.values, usual.low, usual.high))

@@ -21,6 +21,7 @@ from fcmseg.core.workspace import Workspace
 from fcmseg.image import Image, Window
 from fcmseg.model import Model, PixelType
 from fcmseg.options import Options
+from fcmseg.pipeline.labelled import Labelled
 from fcmseg.pipeline.labelling import Assignment, Labeller, Totals
 from fcmseg.pipeline.passes import Machine, Raster
 from fcmseg.pipeline.refining import LabelImage
@@ -28,7 +29,7 @@ from fcmseg.pipeline.screening import Screened, screen
 from fcmseg.pipeline.screening.blank import is_featureless
 from fcmseg.pipeline.screening.strays import safe_for
 from fcmseg.pipeline.screening.survey import Survey
-from fcmseg.result import Labelled, Maps, Result
+from fcmseg.result import Maps, Result
 from fcmseg.threads import FORK_LOCK, import_name
 
 if TYPE_CHECKING:
@@ -64,18 +65,17 @@ class Segmentation:
         # Once the labels have been gathered: they, and their measures if they are not the model's.
         self.final: LabelImage | None = None
         self._measures: Measures | None = None
-        self._is_refined = False
         started = perf_counter()
         self._ran = machine.at_home(partial(self._prepare, raster))
         self.raster, self.labeller, fitted = self._ran.value
         self._seconds = {"fit": fitted - started, "label": perf_counter() - fitted}
         if options.min_size > 1:
-            self.refine(lambda image: image.sieved(options.min_size))
+            self._work_on_labels(lambda image: image.sieved(options.min_size))
 
     @property
     def is_measured(self) -> bool:
         """Whether the totals are known without `label`, as for pixels that have few values."""
-        return (self._measures if self._is_refined else self._totals) is not None
+        return (self._measures if self._options.min_size > 1 else self._totals) is not None
 
     @property
     def seconds(self) -> float:
@@ -103,11 +103,6 @@ class Segmentation:
         other.final = final and replace(final, raster=other.raster, machine=other.machine)
         return other
 
-    def refine(self, change: Callable[[LabelImage], LabelImage]) -> None:
-        """Change the labels of the whole image. `label` then gives and measures the new ones."""
-        self._work_on_labels(change)
-        self._measures, self._is_refined = None, True
-
     def find_objects(self, classes: Collection[int] | None, split: bool) -> None:
         """Number the objects of some classes, or of all. `label` then gives those numbers too."""
         chosen, min_size = self.labeller.model.chosen(classes), self._options.min_size
@@ -133,7 +128,7 @@ class Segmentation:
                 )
             )
             return
-        work = partial(_label_window, labeller, not self.is_measured, use)
+        work = partial(_label_window, labeller, self._totals is None, use)
         for part, totals in self.machine.run("labelling", [raster], work, labeller.halo):
             if totals is not None:
                 self._totals = totals if self._totals is None else self._totals + totals

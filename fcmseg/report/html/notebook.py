@@ -1,12 +1,13 @@
 """A result as a notebook shows it: the picture beside its classes, and a table of those."""
 
+from fcmseg.pipeline.labelled import Labelled
 from fcmseg.report.colours import class_colours
 from fcmseg.report.document import build_report
 from fcmseg.report.grid import Grid
 from fcmseg.report.html import render
 from fcmseg.report.html.shown import Shown
 from fcmseg.report.html.viewer import still_pictures
-from fcmseg.result import Labelled, Result
+from fcmseg.result import Result
 
 # A notebook stores what it shows, so the pictures are small and the table is short.
 SIDE, MAX_CLASSES = 400, 32

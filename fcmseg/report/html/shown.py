@@ -8,9 +8,9 @@ from fcmseg.arrays import Array
 from fcmseg.core.features import luma
 from fcmseg.image import Image, Window
 from fcmseg.model import Model
+from fcmseg.pipeline.labelled import Labelled
 from fcmseg.records import record
 from fcmseg.report.grid import Grid
-from fcmseg.result import Labelled
 from fcmseg.threads import blocks
 
 # Three megabytes hold a plane of a million pixels, even one of pure noise in 1,024 classes.
